@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+project(troupe VERSION 0.1.0 LANGUAGES CXX)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" ${PROJECT_IS_TOP_LEVEL})
+
+include(Targets)
+
+find_package(Threads REQUIRED)
+find_package(LibTorch REQUIRED)
+find_package(CAF REQUIRED)
+find_package(Boost 1.74 REQUIRED COMPONENTS program_options context)
+find_package(tomlplusplus REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+include(PrecompiledHeaders)
+
+add_subdirectory(messages)
+add_subdirectory(runtime)
+add_subdirectory(actors)
+add_subdirectory(apps)
+
+if(TROUPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,27 @@
+# Finds LibTorch without its TorchConfig.cmake, which insists on a CUDA toolkit.
+#
+#   LibTorch_ROOT   in: an unpacked LibTorch, or a wheel's site-packages/torch.
+#                   Default: the wheel in the checkout's .venv.
+#   LibTorch_DIR    out: the folder that was found
+#   LibTorch::cpu   out: torch_cpu and c10. libtorch.so is left out: it would load all of CUDA.
+
+file(GLOB wheel "${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/torch")
+find_path(found lib/libtorch_cpu.so HINTS ${LibTorch_ROOT} ${wheel} NO_CACHE)
+if(found)
+  # Without links, so that checkouts sharing one environment compile with the same flags.
+  file(REAL_PATH "${found}" LibTorch_DIR)
+endif()
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(LibTorch REQUIRED_VARS LibTorch_DIR
+  REASON_FAILURE_MESSAGE "Run ./dev build, or set LibTorch_ROOT to a folder with lib/libtorch_cpu.so")
+
+if(LibTorch_FOUND AND NOT TARGET LibTorch::cpu)
+  add_library(LibTorch::cpu INTERFACE IMPORTED GLOBAL)
+  target_include_directories(LibTorch::cpu INTERFACE
+    "${LibTorch_DIR}/include" "${LibTorch_DIR}/include/torch/csrc/api/include")
+  target_link_libraries(LibTorch::cpu INTERFACE
+    "${LibTorch_DIR}/lib/libtorch_cpu.so" "${LibTorch_DIR}/lib/libc10.so")
+  # torch_cpu finds its own dependencies at run time; the linker need not read them.
+  target_link_options(LibTorch::cpu INTERFACE LINKER:--allow-shlib-undefined)
+endif()

@@ -1,0 +1,2 @@
+add_subdirectory(comm)
+add_subdirectory(device)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <stop_token>
+
+#include "runtime/comm/backend.hpp"
+
+namespace troupe::device {
+
+enum class Kind { cpu, cuda };
+
+/// A GPU or a CPU slot: its streams, its staging memory and the source of its communicators.
+/// One thread opens it and makes every call; LibTorch work on that thread goes to its compute
+/// stream. It outlives its groups and its host memory.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Kind kind() const = 0;
+  /// The GPU's ordinal; 0 for a CPU.
+  virtual int index() const = 0;
+
+  /// Its groups start each operation after the compute that was queued before the call.
+  virtual comm::Backend& backend() = 0;
+
+  /// Host memory, aligned to 64 bytes, that copies can use without blocking: pinned, on a GPU.
+  virtual std::shared_ptr<std::byte> allocate_host(std::size_t bytes) = 0;
+  /// Queue a copy on the compute stream. The host side is from `allocate_host`, and is in use
+  /// until the next `synchronize`.
+  virtual void upload(void* to_device, const void* from_host, std::size_t bytes) = 0;
+  virtual void download(void* to_host, const void* from_device, std::size_t bytes) = 0;
+
+  /// Blocks until the compute stream is idle. Throws `comm::Error` if one of this device's groups
+  /// has failed, at the deadline, or on a stop.
+  virtual void synchronize(comm::Clock::time_point deadline, const std::stop_token& stop) = 0;
+};
+
+}  // namespace troupe::device
