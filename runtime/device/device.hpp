@@ -11,6 +11,8 @@ namespace troupe::device {
 
 enum class Kind { cpu, cuda };
 
+inline constexpr std::size_t host_alignment_bytes = 64;
+
 /// A GPU or a CPU slot: its streams, its staging memory and the source of its communicators.
 /// One thread opens it and makes every call; LibTorch work on that thread goes to its compute
 /// stream. It outlives its groups and its host memory.
@@ -32,8 +34,10 @@ class Device {
   virtual void upload(void* to_device, const void* from_host, std::size_t bytes) = 0;
   virtual void download(void* to_host, const void* from_device, std::size_t bytes) = 0;
 
-  /// Blocks until the compute stream is idle. Throws `comm::Error` if one of this device's groups
-  /// has failed, at the deadline, or on a stop.
+  /// Blocks until the compute stream is idle. While it has to wait, it throws `comm::Error` at the
+  /// deadline or on a stop, and fails this device's groups. It also throws if one of them has
+  /// failed, so results that were only ordered before compute can be trusted once it returns.
+  /// On a CPU there is nothing to wait for, and such a failure has been thrown already.
   virtual void synchronize(comm::Clock::time_point deadline, const std::stop_token& stop) = 0;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "runtime/comm/cpu_backend.hpp"
 #include "runtime/device/device.hpp"
@@ -9,8 +10,12 @@ namespace troupe::device {
 
 /// How many GPUs this process can use. Where there is no NVIDIA driver or no visible GPU it is 0,
 /// and nothing more is loaded. Otherwise this loads the CUDA module, if the build has one; so call
-/// it before the first ATen call, because LibTorch looks for CUDA only once.
+/// it before the first ATen call, because LibTorch looks for CUDA only once. A process that has
+/// called it can use a GPU in a forked child only after an `exec`.
 int count_gpus();
+
+/// Why `count_gpus` is 0 although the driver shows a GPU, which deserves a notice; else empty.
+std::string why_gpus_are_unusable();
 
 std::unique_ptr<Device> open_cpu(comm::CpuTransport transport);
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "runtime/device/device.hpp"
+
+/// All that the CUDA module exports. The caller owns the result.
+extern "C" [[gnu::visibility("default")]] troupe::device::Device* troupe_open_cuda(int index);
+
+namespace troupe::device {
+
+struct Module {
+  decltype(&troupe_open_cuda) open = nullptr;
+  std::string problem;  ///< why `open` is null
+};
+
+/// lib/libtroupe_cuda.so, beside the folder of the running program.
+std::filesystem::path cuda_module_path();
+
+/// Loads it for the life of the process, and resolves all its symbols now.
+Module load_module(const std::filesystem::path& path);
+
+}  // namespace troupe::device
