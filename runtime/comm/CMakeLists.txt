@@ -1,0 +1,1 @@
+troupe_library(comm LINKS troupe_messages)

@@ -13,7 +13,8 @@ namespace troupe::comm {
 /// in the other direction. One thread makes the calls; any thread may `abort`.
 ///
 /// Arguments that are wrong on their own (a root out of range, sizes that do not fit together)
-/// throw `std::invalid_argument` and leave the group usable.
+/// throw `std::invalid_argument` and leave the group usable. An input and an output may overlap
+/// only where the smaller is this rank's own block of the larger. No rank sends to itself.
 class Group {
  public:
   virtual ~Group() = default;

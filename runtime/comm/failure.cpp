@@ -1,0 +1,37 @@
+#include "runtime/comm/failure.hpp"
+
+#include <algorithm>
+
+#include "messages/text.hpp"
+
+namespace troupe::comm {
+
+std::string name_ranks(std::span<const int> ranks) {
+  return concat(ranks.size() == 1 ? "rank " : "ranks ", join(ranks));
+}
+
+Error aborted_error(int rank, std::string_view reason) {
+  return {Error::Kind::aborted, concat("rank ", rank, " aborted the group: ", reason)};
+}
+
+Error lost_peer_error(int rank, int peer) {
+  return {Error::Kind::peer_failed,
+          concat("rank ", peer, " died or left while rank ", rank, " was waiting for it")};
+}
+
+Error timeout_error(int rank, const Call& call, std::chrono::milliseconds timeout,
+                    std::string_view cause) {
+  return {Error::Kind::timed_out, concat("rank ", rank, " timed out after ", timeout.count(),
+                                         " ms in ", describe(call), ": ", cause)};
+}
+
+LastWords::LastWords(const Error& error) : kind_(error.kind()) {
+  std::string_view(error.what()).copy(text_.data(), text_.size());
+}
+
+Error LastWords::heard() const {
+  return {kind_ == Error::Kind::aborted ? Error::Kind::peer_failed : kind_,
+          std::string(text_.begin(), std::find(text_.begin(), text_.end(), '\0'))};
+}
+
+}  // namespace troupe::comm
