@@ -24,7 +24,8 @@ class Device {
   /// The GPU's ordinal; 0 for a CPU.
   virtual int index() const = 0;
 
-  /// Its groups start each operation after the compute that was queued before the call.
+  /// Its groups start each operation after the compute that was queued before the call. On a GPU,
+  /// they all fail when one does, and ranks must call the collectives of all of them in one order.
   virtual comm::Backend& backend() = 0;
 
   /// Host memory, aligned to 64 bytes, that copies can use without blocking: pinned, on a GPU.
@@ -34,10 +35,10 @@ class Device {
   virtual void upload(void* to_device, const void* from_host, std::size_t bytes) = 0;
   virtual void download(void* to_host, const void* from_device, std::size_t bytes) = 0;
 
-  /// Blocks until the compute stream is idle. While it has to wait, it throws `comm::Error` at the
-  /// deadline or on a stop, and fails this device's groups. It also throws if one of them has
-  /// failed, so results that were only ordered before compute can be trusted once it returns.
-  /// On a CPU there is nothing to wait for, and such a failure has been thrown already.
+  /// Blocks until the compute stream is idle. Throws `comm::Error` if one of this device's groups
+  /// has failed, so once it returns, what was ordered before compute can be trusted. A deadline or
+  /// a stop that ends the wait throws too, and fails the operations in flight. On a CPU there is
+  /// nothing to wait for, and any failure has been thrown already.
   virtual void synchronize(comm::Clock::time_point deadline, const std::stop_token& stop) = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "runtime/device/driver.hpp"
 
+#include <cstdlib>
+
 #include <dlfcn.h>
 
 #include "messages/text.hpp"
@@ -32,6 +34,10 @@ DriverReport probe_driver() {
   if (initialise == nullptr || count == nullptr) {
     return {.problem = "libcuda.so.1 is not NVIDIA's driver"};
   }
+
+  // Streams that share a hardware queue wait for each other, and there are only 8 by default: a
+  // receive could hold up the send that its peer is waiting for.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
 
   int gpus = 0;
   int result = initialise(0);

@@ -10,8 +10,9 @@ namespace troupe::device {
 
 /// How many GPUs this process can use. Where there is no NVIDIA driver or no visible GPU it is 0,
 /// and nothing more is loaded. Otherwise this loads the CUDA module, if the build has one; so call
-/// it before the first ATen call, because LibTorch looks for CUDA only once. A process that has
-/// called it can use a GPU in a forked child only after an `exec`.
+/// it before the first ATen call, because LibTorch looks for CUDA only once. With a driver it
+/// sets an environment variable, so call it before other threads start; and a forked child can
+/// then use a GPU only after an `exec`.
 int count_gpus();
 
 /// Why `count_gpus` is 0 although the driver shows a GPU, which deserves a notice; else empty.

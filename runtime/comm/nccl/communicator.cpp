@@ -1,0 +1,183 @@
+#include "runtime/comm/nccl/communicator.hpp"
+
+#include <stdexcept>
+#include <thread>
+#include <utility>
+
+#include <nccl.h>
+
+#include "messages/text.hpp"
+#include "runtime/comm/error.hpp"
+
+namespace troupe::comm::nccl {
+namespace {
+
+constexpr std::string_view digits = "0123456789abcdef";
+
+void check(ncclResult_t result) {
+  if (result == ncclSuccess || result == ncclInProgress) return;
+  const std::string_view detail = ncclGetLastError(nullptr);
+  const auto message = concat("NCCL failed: ", ncclGetErrorString(result),
+                              detail.empty() ? "" : ": ", printable(detail));
+  // A connection that breaks shows as any of these, depending on the transport and the moment.
+  if (result == ncclRemoteError || result == ncclSystemError || result == ncclInternalError) {
+    throw Error(Error::Kind::peer_failed, message);
+  }
+  throw std::runtime_error(message);
+}
+
+ncclUniqueId parse_unique_id(const std::string& text) {
+  check_unique_id(text);
+  ncclUniqueId id;
+  for (std::size_t i = 0; i < sizeof id.internal; ++i) {
+    const auto byte = digits.find(text[2 * i]) * 16 + digits.find(text[2 * i + 1]);
+    id.internal[i] = static_cast<char>(byte);
+  }
+  return id;
+}
+
+ncclDataType_t type_of(const Call& call) {
+  switch (call.type) {
+    case DataType::float32:
+      return ncclFloat32;
+    case DataType::float64:
+      return ncclFloat64;
+    case DataType::float16:
+      return ncclFloat16;
+    case DataType::bfloat16:
+      return ncclBfloat16;
+    case DataType::int32:
+      return ncclInt32;
+    case DataType::int64:
+      return ncclInt64;
+    case DataType::uint8:
+    case DataType::boolean:
+      return ncclUint8;
+  }
+  throw std::invalid_argument("not a data type");
+}
+
+ncclRedOp_t reduction_of(const Call& call) {
+  switch (call.reduction) {
+    case Reduction::sum:
+      // A sum of bytes would leave values other than 0 and 1.
+      return call.type == DataType::boolean ? ncclMax : ncclSum;
+    case Reduction::average:
+      return ncclAvg;
+    case Reduction::product:
+      return ncclProd;
+    case Reduction::min:
+      return ncclMin;
+    case Reduction::max:
+      return ncclMax;
+  }
+  throw std::invalid_argument("not a reduction");
+}
+
+ncclResult_t enqueue(const Request& request, ncclComm_t handle, cudaStream_t stream) {
+  const auto& [call, input, output] = request;
+  const auto type = type_of(call);
+  const auto reduction = reduction_of(call);
+  switch (call.kind) {
+    case CallKind::all_reduce:
+      return ncclAllReduce(input, output, call.count, type, reduction, handle, stream);
+    case CallKind::reduce:
+      return ncclReduce(input, output, call.count, type, reduction, call.peer, handle, stream);
+    case CallKind::broadcast:
+      return ncclBroadcast(input, output, call.count, type, call.peer, handle, stream);
+    case CallKind::all_gather:
+      return ncclAllGather(input, output, call.count, type, handle, stream);
+    case CallKind::gather:
+      return ncclGather(input, output, call.count, type, call.peer, handle, stream);
+    case CallKind::scatter:
+      return ncclScatter(input, output, call.count, type, call.peer, handle, stream);
+    case CallKind::reduce_scatter:
+      return ncclReduceScatter(input, output, call.count, type, reduction, handle, stream);
+    case CallKind::all_to_all:
+      return ncclAlltoAll(input, output, call.count, type, handle, stream);
+    case CallKind::send:
+      return ncclSend(input, call.count, type, call.peer, handle, stream);
+    case CallKind::recv:
+      return ncclRecv(output, call.count, type, call.peer, handle, stream);
+    case CallKind::barrier:
+      break;
+  }
+  throw std::invalid_argument("not a call that NCCL has");
+}
+
+}  // namespace
+
+std::string create_unique_id() {
+  ncclUniqueId id;
+  check(ncclGetUniqueId(&id));
+  std::string text;
+  for (const char character : id.internal) {
+    const auto byte = static_cast<unsigned char>(character);
+    text += {digits[byte / 16], digits[byte % 16]};
+  }
+  return text;
+}
+
+void check_unique_id(const std::string& id) {
+  if (id.size() != 2 * sizeof(ncclUniqueId) || id.find_first_not_of(digits) != std::string::npos) {
+    throw std::invalid_argument(quote(id) + " is not an id of the NCCL backend");
+  }
+}
+
+void Communicator::join(const std::string& id) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  if (place_.max_blocks > 0) config.maxCTAs = place_.max_blocks;
+  check(ncclCommInitRankConfig(&handle_, place_.size, parse_unique_id(id), place_.rank, &config));
+}
+
+bool Communicator::is_settled() {
+  ncclResult_t status = ncclSuccess;
+  check(ncclCommGetAsyncError(handle_, &status));
+  check(status);
+  if (status == ncclInProgress) return false;
+  is_launching_ = false;
+  return true;
+}
+
+void Communicator::call(const Request& request) {
+  if (request.call.count == 0) return;
+  is_launching_ = true;
+  check(enqueue(request, handle_, stream_->handle()));
+}
+
+void Communicator::abort() { release(ncclCommAbort); }
+
+void Communicator::destroy() { release(ncclCommDestroy); }
+
+// Both calls block, even on a non-blocking communicator: they wait for every kernel on the GPU,
+// other communicators' too, and may wait for ever on a frozen peer. So each gets a thread, which
+// nobody has to join.
+template <class Release>
+void Communicator::release(Release function) {
+  if (handle_ == nullptr) return;
+  std::promise<void> released;
+  released_ = released.get_future();
+  std::thread([function, gpu = place_.gpu, handle = std::exchange(handle_, nullptr),
+               stream = stream_, released = std::move(released)]() mutable {
+    // If either fails there is nothing better left to try.
+    cudaSetDevice(gpu);
+    function(handle);
+    stream.reset();
+    released.set_value();
+  }).detach();
+}
+
+bool Communicator::is_quiet() const {
+  // A launch that was under way may still put its kernel on the stream, until the abort returns.
+  if (is_launching_ && released_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    return false;
+  }
+  return stream_->has_stopped();
+}
+
+void Communicator::wait_until_released(std::chrono::steady_clock::time_point limit) const {
+  if (released_.valid()) released_.wait_until(limit);
+}
+
+}  // namespace troupe::comm::nccl

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "runtime/comm/backend.hpp"
+#include "runtime/comm/nccl/inquest.hpp"
+#include "runtime/comm/nccl/lane.hpp"
+#include "runtime/comm/nccl/patience.hpp"
+
+namespace troupe::comm::nccl {
+
+/// The dispatcher's record of a group. Only `options` may be read without its lock.
+struct GroupState {
+  GroupOptions options;
+  std::list<Lane> lanes;
+  std::uint64_t collectives = 0;
+  std::shared_ptr<Inquest> inquest;  ///< its own, once it has failed
+  std::shared_ptr<Inquest> cause;    ///< that of the group which failed first
+};
+
+/// Drives all the groups of one GPU. Whoever waits moves every lane on, and a watchdog thread does
+/// so meanwhile, because the device's thread may be blocked in LibTorch behind a stuck kernel.
+///
+/// 1. Every call on a communicator is made under one lock, and none of them waits. Calls on the
+///    compute stream can, so they are made outside it.
+/// 2. Collectives are launched in the order of their calls, across all groups.
+/// 3. Groups fail together: an abort waits for every kernel on the GPU, so all must be stopped.
+/// 4. An error is thrown only once the aborted kernels have ended.
+class Dispatcher {
+ public:
+  Dispatcher(int gpu, cuda::Stream& compute, Patience patience);
+  ~Dispatcher();
+
+  int gpu() const { return gpu_; }
+
+  void open(GroupState& group);
+  Lane& add_lane(GroupState& group, Lane::Setup setup);
+  /// Waits for what was ordered before compute, aborts anything else in flight, frees the lanes.
+  void close(GroupState& group);
+  /// Safe from any thread.
+  void abort(GroupState& group, const std::string& reason);
+
+  std::shared_ptr<Operation> submit(GroupState& group, Lane& lane, const Request& request);
+  bool poll(GroupState& group, const Operation& operation);
+  void wait(GroupState& group, const Operation& operation);
+  void order_before_compute(GroupState& group, Operation& operation);
+
+  /// See `Device::synchronize`.
+  void wait_for(const cuda::Event& event, Clock::time_point deadline, const std::stop_token& stop);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct InFlight {
+    GroupState* group = nullptr;
+    const Operation* operation = nullptr;
+  };
+
+  template <class Condition>
+  void advance_until(Lock& lock, const Condition& is_met);
+  void advance();
+  void advance(GroupState& group);
+  void watch();
+
+  InFlight most_urgent() const;
+  bool holds_back_work() const;
+  std::shared_ptr<cuda::Event> spare_event();
+
+  void time_out(const InFlight& late, Clock::time_point deadline);
+  void fail(GroupState& culprit, const Failure& failure);
+  void watch_aborted_kernels();
+  [[noreturn]] void raise(Lock& lock, const GroupState& group);
+
+  int gpu_;
+  cuda::Stream& compute_;
+  Patience patience_;
+  std::vector<std::shared_ptr<cuda::Event>> events_;  ///< spare where nobody else holds them
+
+  std::mutex mutex_;
+  std::condition_variable wake_watchdog_;
+  std::vector<GroupState*> groups_;
+  std::uint64_t turns_given_ = 0;
+  std::uint64_t turn_ = 0;
+  Clock::time_point last_submission_;
+  std::optional<Clock::time_point> abort_deadline_;  ///< while aborted kernels may still run
+  bool closing_ = false;
+  std::thread watchdog_;
+};
+
+}  // namespace troupe::comm::nccl
