@@ -27,6 +27,12 @@ class BasicGroup : public Group {
   Work barrier() final;
 
  protected:
+  /// For a `std::stop_callback` on `GroupOptions::stop`, which should be the last member.
+  struct Aborter {
+    Group* group;
+    void operator()() const { group->abort("a stop was requested"); }
+  };
+
   virtual Work start(const Request& request) = 0;
 
  private:

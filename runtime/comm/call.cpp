@@ -3,7 +3,7 @@
 #include <array>
 
 #include "messages/text.hpp"
-#include "runtime/comm/error.hpp"
+#include "runtime/comm/failure.hpp"
 
 namespace troupe::comm {
 namespace {
@@ -54,10 +54,7 @@ std::string describe(const Call& call) {
 }
 
 void check_match(int rank, const Call& call, int other_rank, const Call& other_call) {
-  if (matches(call, other_call)) return;
-  throw Error(Error::Kind::mismatch,
-              concat("mismatched calls: rank ", rank, " called ", describe(call), " but rank ",
-                     other_rank, " called ", describe(other_call)));
+  if (!matches(call, other_call)) throw mismatch_error(rank, call, other_rank, other_call);
 }
 
 void check_match(std::span<const Call> calls_by_rank) {

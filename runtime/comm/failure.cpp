@@ -5,6 +5,20 @@
 #include "messages/text.hpp"
 
 namespace troupe::comm {
+namespace {
+
+class FailedOperation final : public Work::Operation {
+ public:
+  explicit FailedOperation(Error error) : error_(std::move(error)) {}
+
+  bool poll() override { throw Error(error_); }
+  void wait() override { throw Error(error_); }
+
+ private:
+  Error error_;
+};
+
+}  // namespace
 
 std::string name_ranks(std::span<const int> ranks) {
   return concat(ranks.size() == 1 ? "rank " : "ranks ", join(ranks));
@@ -12,6 +26,12 @@ std::string name_ranks(std::span<const int> ranks) {
 
 Error aborted_error(int rank, std::string_view reason) {
   return {Error::Kind::aborted, concat("rank ", rank, " aborted the group: ", reason)};
+}
+
+Error mismatch_error(int rank, const Call& call, int other_rank, const Call& other_call) {
+  return {Error::Kind::mismatch,
+          concat("mismatched calls: rank ", rank, " called ", describe(call), " but rank ",
+                 other_rank, " called ", describe(other_call))};
 }
 
 Error lost_peer_error(int rank, int peer) {
@@ -23,6 +43,10 @@ Error timeout_error(int rank, const Call& call, std::chrono::milliseconds timeou
                     std::string_view cause) {
   return {Error::Kind::timed_out, concat("rank ", rank, " timed out after ", timeout.count(),
                                          " ms in ", describe(call), ": ", cause)};
+}
+
+Work failed_work(const Error& error) {
+  return {std::make_shared<FailedOperation>(error), Clock::now()};
 }
 
 LastWords::LastWords(const Error& error) : kind_(error.kind()) {

@@ -11,6 +11,7 @@
 
 #include "runtime/comm/call.hpp"
 #include "runtime/comm/error.hpp"
+#include "runtime/comm/work.hpp"
 
 namespace troupe::comm {
 
@@ -18,10 +19,14 @@ namespace troupe::comm {
 std::string name_ranks(std::span<const int> ranks);
 
 Error aborted_error(int rank, std::string_view reason);
+Error mismatch_error(int rank, const Call& call, int other_rank, const Call& other_call);
 Error lost_peer_error(int rank, int peer);
 /// `cause` is, for example, "rank 2 never arrived".
 Error timeout_error(int rank, const Call& call, std::chrono::milliseconds timeout,
                     std::string_view cause);
+
+/// What a call returns once its group has ended.
+Work failed_work(const Error& error);
 
 /// An error as plain bytes, for a failing rank to leave to its peers.
 class LastWords {
