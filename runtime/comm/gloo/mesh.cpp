@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "messages/text.hpp"
 #include "runtime/comm/joining.hpp"
 
 namespace troupe::comm::gloo {
@@ -53,6 +54,7 @@ void Mesh::stop_watching() {
 void Mesh::watch(int peer) {
   if (peers_[peer].hearing->wait()) on_last_words_(peers_[peer].last_words.heard());
   const std::lock_guard lock(mutex_);
+  if (first_gone_ < 0) first_gone_ = peer;
   peers_[peer].heard_out = true;
   for (const auto& entry : in_flight_) {
     if (entry.peer == peer) entry.transfer->interrupt();
@@ -64,7 +66,9 @@ void Mesh::give_up_on(int peer) {
   // Its last words, if it left any, are the better error; its watcher is about to deliver them.
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return peers_[peer].heard_out || failed_; });
-  throw lost_peer_error(rank_, peer);
+  const auto error = lost_peer_error(rank_, peer);
+  if (first_gone_ < 0 || first_gone_ == peer) throw Error(error);
+  throw Error(error.kind(), concat(error.what(), "; rank ", first_gone_, " had gone before it"));
 }
 
 void Mesh::fail(const Error& error) {

@@ -84,6 +84,7 @@ class Mesh {
   mutable std::mutex mutex_;
   std::list<InFlight> in_flight_;
   std::condition_variable changed_;
+  int first_gone_ = -1;
   bool failed_ = false;
 };
 
