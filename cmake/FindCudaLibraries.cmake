@@ -13,29 +13,27 @@ set(places "${wheels}/cu13" "${wheels}/nccl" "${LibTorch_DIR}"
     ${CudaLibraries_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
 set(search HINTS ${places} NO_CACHE NO_PACKAGE_ROOT_PATH)
 
-# Sets `result` to false unless the header defines the macro as a number in [lowest, beyond).
-function(_cuda_require_version result header macro lowest beyond)
+function(_read_version result header macro)
   file(STRINGS "${header}" line REGEX "^#define ${macro} +[0-9]+")
-  string(REGEX MATCH "[0-9]+" version "${line}")
-  if(NOT (version GREATER_EQUAL lowest AND version LESS beyond))
-    set(${result} FALSE PARENT_SCOPE)
-  endif()
+  string(REGEX MATCH "[0-9]+" number "${line}")
+  set(${result} "${number}" PARENT_SCOPE)
 endfunction()
 
 # PyTorch's own dependencies leave out the crt and cccl wheels, without which the rest is no use.
 function(_cuda_headers_are_whole result folder)
-  set(whole TRUE)
-  _cuda_require_version(whole "${folder}/cuda_runtime_api.h" CUDART_VERSION 13000 14000)
-  if(NOT (whole AND EXISTS "${folder}/crt/host_config.h" AND EXISTS "${folder}/nv/target"))
+  _read_version(version "${folder}/cuda_runtime_api.h" CUDART_VERSION)
+  if(NOT (version MATCHES "^13...$" AND EXISTS "${folder}/crt/host_config.h"
+          AND EXISTS "${folder}/nv/target"))
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
 
 # 2.28 brought gather, scatter and all-to-all.
 function(_nccl_is_recent result folder)
-  set(recent TRUE)
-  _cuda_require_version(recent "${folder}/nccl.h" NCCL_VERSION_CODE 22800 30000)
-  set(${result} ${recent} PARENT_SCOPE)
+  _read_version(version "${folder}/nccl.h" NCCL_VERSION_CODE)
+  if(NOT version GREATER_EQUAL 22800)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
 endfunction()
 
 find_path(cuda_headers cuda_runtime_api.h ${search} PATH_SUFFIXES include

@@ -34,7 +34,7 @@ class Inquest {
   /// Ends the wait for other ranks' notes, with `error` as the answer. For one thread at a time.
   void cut_short(const Error& error);
 
-  /// Throws the best explanation there is, the same each time. Blocks for the window at first.
+  /// Throws the best explanation there is, the same each time. The first call may take the window.
   [[noreturn]] void raise();
 
  private:

@@ -56,11 +56,9 @@ bool Lane::move_on(Operation& operation, std::uint64_t& turn) {
       if (call.is_collective() && operation.turn != turn) return false;
       communicator_.stream().wait_for(event);
       if (setup_.check_calls) {
-        operation.stage = Stage::announcing;
-        announce(call);
+        announce(operation);
       } else {
-        operation.stage = Stage::launching;
-        launch(operation.request);
+        launch(operation);
       }
       return true;
     case Stage::announcing:
@@ -70,8 +68,7 @@ bool Lane::move_on(Operation& operation, std::uint64_t& turn) {
     case Stage::comparing:
       if (!event.is_complete()) return false;
       compare(call);
-      operation.stage = Stage::launching;
-      launch(operation.request);
+      launch(operation);
       return true;
     case Stage::launching:
       communicator_.stream().record(event);
@@ -85,13 +82,15 @@ bool Lane::move_on(Operation& operation, std::uint64_t& turn) {
 }
 
 // A collective's call goes to every rank; a transfer's goes from the sender to the receiver.
-void Lane::announce(const Call& call) {
+void Lane::announce(Operation& operation) {
+  operation.stage = Stage::announcing;
+  const Call& call = operation.request.call;
   Call& own = setup_.scratch[setup_.place.rank];
   own = call;
   const auto kind = call.is_collective() ? CallKind::all_gather : call.kind;
-  launch({.call = {.kind = kind, .count = sizeof(Call)},
-          .input = reinterpret_cast<std::byte*>(&own),
-          .output = reinterpret_cast<std::byte*>(setup_.scratch.data())});
+  enqueue({.call = {.kind = kind, .count = sizeof(Call)},
+           .input = reinterpret_cast<std::byte*>(&own),
+           .output = reinterpret_cast<std::byte*>(setup_.scratch.data())});
 }
 
 void Lane::compare(const Call& call) const {
@@ -102,12 +101,15 @@ void Lane::compare(const Call& call) const {
   }
 }
 
-void Lane::launch(Request request) {
-  if (request.call.kind == CallKind::barrier) {
-    // NCCL has none, but no rank gets a sum before all have given their part.
-    auto* spare = reinterpret_cast<std::byte*>(&setup_.scratch.back());
-    request = {{.kind = CallKind::all_reduce, .count = 1}, spare, spare};
-  }
+void Lane::launch(Operation& operation) {
+  operation.stage = Stage::launching;
+  if (operation.request.call.kind != CallKind::barrier) return enqueue(operation.request);
+  // NCCL has no barrier, but no rank gets a sum before all have given their part.
+  auto* spare = reinterpret_cast<std::byte*>(&setup_.scratch.back());
+  enqueue({{.kind = CallKind::all_reduce, .count = 1}, spare, spare});
+}
+
+void Lane::enqueue(Request request) {
   if (!request.call.is_collective()) request.call.peer = 1 - setup_.place.rank;
   communicator_.call(request);
 }

@@ -66,9 +66,10 @@ class Lane {
   bool join();
   void retire_complete();
   bool move_on(Operation& operation, std::uint64_t& turn);
-  void announce(const Call& call);
+  void announce(Operation& operation);
   void compare(const Call& call) const;
-  void launch(Request request);
+  void launch(Operation& operation);
+  void enqueue(Request request);
 
   Setup setup_;
   Communicator communicator_;

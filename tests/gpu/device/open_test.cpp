@@ -9,18 +9,21 @@
 #include <dlfcn.h>
 #include <doctest/doctest.h>
 
+#include "apps/bench/launch/local_ranks.hpp"
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
 #include "runtime/device/module.hpp"
-#include "tests/gpu/support/processes.hpp"
 
 namespace troupe::device {
 namespace {
 
 using doctest::Contains;
 
+/// What `body` returns there, or why that process failed.
 doctest::String in_a_process(const std::function<std::string()>& body) {
-  return gpu_test::run_in_processes(1, [&](int) { return body(); }).front().c_str();
+  bench::LocalRanks process(1, [&](int, const auto& answers) { answers->set("answer", body()); });
+  if (const auto failure = process.first_failure()) return ("error: " + failure->cause).c_str();
+  return process.rendezvous().get("answer", comm::Clock::now(), {}).c_str();
 }
 
 /// Once it is loaded, the fake is what the name libcuda.so.1 finds.

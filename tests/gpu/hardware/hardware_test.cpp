@@ -3,22 +3,24 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <stop_token>
 
 #include <ATen/ATen.h>
 #include <doctest/doctest.h>
+#include <unistd.h>
 
+#include "apps/bench/launch/local_ranks.hpp"
 #include "messages/text.hpp"
 #include "runtime/device/open.hpp"
-#include "tests/gpu/hardware/folder_rendezvous.hpp"
-#include "tests/gpu/support/processes.hpp"
 #include "tests/gpu/support/rank.hpp"
 
 namespace troupe::gpu_test {
 namespace {
 
 using namespace comm;
-using Answers = std::vector<std::string>;
+
+constexpr unsigned rank_life_seconds = 180;
 
 at::TensorOptions on_gpu(const device::Device& gpu) {
   return at::Device(at::kCUDA, static_cast<at::DeviceIndex>(gpu.index()));
@@ -35,10 +37,10 @@ std::unique_ptr<device::Device> open_gpu_for(int rank, int ranks) {
   return device::open_gpu(gpus == 0 ? 0 : rank % gpus);
 }
 
-/// This process never touches CUDA, so that its children can. A rank that ends well says "ok".
-Answers run(int ranks, const std::function<void(Rank&)>& body) {
-  const auto rendezvous = std::make_shared<FolderRendezvous>();
-  return run_in_processes(ranks, [&](int index) {
+/// This process never touches CUDA, so that its children can.
+bench::LocalRanks start(int ranks, const std::function<void(Rank&)>& body) {
+  const auto run_rank = [&](int index, const std::shared_ptr<Rendezvous>& rendezvous) {
+    alarm(rank_life_seconds);
     const auto gpu = open_gpu_for(index, ranks);
     Rank rank(index, ranks, rendezvous, *gpu, [&](std::size_t bytes) {
       const auto tensor = at::empty(static_cast<long>(bytes), on_gpu(*gpu).dtype(at::kByte));
@@ -46,12 +48,13 @@ Answers run(int ranks, const std::function<void(Rank&)>& body) {
                                         [tensor](std::byte*) {});
     });
     body(rank);
-    return "ok";
-  });
+  };
+  return {ranks, run_rank};
 }
 
 void check_all_ranks(int ranks, const std::function<void(Rank&)>& body) {
-  for (const auto& answer : run(ranks, body)) REQUIRE_MESSAGE(answer == "ok", answer);
+  const auto failure = start(ranks, body).first_failure();
+  if (failure) FAIL("rank " << failure->rank << " of " << ranks << ": " << failure->cause);
 }
 
 void expect(bool holds, const std::string& otherwise) {
@@ -179,7 +182,7 @@ TEST_CASE("a stop ends two stuck groups, and a new one works on the same GPUs") 
 }
 
 TEST_CASE("a rank outlives a peer that is killed") {
-  const auto answers = run(2, [](Rank& rank) {
+  auto processes = start(2, [](Rank& rank) {
     auto group = rank.connect();
     check_sum(rank, *group);
     rank.meet();
@@ -193,7 +196,11 @@ TEST_CASE("a rank outlives a peer that is killed") {
     group.reset();
     expect(slow_ones(rank.device()).min().item<float>() == 1, "the GPU no longer computes");
   });
-  CHECK(join(answers) == concat("ok, signal ", SIGKILL));
+  while (const auto ending = processes.next_ending()) {
+    const bool as_planned = ending->rank == 0 ? ending->status == ExitStatus::done
+                                              : ending->cause.ends_with(strsignal(SIGKILL));
+    CHECK_MESSAGE(as_planned, ending->cause);
+  }
 }
 
 }  // namespace
