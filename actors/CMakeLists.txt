@@ -1,0 +1,1 @@
+troupe_library(actors PRECOMPILED caf LINKS troupe_control troupe_comm CAF::io)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 #include <string_view>
 
 namespace troupe {
@@ -24,6 +25,12 @@ class PeerError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+/// An error's message, without the stack trace that LibTorch appends to its own.
+inline std::string headline_of(const std::exception& error) {
+  const std::string_view text = error.what();
+  return std::string(text.substr(0, text.find("\nException raised from ")));
+}
 
 /// Our own mistakes assert: throws `std::logic_error` unless `invariant` holds.
 inline void ensure(bool invariant, std::string_view what) {

@@ -1,0 +1,108 @@
+#pragma once
+
+// The typed interface of each actor, and what CAF needs to carry our messages.
+
+#include <tuple>
+
+#include <caf/atom.hpp>
+#include <caf/meta/type_name.hpp>
+#include <caf/type_id.hpp>
+#include <caf/typed_actor.hpp>
+
+#include "messages/fields.hpp"
+#include "messages/protocol.hpp"
+
+namespace troupe {
+
+/// How CAF serializes and prints every struct of `messages/`.
+template <class Inspector, PlainStruct Message>
+typename Inspector::result_type inspect(Inspector& inspector, Message& message) {
+  return std::apply([&](auto&... fields) { return inspector(fields...); }, fields_of(message));
+}
+
+namespace actors {
+
+/// An actor's message to itself, when its timer fires.
+using tick = caf::tick_atom;
+
+/// One per GPU or CPU slot. It owns a thread, and on that the streams, groups and tensors. Its own
+/// handlers never block, so a stop reaches it while that thread waits on a peer.
+using device_actor = caf::typed_actor<
+    // From its worker.
+    caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
+    // From the scheduler.
+    caf::reacts_to<create_comm_id>, caf::reacts_to<init_comm>, caf::reacts_to<store_value>,
+    caf::reacts_to<weights_sync>, caf::reacts_to<save_model>,
+    // From its stage.
+    caf::reacts_to<run_steps>, caf::reacts_to<run_evaluation>,
+    // From its thread: there is something to report, now or soon.
+    caf::reacts_to<caf::flush_atom>, caf::reacts_to<tick>>;
+
+/// One per pipeline stage of a replica, created by the scheduler with a remote spawn. It turns
+/// grants into instruction lists for its device.
+using stage_actor =
+    caf::typed_actor<caf::reacts_to<sampler_sync>, caf::reacts_to<next_epoch_start>,
+                     caf::reacts_to<one_step_start>, caf::reacts_to<next_epoch_end>,
+                     caf::reacts_to<evaluation_start>>;
+
+/// One per process. It registers, keeps the lease, and supervises the stage and the device.
+using worker_actor = caf::typed_actor<
+    // From the scheduler.
+    caf::reacts_to<worker_accepted>, caf::reacts_to<worker_refused>, caf::reacts_to<heartbeat>,
+    caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
+    // From its own process.
+    caf::reacts_to<stage_started>, caf::reacts_to<stop_request>, caf::reacts_to<tick>>;
+
+/// One per job. It owns ranks, the plan, progress and the rendezvous store.
+using scheduler_actor = caf::typed_actor<
+    // From workers.
+    caf::reacts_to<worker_reg, worker_actor, device_actor>, caf::reacts_to<heartbeat>,
+    // From devices.
+    caf::reacts_to<task_done>, caf::reacts_to<comm_id_created>, caf::reacts_to<store_set>,
+    caf::reacts_to<store_get>, caf::reacts_to<one_step_done>, caf::reacts_to<evaluation_done>,
+    // From anyone.
+    caf::reacts_to<notice>, caf::reacts_to<member_failed>, caf::reacts_to<stop_request>,
+    caf::replies_to<ranks_get>::with<ranks>, caf::reacts_to<tick>>;
+
+}  // namespace actors
+}  // namespace troupe
+
+// clang-format off
+CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_reg))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_accepted))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_refused))
+  CAF_ADD_TYPE_ID(troupe, (troupe::heartbeat))
+  CAF_ADD_TYPE_ID(troupe, (troupe::ranks_get))
+  CAF_ADD_TYPE_ID(troupe, (troupe::ranks))
+  CAF_ADD_TYPE_ID(troupe, (troupe::init_train))
+  CAF_ADD_TYPE_ID(troupe, (troupe::init_stage))
+  CAF_ADD_TYPE_ID(troupe, (troupe::stage_started))
+  CAF_ADD_TYPE_ID(troupe, (troupe::create_comm_id))
+  CAF_ADD_TYPE_ID(troupe, (troupe::comm_id_created))
+  CAF_ADD_TYPE_ID(troupe, (troupe::init_comm))
+  CAF_ADD_TYPE_ID(troupe, (troupe::weights_sync))
+  CAF_ADD_TYPE_ID(troupe, (troupe::task_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::store_set))
+  CAF_ADD_TYPE_ID(troupe, (troupe::store_get))
+  CAF_ADD_TYPE_ID(troupe, (troupe::store_value))
+  CAF_ADD_TYPE_ID(troupe, (troupe::sampler_sync))
+  CAF_ADD_TYPE_ID(troupe, (troupe::next_epoch_start))
+  CAF_ADD_TYPE_ID(troupe, (troupe::one_step_start))
+  CAF_ADD_TYPE_ID(troupe, (troupe::next_epoch_end))
+  CAF_ADD_TYPE_ID(troupe, (troupe::evaluation_start))
+  CAF_ADD_TYPE_ID(troupe, (troupe::run_steps))
+  CAF_ADD_TYPE_ID(troupe, (troupe::run_evaluation))
+  CAF_ADD_TYPE_ID(troupe, (troupe::one_step_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::evaluation_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::save_model))
+  CAF_ADD_TYPE_ID(troupe, (troupe::notice))
+  CAF_ADD_TYPE_ID(troupe, (troupe::member_failed))
+  CAF_ADD_TYPE_ID(troupe, (troupe::stop_request))
+  CAF_ADD_TYPE_ID(troupe, (troupe::stop_train))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::device_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::stage_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::worker_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::scheduler_actor))
+CAF_END_TYPE_ID_BLOCK(troupe)
+// clang-format on

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "actors/device.hpp"
+
+namespace troupe::actors {
+
+struct WorkerSetup {
+  worker_reg registration;
+  DeviceSetup device;
+  std::function<void(const std::string&)> log;  ///< must not block
+  /// Called once, as the worker quits: how the job ended for it, and why unless it is done.
+  std::function<void(ExitStatus, const std::string&)> finish;
+};
+
+worker_actor spawn_worker(caf::actor_system& system, const scheduler_actor& scheduler,
+                          const WorkerSetup& setup);
+
+}  // namespace troupe::actors

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "apps/node/roles.hpp"
+#include "runtime/engine/engine.hpp"
+
+namespace troupe::apps {
+
+/// Reads the job that the arguments name, and prints its notices.
+job::Job load_job(const NodeArguments& arguments);
+
+/// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
+std::string describe(const job::Job& job, const engine::JobFacts& facts);
+
+/// All that can be checked with no worker. Throws `InputError`.
+engine::JobFacts check_job(const job::Job& job);
+
+}  // namespace troupe::apps

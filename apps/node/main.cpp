@@ -1,0 +1,3 @@
+#include "apps/node/node.hpp"
+
+int main(int argc, char** argv) { return troupe::main(argc, argv); }

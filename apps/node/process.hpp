@@ -1,0 +1,69 @@
+#pragma once
+
+// What the scheduler's and the workers' processes share.
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+#include <mutex>
+#include <random>
+#include <string>
+#include <utility>
+
+#include <unistd.h>
+
+#include "messages/protocol.hpp"
+#include "runtime/os/host.hpp"
+#include "runtime/os/signals.hpp"
+
+namespace troupe::apps {
+
+/// Leaves at once. Unwinding would wait for threads that may be deep in a computation, and all that
+/// a process holds, shared memory included, ends with it.
+[[noreturn]] inline void exit_now(ExitStatus status) {
+  std::cout.flush();
+  std::fflush(nullptr);
+  std::_Exit(static_cast<int>(status));
+}
+
+/// Turns SIGINT and SIGTERM into stop requests. Until there is an actor to take them, nothing has
+/// begun, and they just end the process.
+class StopSignals {
+ public:
+  /// The one object. The first call must come before any other thread starts.
+  static StopSignals& instance() {
+    static auto* const signals = new StopSignals;  // its thread never ends
+    return *signals;
+  }
+
+  void deliver_to(std::function<void(const stop_request&)> receiver) {
+    const std::scoped_lock lock(mutex_);
+    receiver_ = std::move(receiver);
+  }
+
+ private:
+  StopSignals() {
+    os::handle_signals({SIGINT, SIGTERM}, [this](int signal) {
+      const std::scoped_lock lock(mutex_);
+      if (!receiver_) exit_now(ExitStatus::stopped);
+      receiver_({ExitStatus::stopped, "received " + os::signal_name(signal)});
+    });
+  }
+
+  std::mutex mutex_;
+  std::function<void(const stop_request&)> receiver_;
+};
+
+inline Member this_process(const std::string& role) {
+  std::random_device entropy;
+  return {.id = MemberId{entropy()} << 32 | entropy(),
+          .role = role,
+          .host = os::host_name(),
+          .local_index = ::getpid(),
+          .pid = ::getpid(),
+          .cores = os::usable_cores()};
+}
+
+}  // namespace troupe::apps

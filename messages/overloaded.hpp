@@ -1,0 +1,14 @@
+#pragma once
+
+namespace troupe {
+
+/// A visitor made of lambdas.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace troupe

@@ -1,0 +1,5 @@
+troupe_library(checkpoint SOURCES safetensors.cpp LINKS troupe_os)
+target_link_libraries(troupe_checkpoint PRIVATE nlohmann_json::nlohmann_json)
+
+troupe_library(tensor_file SOURCES tensor_file.cpp PRECOMPILED torch
+  LINKS troupe_checkpoint LibTorch::cpu)

@@ -1,0 +1,122 @@
+#include "runtime/checkpoint/safetensors.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include <nlohmann/json.hpp>
+
+#include "messages/errors.hpp"
+#include "messages/text.hpp"
+
+namespace troupe::checkpoint {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "as the format is");
+
+using Json = nlohmann::json;
+
+constexpr std::size_t length_bytes = sizeof(std::uint64_t);
+constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr const char* metadata_key = "__metadata__";
+
+/// 0 for a type that we do not know.
+std::size_t element_bytes(const std::string& dtype) {
+  static const std::map<std::string, std::size_t> sizes = {
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"U16", 2}, {"I16", 2}, {"F16", 2}, {"BF16", 2},
+      {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8}};
+  const auto found = sizes.find(dtype);
+  return found == sizes.end() ? 0 : found->second;
+}
+
+/// Says what a file that is not safetensors looks like, where that is a common mistake.
+std::string likely_format(std::string_view text) {
+  if (text.empty()) return ": it is empty";
+  if (text.starts_with("PK") || text.starts_with("\x80")) {
+    return ": it looks like the output of torch.save or numpy.savez; "
+           "write it with safetensors.torch.save_file instead";
+  }
+  if (text.starts_with("\x1f\x8b")) return ": it is compressed; run gunzip on it";
+  if (text.starts_with("version https://git-lfs")) return ": it is a Git LFS pointer";
+  return "";
+}
+
+RawTensor read_entry(const Json& entry, std::span<const std::byte> data) {
+  RawTensor tensor{entry.at("dtype"), entry.at("shape")};
+  std::uint64_t bytes = element_bytes(tensor.dtype);
+  if (bytes == 0) throw InputError("its type " + quote(tensor.dtype) + " is not supported");
+  for (const std::int64_t extent : tensor.shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
+      throw InputError(concat("its shape [", join(tensor.shape), "] is impossible"));
+    }
+  }
+  const std::uint64_t begin = entry.at("data_offsets").at(0);
+  const std::uint64_t end = entry.at("data_offsets").at(1);
+  if (end < begin || end - begin != bytes) {
+    throw InputError(concat("its shape [", join(tensor.shape), "] needs ", bytes,
+                            " bytes, but it lies from ", begin, " to ", end));
+  }
+  if (end > data.size()) {
+    throw InputError(concat("the file is cut short, by ", end - data.size(), " bytes or more"));
+  }
+  tensor.bytes = data.subspan(begin, bytes);
+  return tensor;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const os::Path& path) : file_(path) {
+  const auto error = [&](const auto&... cause) {
+    return InputError(concat(printable(path.string()), ": ", cause...));
+  };
+  const std::span bytes = file_.bytes();
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  std::uint64_t length = 0;
+  if (text.size() > length_bytes) std::memcpy(&length, text.data(), length_bytes);
+  if (length == 0 || length > longest_header || text[length_bytes] != '{') {
+    throw error("is not a safetensors file", likely_format(text));
+  }
+  if (length > text.size() - length_bytes) throw error("the file is cut short, within its header");
+  const Json header = Json::parse(text.substr(length_bytes, length), nullptr, false);
+  if (!header.is_object()) throw error("its header is damaged: it is not valid JSON");
+
+  for (const auto& entry : header.items()) {
+    if (entry.key() == metadata_key) continue;
+    try {
+      tensors_[entry.key()] = read_entry(entry.value(), bytes.subspan(length_bytes + length));
+    } catch (const InputError& cause) {
+      throw error("tensor ", quote(entry.key()), ": ", cause.what());
+    } catch (const Json::exception&) {
+      throw error("tensor ", quote(entry.key()), ": its entry in the header is damaged");
+    }
+  }
+}
+
+void write_safetensors(const os::Path& path, const RawTensors& tensors) {
+  // Widest types first: the format allows no gaps, and this way each tensor is still aligned.
+  std::vector<const RawTensors::value_type*> order;
+  for (const auto& entry : tensors) order.push_back(&entry);
+  std::ranges::stable_sort(order, std::greater{},
+                           [](const auto* entry) { return element_bytes(entry->second.dtype); });
+
+  Json header = {{metadata_key, {{"format", "pt"}, {"troupe_format", "1"}}}};
+  std::size_t offset = 0;
+  for (const auto* entry : order) {
+    const RawTensor& tensor = entry->second;
+    header[entry->first] = {{"dtype", tensor.dtype},
+                            {"shape", tensor.shape},
+                            {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    offset += tensor.bytes.size();
+  }
+  std::string text = header.dump();
+  text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
+  const std::uint64_t length = text.size();
+
+  os::OutputFile file(path, os::OutputFile::Mode::truncate);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(text);
+  for (const auto* entry : order) file.write(entry->second.bytes);
+  file.sync();
+}
+
+}  // namespace troupe::checkpoint

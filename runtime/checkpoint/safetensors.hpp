@@ -1,0 +1,39 @@
+#pragma once
+
+// The safetensors format, as bytes. `tensor_file.hpp` has the same in LibTorch's terms.
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/os/files.hpp"
+
+namespace troupe::checkpoint {
+
+struct RawTensor {
+  std::string dtype;  ///< the format's own name, such as "F32"
+  std::vector<std::int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+using RawTensors = std::map<std::string, RawTensor>;
+
+/// A file mapped into memory, with its header checked against its size.
+class SafetensorsFile {
+ public:
+  /// Throws `InputError`, naming the file, the tensor if there is one, and the cause.
+  explicit SafetensorsFile(const os::Path& path);
+
+  const RawTensors& tensors() const { return tensors_; }
+
+ private:
+  os::MappedFile file_;
+  RawTensors tensors_;
+};
+
+/// Writes and syncs a file. Equal tensors give equal bytes.
+void write_safetensors(const os::Path& path, const RawTensors& tensors);
+
+}  // namespace troupe::checkpoint

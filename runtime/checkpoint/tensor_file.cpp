@@ -1,0 +1,66 @@
+#include "runtime/checkpoint/tensor_file.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <string_view>
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
+#include "messages/errors.hpp"
+#include "runtime/checkpoint/safetensors.hpp"
+
+namespace troupe::checkpoint {
+namespace {
+
+struct TypeName {
+  std::string_view name;
+  at::ScalarType type;
+};
+
+constexpr TypeName type_names[] = {
+    {"BOOL", at::kBool},  {"U8", at::kByte},    {"I8", at::kChar},       {"U16", at::kUInt16},
+    {"I16", at::kShort},  {"F16", at::kHalf},   {"BF16", at::kBFloat16}, {"U32", at::kUInt32},
+    {"I32", at::kInt},    {"F32", at::kFloat},  {"U64", at::kUInt64},    {"I64", at::kLong},
+    {"F64", at::kDouble},
+};
+
+template <class Value, class Field>
+const TypeName& find_type(const Value& value, Field field) {
+  const auto* found = std::ranges::find(type_names, value, field);
+  ensure(found != std::end(type_names), "a stored tensor has one of the format's types");
+  return *found;
+}
+
+}  // namespace
+
+TensorMap read_tensors(const std::filesystem::path& path) {
+  const auto file = std::make_shared<SafetensorsFile>(path);
+  TensorMap tensors;
+  for (const auto& [name, raw] : file->tensors()) {
+    const at::ScalarType type = find_type(raw.dtype, &TypeName::name).type;
+    auto* data = const_cast<std::byte*>(raw.bytes.data());
+    if (reinterpret_cast<std::uintptr_t>(data) % at::elementSize(type) == 0) {
+      tensors[name] = at::from_blob(
+          data, raw.shape, [file](void* /*data*/) {}, type);
+    } else {
+      tensors[name] = at::empty(raw.shape, type);
+      std::memcpy(tensors[name].data_ptr(), data, raw.bytes.size());
+    }
+  }
+  return tensors;
+}
+
+void write_tensors(const std::filesystem::path& path, TensorMap tensors) {
+  RawTensors raw;
+  for (auto& [name, tensor] : tensors) {
+    tensor = tensor.detach().cpu().contiguous();
+    raw[name] = {std::string(find_type(tensor.scalar_type(), &TypeName::type).name),
+                 tensor.sizes().vec(),
+                 {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
+  }
+  write_safetensors(path, raw);
+}
+
+}  // namespace troupe::checkpoint

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include <ATen/core/Tensor.h>
+
+namespace troupe::checkpoint {
+
+using TensorMap = std::map<std::string, at::Tensor>;
+
+/// The tensors of a safetensors file. They are read-only views that keep it mapped.
+/// Throws `InputError`.
+TensorMap read_tensors(const std::filesystem::path& path);
+
+/// Writes and syncs a safetensors file. The tensors may be on any device.
+void write_tensors(const std::filesystem::path& path, TensorMap tensors);
+
+}  // namespace troupe::checkpoint

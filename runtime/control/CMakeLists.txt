@@ -1,0 +1,1 @@
+troupe_library(control LINKS troupe_job troupe_plan)

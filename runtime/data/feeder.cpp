@@ -1,0 +1,106 @@
+#include "runtime/data/feeder.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include <c10/util/accumulate.h>
+
+#include "runtime/data/staging.hpp"
+#include "runtime/plan/random.hpp"
+
+namespace troupe::data {
+namespace {
+
+/// Deep enough that the reader wakes once for many small micro-batches, and no deeper.
+std::size_t depth_for(const IndexedSource& source, std::int64_t micro_batch) {
+  constexpr std::size_t budget_bytes = 4 << 20;
+  std::size_t bytes = 1;
+  for (const Field& field : source.fields()) {
+    bytes += c10::multiply_integers(field.shape) * micro_batch * at::elementSize(field.type);
+  }
+  return std::clamp<std::size_t>(budget_bytes / bytes, 2, 16);
+}
+
+}  // namespace
+
+Feeder::Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device)
+    : source_(std::move(source)),
+      deal_(deal),
+      device_(device),
+      depth_(depth_for(*source_, deal.micro_batch)),
+      reader_([this](const std::stop_token& stop) { serve(stop); }) {}
+
+Feeder::Loan Feeder::take(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed) {
+  std::unique_lock lock(mutex_);
+  const bool foreseen = !ordered_.empty() && ordered_.front()->slice == slice &&
+                        ordered_.front()->shuffle_seed == shuffle_seed;
+  if (!foreseen) {
+    changed_.wait(lock, [&] { return filled_ == ordered_.size(); });
+    ordered_.clear();
+    filled_ = 0;
+    order(slice, shuffle_seed);
+  }
+  if (ordered_.size() <= depth_ / 2 + 1) {
+    while (ordered_.size() <= depth_) order(deal_.slice_after(ordered_.back()->slice), shuffle_seed);
+    changed_.notify_all();
+  }
+
+  changed_.wait(lock, [&] { return filled_ > 0; });
+  const std::shared_ptr<Slot> slot = std::move(ordered_.front());
+  ordered_.pop_front();
+  --filled_;
+  if (slot->error) std::rethrow_exception(slot->error);
+  return {slot, &slot->batch};
+}
+
+void Feeder::order(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed) {
+  std::shared_ptr<Slot> slot = free_slot();
+  if (slot->slice.count != slice.count) {
+    for (const auto& [name, room] : slot->room) slot->batch[name] = room.narrow(0, 0, slice.count);
+  }
+  slot->slice = slice;
+  slot->shuffle_seed = shuffle_seed;
+  slot->error = nullptr;
+  ordered_.push_back(std::move(slot));
+}
+
+std::shared_ptr<Feeder::Slot> Feeder::free_slot() {
+  const auto unused = std::ranges::find(slots_, 1, &std::shared_ptr<Slot>::use_count);
+  if (unused != slots_.end()) return *unused;
+
+  const auto slot = std::make_shared<Slot>();
+  const std::int64_t rows = std::min(deal_.micro_batch, deal_.samples);
+  for (const Field& field : source_->fields()) {
+    slot->room[field.name] = staging_tensor(device_, batch_shape(field, rows), field.type);
+  }
+  return slots_.emplace_back(slot);
+}
+
+void Feeder::serve(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return filled_ < ordered_.size(); })) {
+    Slot& slot = *ordered_[filled_];
+    lock.unlock();
+    fill(slot);
+    lock.lock();
+    ++filled_;
+    changed_.notify_all();
+  }
+}
+
+void Feeder::fill(Slot& slot) {
+  indices_.resize(slot.slice.count);
+  std::iota(indices_.begin(), indices_.end(), slot.slice.start.offset);
+  if (slot.shuffle_seed) {
+    const plan::Shuffle shuffle(*slot.shuffle_seed, slot.slice.start.epoch, deal_.samples);
+    for (std::int64_t& index : indices_) index = shuffle[index];
+  }
+  try {
+    source_->read(indices_, slot.batch);
+  } catch (...) {
+    slot.error = std::current_exception();
+  }
+}
+
+}  // namespace troupe::data

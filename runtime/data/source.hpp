@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/data/named_tensors.hpp"
+#include "runtime/job/registry.hpp"
+
+namespace troupe::data {
+
+/// One of the named tensors of a sample.
+struct Field {
+  std::string name;
+  at::ScalarType type;
+  std::vector<std::int64_t> shape;  ///< of one sample
+  std::string origin;               ///< where it comes from, for messages
+  at::Tensor stored;  ///< optional: the values of all samples, so that they can be checked early
+};
+
+/// A finite data set that can read any sample by its index.
+class IndexedSource {
+ public:
+  virtual ~IndexedSource() = default;
+
+  virtual std::int64_t size() const = 0;
+  virtual const std::vector<Field>& fields() const = 0;
+  /// Fills `batch`, which has a contiguous tensor for each field with a row for each index.
+  /// It is called on a thread of its own.
+  virtual void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const = 0;
+
+  /// Throws `InputError`, which lists the fields that there are.
+  const Field& field(const std::string& name) const;
+};
+
+struct Sources {
+  std::shared_ptr<const IndexedSource> train;
+  std::shared_ptr<const IndexedSource> test;  ///< may be null
+};
+
+using SourceFactory = std::function<Sources(const job::Job&)>;
+
+/// What `data.kind` can name.
+job::Registry<SourceFactory>& source_registry();
+
+/// Opens a job's data. Throws `InputError`, also if the two sets do not fit together.
+Sources open_sources(const job::Job& job);
+
+/// The shape of a batch of `count` samples.
+std::vector<std::int64_t> batch_shape(const Field& field, std::int64_t count);
+
+}  // namespace troupe::data

@@ -1,0 +1,1 @@
+troupe_library(engine PRECOMPILED torch LINKS troupe_models troupe_device)

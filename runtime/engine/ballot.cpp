@@ -1,0 +1,85 @@
+#include "runtime/engine/ballot.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <ATen/ops/zeros.h>
+
+#include "runtime/comm/tensors/buffer.hpp"
+#include "runtime/data/staging.hpp"
+#include "runtime/engine/flat.hpp"
+
+namespace troupe::engine {
+namespace {
+
+/// The elements of `share` that this worker answers for. What all shards hold alike counts once.
+std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share, int shard) {
+  constexpr std::int64_t longest_run = 1 << 22;  // float32 sums lose digits beyond some length
+  std::vector<plan::Span> runs;
+  bool extends_run = false;
+  for (std::size_t index = 0; index < weights.trained().size(); ++index) {
+    const plan::Span place = weights.layout().places[index];
+    const plan::Span own{std::max(place.begin, share.begin), std::min(place.end, share.end)};
+    const bool counts = own.size() > 0 && (shard == 0 || weights.trained()[index]->sharded_axis);
+    if (counts && extends_run && own.end - runs.back().begin <= longest_run) {
+      runs.back().end = own.end;  // over the padding, which is zero
+    } else if (counts) {
+      for (std::int64_t begin = own.begin; begin < own.end; begin += longest_run) {
+        runs.push_back({begin, std::min(begin + longest_run, own.end)});
+      }
+    }
+    extends_run = counts;
+  }
+  return runs;
+}
+
+}  // namespace
+
+Ballot::Ballot(const Weights& weights, const at::Tensor& gradients, const WorkerPlan& plan,
+               job::Average average, device::Device& device)
+    : device_(device), counts_loss_(plan.coordinate().shard == 0) {
+  // Replicas that sum their gradients hold one set between them, and share the work on its norm.
+  const Coordinate at = plan.coordinate();
+  const bool one_set = average == job::Average::gradients;
+  own_set_ = one_set ? 0 : at.replica;
+  const std::int64_t size = weights.layout().size;
+  const plan::Span share =
+      one_set ? plan::share_of(size, plan.mesh.replicas, at.replica) : plan::Span{0, size};
+  for (const plan::Span run : runs_to_measure(weights, share, at.shard)) {
+    measured_.push_back(part_of(gradients, run));
+  }
+
+  const std::int64_t sets = one_set ? 1 : plan.mesh.replicas;
+  entries_ = at::zeros({1 + sets * entries_per_set}, gradients.options().dtype(at::kDouble));
+  staged_ = data::staging_tensor(device, entries_.sizes(), at::kDouble);
+  loss_ = entries_[0];
+  count_ = entries_[1 + own_set_ * entries_per_set + count];
+  squared_norm_ = entries_[1 + own_set_ * entries_per_set + squared_norm];
+}
+
+void Ballot::add(const models::Tally& loss) {
+  if (!counts_loss_) return;
+  loss_.add_(loss.sum.detach());
+  count_.add_(loss.count);
+}
+
+Vote Ballot::cast(const Groups& groups) {
+  for (const at::Tensor& run : measured_) squared_norm_.add_(run.dot(run));
+  groups.job().all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
+  device_.download(staged_.data_ptr(), entries_.data_ptr(), entries_.nbytes());
+  groups.synchronize();
+
+  const double* entries = staged_.const_data_ptr<double>();
+  const double* own = entries + 1 + own_set_ * entries_per_set;
+  Vote vote{.loss = entries[0],
+            .finite = std::all_of(entries, entries + staged_.numel(),
+                                  [](double entry) { return std::isfinite(entry); }),
+            .gradient_norm = std::sqrt(own[squared_norm]),
+            .gradient_count = std::llround(own[count])};
+  for (std::int64_t set = 1; set < staged_.numel(); set += entries_per_set) {
+    vote.count += std::llround(entries[set + count]);
+  }
+  return vote;
+}
+
+}  // namespace troupe::engine

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/engine/groups.hpp"
+#include "runtime/engine/weights.hpp"
+#include "runtime/models/loss.hpp"
+
+namespace troupe::engine {
+
+/// What a rank brings to the vote: a few float64s that stay on the device until their sum over the
+/// job is read, which is the one time in a step that the host waits for the device. A count is
+/// exact in them up to 2^53, and a NaN or an infinity on any rank survives the sum as its own flag.
+class Ballot {
+ public:
+  Ballot(const Weights& weights, const at::Tensor& gradients, const WorkerPlan& plan,
+         job::Average average, device::Device& device);
+
+  void begin_step() { entries_.zero_(); }
+  void add(const models::Tally& loss);
+  /// The gradients must be complete.
+  Vote cast(const Groups& groups);
+
+ private:
+  /// The entries are the loss, then these two for each set of gradients that the job holds.
+  enum Entry { count, squared_norm, entries_per_set };
+
+  device::Device& device_;
+  std::int64_t own_set_;
+  bool counts_loss_;
+  at::Tensor entries_;
+  at::Tensor staged_;
+  at::Tensor loss_;
+  at::Tensor count_;
+  at::Tensor squared_norm_;
+  std::vector<at::Tensor> measured_;  ///< the runs of gradients whose norm this rank takes
+};
+
+}  // namespace troupe::engine

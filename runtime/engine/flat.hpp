@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include "runtime/plan/shares.hpp"
+
+namespace troupe::engine {
+
+/// A tensor on part of a flat one's memory. Unlike a view, autograd sees no link between them, so
+/// a change to one part does not spoil what was saved of another.
+inline at::Tensor alias(const at::Tensor& flat, std::int64_t byte_offset, at::IntArrayRef shape,
+                 at::ScalarType type) {
+  const auto offset = byte_offset / static_cast<std::int64_t>(at::elementSize(type));
+  return at::empty({0}, flat.options().dtype(type)).set_(flat.storage(), offset, shape);
+}
+
+inline at::Tensor part_of(const at::Tensor& flat, plan::Span elements) {
+  return flat.narrow(0, elements.begin, elements.size());
+}
+
+}  // namespace troupe::engine

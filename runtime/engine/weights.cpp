@@ -1,0 +1,84 @@
+#include "runtime/engine/weights.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/util/accumulate.h>
+
+#include "runtime/engine/flat.hpp"
+
+namespace troupe::engine {
+namespace {
+
+struct FlatArray {
+  plan::FlatLayout layout;
+  at::Tensor values;
+};
+
+/// Lays variables out in a new array of `unit`s, and points their values into it.
+template <class Variable>
+FlatArray flatten(const models::State& state, const std::vector<Variable*>& variables,
+                  at::ScalarType unit, at::Device device) {
+  const auto unit_bytes = static_cast<std::int64_t>(at::elementSize(unit));
+  std::vector<std::int64_t> counts;
+  counts.reserve(variables.size());
+  for (const Variable* variable : variables) {
+    counts.push_back(c10::multiply_integers(state.local_shape(*variable)) *
+                     static_cast<std::int64_t>(at::elementSize(variable->type)) / unit_bytes);
+  }
+  FlatArray flat{plan::lay_out(counts, unit_bytes)};
+  flat.values = at::zeros({flat.layout.size}, at::dtype(unit).device(device));
+  for (std::size_t index = 0; index < variables.size(); ++index) {
+    Variable& variable = *variables[index];
+    variable.value = alias(flat.values, flat.layout.places[index].begin * unit_bytes,
+                           state.local_shape(variable), variable.type);
+  }
+  return flat;
+}
+
+}  // namespace
+
+Weights::Weights(models::State& state, const job::Model& model, at::Device device) {
+  std::vector<models::Parameter*> frozen;
+  for (models::Parameter& parameter : state.parameters()) {
+    (job::matches(model.freeze, parameter.name) ? frozen : trained_).push_back(&parameter);
+  }
+  std::ranges::reverse(trained_);
+  FlatArray flat = flatten(state, trained_, at::kFloat, device);
+  layout_ = std::move(flat.layout);
+  trained_values_ = flat.values;
+  for (models::Parameter* parameter : trained_) parameter->value.requires_grad_();
+  frozen_values_ = flatten(state, frozen, at::kFloat, device).values;
+
+  std::vector<models::Variable*> buffers;
+  for (models::Variable& buffer : state.buffers()) buffers.push_back(&buffer);
+  buffers_ = flatten(state, buffers, at::kByte, device).values;
+  proposed_buffers_ = at::zeros_like(buffers_);
+  committed_buffers_ = at::zeros_like(buffers_);
+}
+
+std::vector<at::Tensor> Weights::like_trained(const at::Tensor& flat) const {
+  std::vector<at::Tensor> parts;
+  for (std::size_t index = 0; index < trained_.size(); ++index) {
+    parts.push_back(alias(flat, layout_.places[index].begin * flat.element_size(),
+                          trained_[index]->value.sizes(), flat.scalar_type()));
+  }
+  return parts;
+}
+
+void Weights::propose_buffers() {
+  if (has_buffers()) proposed_buffers_.copy_(buffers_);
+}
+
+void Weights::commit_buffers() {
+  std::swap(committed_buffers_, proposed_buffers_);
+  restore_buffers();
+}
+
+void Weights::restore_buffers() {
+  if (has_buffers()) buffers_.copy_(committed_buffers_);
+}
+
+}  // namespace troupe::engine

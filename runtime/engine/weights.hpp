@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/job/job.hpp"
+#include "runtime/models/state.hpp"
+#include "runtime/plan/buckets.hpp"
+
+namespace troupe::engine {
+
+/// The memory of a worker's variables: three flat arrays, of which each variable is a part.
+///
+/// Buffers, such as batch-norm statistics, follow micro-batch 0 alone, so that all replicas hold
+/// one defined state. Forward passes scribble on the live copy; what micro-batch 0 left there is
+/// proposed, shared before the vote, and committed with the step.
+class Weights {
+ public:
+  /// Gives each variable of `state` its `value`, all zeros.
+  Weights(models::State& state, const job::Model& model, at::Device device);
+
+  /// The parameters that are trained, in the order in which backward passes finish them.
+  const std::vector<models::Parameter*>& trained() const { return trained_; }
+  /// Where those lie in `trained_values`, and so in every array that is `like_trained`.
+  const plan::FlatLayout& layout() const { return layout_; }
+  const at::Tensor& trained_values() const { return trained_values_; }
+  /// A tensor for each trained parameter, on an array with their layout.
+  std::vector<at::Tensor> like_trained(const at::Tensor& flat) const;
+
+  /// All memory that a copy of the model needs.
+  std::vector<at::Tensor> arrays() const { return {trained_values_, frozen_values_, buffers_}; }
+
+  bool has_buffers() const { return buffers_.numel() > 0; }
+  const at::Tensor& proposed_buffers() const { return proposed_buffers_; }
+  void propose_buffers();
+  void commit_buffers();
+  void restore_buffers();
+
+ private:
+  std::vector<models::Parameter*> trained_;
+  plan::FlatLayout layout_;
+  at::Tensor trained_values_;
+  at::Tensor frozen_values_;
+  at::Tensor buffers_;
+  at::Tensor proposed_buffers_;
+  at::Tensor committed_buffers_;
+};
+
+}  // namespace troupe::engine

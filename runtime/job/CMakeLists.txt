@@ -1,0 +1,2 @@
+troupe_library(job LINKS troupe_os troupe_plan)
+target_link_libraries(troupe_job PRIVATE tomlplusplus::tomlplusplus)

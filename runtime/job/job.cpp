@@ -1,0 +1,35 @@
+#include "runtime/job/job.hpp"
+
+#include <algorithm>
+
+#include <fnmatch.h>
+
+#include "messages/text.hpp"
+
+namespace troupe::job {
+
+InputError Job::error_at(const std::string& key, const std::string& cause) const {
+  auto origin = origins.find(key);
+  if (origin == origins.end()) origin = origins.find("");
+  const std::string place = origin == origins.end() ? "" : origin->second + ": ";
+  return InputError{concat(place, printable(key), ": ", cause)};
+}
+
+bool matches(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  });
+}
+
+std::size_t group_of(const Optimizer& optimizer, const std::string& parameter_name) {
+  for (std::size_t index = 0; index < optimizer.groups.size(); ++index) {
+    if (matches(optimizer.groups[index].match, parameter_name)) return index + 1;
+  }
+  return 0;
+}
+
+const OptimizerOptions& options_of(const Optimizer& optimizer, std::size_t group) {
+  return group == 0 ? optimizer.options : optimizer.groups[group - 1].options;
+}
+
+}  // namespace troupe::job

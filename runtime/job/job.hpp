@@ -1,0 +1,138 @@
+#pragma once
+
+// A job file as plain values. docs/job-file.md explains each key; schema.cpp gives its limits.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/errors.hpp"
+
+namespace troupe::job {
+
+using Path = std::filesystem::path;
+
+struct Model {
+  std::string kind;
+  Path init;
+  std::vector<std::string> reinit;
+  std::vector<std::string> freeze;
+  std::string options;  ///< TOML, for the user's own code
+
+  // mlp
+  std::vector<std::int64_t> sizes;
+  double dropout = 0;
+
+  // resnet
+  std::int64_t depth = 18;
+  std::int64_t width = 64;
+  std::optional<std::int64_t> channels;  ///< default: the data's
+  std::optional<std::int64_t> classes;   ///< default: as many as the training targets need
+};
+
+struct Data {
+  std::string kind;
+  std::vector<Path> train;
+  std::vector<Path> test;
+  bool shuffle = true;
+  std::string options;  ///< TOML, for the user's own code
+};
+
+enum class Trainer { collective };
+enum class Precision { float32, bfloat16 };
+enum class OnNonFinite { fail, skip };
+enum class Average { gradients, weights };
+
+struct Train {
+  Trainer trainer = Trainer::collective;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::int64_t batch = 128;
+  std::optional<std::int64_t> micro_batch;
+  std::string loss = "cross_entropy";
+  std::optional<double> clip_norm;
+  Precision precision = Precision::float32;
+  std::optional<std::int64_t> eval_every;
+  OnNonFinite non_finite = OnNonFinite::fail;
+  Average average = Average::gradients;
+  std::int64_t average_every = 1;
+};
+
+enum class OptimizerKind { sgd, adam, adamw, adagrad };
+enum class RateSchedule { constant, linear, cosine, step };
+
+/// What a parameter group can override. Each kind of optimizer reads its own part.
+struct OptimizerOptions {
+  double lr = 1e-3;
+  double weight_decay = 0;
+  bool maximize = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  std::vector<double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  bool amsgrad = false;
+  double lr_decay = 0;
+  double initial_accumulator_value = 0;
+};
+
+struct ParameterGroup {
+  std::vector<std::string> match;
+  OptimizerOptions options;
+};
+
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::sgd;
+  OptimizerOptions options;
+  std::vector<ParameterGroup> groups;  ///< a parameter is in the first that matches its name
+  RateSchedule schedule = RateSchedule::constant;
+  std::int64_t warmup_steps = 0;
+  double min_lr = 0;
+  std::int64_t step_size = 1;
+  double gamma = 0.1;
+};
+
+enum class Transport { automatic, shm, gloo, nccl };
+
+struct Cluster {
+  std::int64_t workers = 1;
+  std::int64_t stages = 1;
+  std::int64_t shards = 1;
+  std::optional<std::int64_t> threads;
+  std::vector<std::string> device = {"auto"};  ///< one kind, or an entry per worker
+  Transport transport = Transport::automatic;
+  std::int64_t rings = 1;
+  std::optional<std::int64_t> bucket_bytes;
+  bool check_collectives = false;
+  double lease = 10;
+  double timeout = 600;
+};
+
+struct Job {
+  std::int64_t format = 1;
+  std::int64_t seed = 0;
+  Path output;
+  Model model;
+  Data data;
+  Train train;
+  Optimizer optimizer;
+  Cluster cluster;
+
+  /// Where each key was given, as "file:line:column" or "--set"; under "", the file itself.
+  std::map<std::string, std::string> origins;
+
+  /// An error that points at `key`, or at the file if the key was left out.
+  InputError error_at(const std::string& key, const std::string& cause) const;
+};
+
+/// Whether a name fits one of the shell-style patterns.
+bool matches(const std::vector<std::string>& patterns, const std::string& name);
+
+/// The group of a parameter: 0 for the optimizer's own options, or 1 + its place in `groups`.
+std::size_t group_of(const Optimizer& optimizer, const std::string& parameter_name);
+const OptimizerOptions& options_of(const Optimizer& optimizer, std::size_t group);
+
+}  // namespace troupe::job

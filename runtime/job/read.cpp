@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <cmath>
+
+#include "messages/text.hpp"
+#include "runtime/job/document.hpp"
+#include "runtime/job/job_file.hpp"
+#include "runtime/job/suggest.hpp"
+#include "runtime/job/validate.hpp"
+#include "runtime/os/files.hpp"
+
+namespace troupe::job {
+namespace {
+
+constexpr std::size_t largest_file_bytes = 4 << 20;
+
+std::string describe(const Range& range) {
+  const auto number = [](double value) {
+    return value == std::floor(value) ? concat(static_cast<std::int64_t>(value)) : concat(value);
+  };
+  if (range.low == range.high) return number(range.low);
+  const std::string low = (range.above_low ? "above " : "at least ") + number(range.low);
+  if (range.high == Range{}.high) return low;
+  return low + (range.below_high ? " and below " : " and at most ") + number(range.high);
+}
+
+/// Fills a job from a document, key by key.
+class Reader {
+ public:
+  Reader(const Path& file, LoadedJob& loaded)
+      : file_(file), job_(loaded.job), notices_(loaded.notices), job_keys_(keys_of(job_)) {
+    job_.origins[""] = printable(file.string());
+  }
+
+  void read(const toml::table& document) { read_table(document, "", job_keys_); }
+
+ private:
+  void read_table(const toml::table& table, const std::string& prefix,
+                  const std::vector<Key>& keys) {
+    reject_unknown(table, prefix, keys);
+    for (const Key& key : keys) {
+      const toml::node* node = table.at_path(key.name.substr(prefix.size())).node();
+      if (node) job_.origins[key.name] = origin_of(*node);
+      if (!holds(key.only_with, job_keys_)) {
+        if (node) reject_meaningless(key);
+      } else if (node) {
+        std::visit([&](const auto& slot) { assign(key, *node, slot); }, key.slot);
+      } else if (key.required) {
+        throw job_.error_at(key.name, "is missing");
+      }
+      if (key.once_read) key.once_read();
+    }
+  }
+
+  void reject_unknown(const toml::table& table, const std::string& prefix,
+                      const std::vector<Key>& keys) {
+    for (const auto& [word, node] : table) {
+      const std::string name = prefix + std::string(word.str());
+      const bool quoted_dots = word.str().find('.') != std::string_view::npos;
+      if (!quoted_dots && std::ranges::count(keys, name, &Key::name) > 0) continue;
+      job_.origins[name] = origin_of(node);
+      if (quoted_dots) throw job_.error_at(name, "unknown key; leave out the quotes around it");
+      const bool holds_keys = std::ranges::any_of(
+          keys, [&](const Key& key) { return key.name.starts_with(name + '.'); });
+      if (holds_keys && !node.is_table()) {
+        throw job_.error_at(name, concat("must be a table, as in [", name, ']'));
+      }
+      if (!holds_keys) throw job_.error_at(name, unknown(name, node, keys));
+      reject_unknown(*node.as_table(), name + '.', keys);
+    }
+  }
+
+  static std::string unknown(const std::string& name, const toml::node& node,
+                             const std::vector<Key>& keys) {
+    const bool is_section = node.is_table() && name.find('.') == name.npos;
+    std::vector<std::string> known;
+    known.reserve(keys.size());
+    for (const Key& key : keys) {
+      known.push_back(is_section ? key.name.substr(0, key.name.find('.')) : key.name);
+    }
+    return concat("unknown key; did you mean ", quote(nearest(name, known)), '?');
+  }
+
+  // `--set` cannot remove a key, so changing a kind with it must not trip over the file's options.
+  void reject_meaningless(const Key& key) {
+    const Condition& condition = key.only_with;
+    const std::string cause =
+        concat("does not apply when ", condition.key, " is ",
+               quote(value_for(condition, job_keys_)), "; it is for ", join(condition.values));
+    const auto is_overridden = [&](const std::string& name) {
+      return job_.origins.contains(name) && job_.origins[name] == override_origin;
+    };
+    if (is_overridden(key.name) || !is_overridden(condition.key)) {
+      throw job_.error_at(key.name, cause);
+    }
+    notices_.push_back(concat(key.name, " is ignored: it ", cause));
+  }
+
+  [[noreturn]] void reject(const Key& key, const toml::node& node, std::string_view wanted) const {
+    std::string found = node.is_table() ? "a table" : node.is_array() ? "a list" : "";
+    if (node.is_string()) found = "the text " + quote(node.as_string()->get());
+    if (found.empty()) node.visit([&](const auto& value) { found = concat(value); });
+    throw job_.error_at(key.name, concat("must be ", wanted, ", not ", found));
+  }
+
+  void check_range(const Key& key, const toml::node& node, double value) const {
+    const Range& range = key.range;
+    if (!std::isfinite(value)) reject(key, node, "a finite number");
+    if (value < range.low || value > range.high || (range.above_low && value == range.low) ||
+        (range.below_high && value == range.high)) {
+      reject(key, node, describe(range));
+    }
+  }
+
+  void assign(const Key& key, const toml::node& node, bool* slot) const {
+    if (!node.is_boolean()) reject(key, node, "true or false");
+    *slot = node.as_boolean()->get();
+  }
+
+  void assign(const Key& key, const toml::node& node, std::int64_t* slot) const {
+    const double value = node.is_floating_point() ? node.as_floating_point()->get() : NAN;
+    if (node.is_integer()) {
+      *slot = node.as_integer()->get();
+    } else if (value == std::floor(value) && std::abs(value) < 1e15) {  // such as 1e4
+      *slot = static_cast<std::int64_t>(value);
+    } else {
+      reject(key, node, "a whole number");
+    }
+    check_range(key, node, static_cast<double>(*slot));
+  }
+
+  void assign(const Key& key, const toml::node& node, double* slot) const {
+    if (!node.is_number()) reject(key, node, "a number");
+    *slot = node.is_integer() ? static_cast<double>(node.as_integer()->get())
+                              : node.as_floating_point()->get();
+    check_range(key, node, *slot);
+  }
+
+  void assign(const Key& key, const toml::node& node, std::string* slot) const {
+    if (!node.is_string()) reject(key, node, "text in quotes");
+    *slot = node.as_string()->get();
+    if (slot->empty() || slot->find('\0') != slot->npos) reject(key, node, "a name");
+  }
+
+  void assign(const Key& key, const toml::node& node, Path* slot) const {
+    const bool is_override = origin_of(node) == override_origin;
+    std::string text;
+    if (is_override && node.is_integer()) {
+      text = concat(node.as_integer()->get());
+    } else {
+      assign(key, node, &text);
+    }
+    const char* home = std::getenv("HOME");
+    if (text.starts_with("~/") && home) text.replace(0, 1, home);
+    const bool beside_file = !is_override && key.name != "output";
+    *slot = std::filesystem::absolute(beside_file ? file_.parent_path() / text : Path(text));
+  }
+
+  template <class Value>
+  void assign(const Key& key, const toml::node& node, std::optional<Value>* slot) const {
+    assign(key, node, &slot->emplace());
+  }
+
+  /// A single value needs no list.
+  template <class Value>
+  void assign(const Key& key, const toml::node& node, std::vector<Value>* slot) const {
+    slot->clear();
+    if (!node.is_array()) return assign(key, node, &slot->emplace_back());
+    for (const toml::node& item : *node.as_array()) assign(key, item, &slot->emplace_back());
+  }
+
+  void assign(const Key& key, const toml::node& node, const Choice& slot) const {
+    if (!node.is_string()) reject(key, node, "one of " + join(slot.names));
+    const std::string& word = node.as_string()->get();
+    const auto found = std::ranges::find(slot.names, word);
+    if (found == slot.names.end()) throw job_.error_at(key.name, not_one_of(word, slot.names));
+    slot.set(found - slot.names.begin());
+  }
+
+  void assign(const Key& key, const toml::node& node, const FreeTable& slot) const {
+    if (!node.is_table()) reject(key, node, "a table");
+    toml::table table = *node.as_table();
+    table.is_inline(false);
+    *slot.text = concat(table);
+  }
+
+  void assign(const Key& key, const toml::node& node, std::vector<ParameterGroup>* slot) {
+    constexpr std::string_view wanted = "a list such as [{ match = \"*.bias\", lr = 0.1 }]";
+    if (!node.is_array()) reject(key, node, wanted);
+    for (const toml::node& item : *node.as_array()) {
+      if (!item.is_table()) reject(key, item, wanted);
+      const std::string prefix = concat(key.name, '[', slot->size(), "].");
+      ParameterGroup group{.options = job_.optimizer.options};
+      read_table(*item.as_table(), prefix, keys_of(group, prefix));
+      slot->push_back(std::move(group));
+    }
+  }
+
+  const Path& file_;
+  Job& job_;
+  std::vector<std::string>& notices_;
+  std::vector<Key> job_keys_;
+};
+
+}  // namespace
+
+LoadedJob parse(std::string_view text, const Path& file,
+                const std::vector<std::string>& overrides) {
+  LoadedJob loaded;
+  Reader(file, loaded).read(read_document(text, file, overrides));
+  if (loaded.job.output.empty()) loaded.job.output = std::filesystem::absolute("runs" / file.stem());
+  validate(loaded.job);
+  return loaded;
+}
+
+LoadedJob load(const Path& file, const std::vector<std::string>& overrides) {
+  return parse(os::read_input(file, largest_file_bytes), file, overrides);
+}
+
+}  // namespace troupe::job

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+
+#include "messages/ids.hpp"
+#include "messages/text.hpp"
+
+namespace troupe::job {
+
+/// The names of what a run keeps in its output folder.
+struct RunFiles {
+  std::filesystem::path folder;
+
+  std::filesystem::path job() const { return folder / "job.toml"; }
+  std::filesystem::path members() const { return folder / "cluster.json"; }
+  std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
+  std::filesystem::path model() const { return folder / "model.safetensors"; }
+  std::filesystem::path logs() const { return folder / "logs"; }
+  std::filesystem::path lock() const { return folder / ".lock"; }
+  /// Workers write only here. The scheduler alone publishes.
+  std::filesystem::path unpublished() const { return folder / ".unpublished"; }
+
+  std::filesystem::path model_part(Generation generation, int stage) const {
+    return unpublished() / concat("model-", generation, '-', stage, ".safetensors");
+  }
+};
+
+}  // namespace troupe::job

@@ -1,0 +1,97 @@
+#include "runtime/job/validate.hpp"
+
+#include <charconv>
+
+#include "messages/text.hpp"
+
+namespace troupe::job {
+namespace {
+
+void validate_train(const Job& job) {
+  const Train& train = job.train;
+  if (!train.epochs && !train.steps) {
+    throw job.error_at("train.epochs", "is missing; give train.epochs, train.steps or both");
+  }
+  if (train.micro_batch > train.batch) {
+    throw job.error_at("train.micro_batch", concat("must be at most train.batch (", train.batch,
+                                                   "), not ", *train.micro_batch));
+  }
+}
+
+void validate_options(const Job& job, const OptimizerOptions& options, const std::string& prefix) {
+  if (options.betas.size() != 2) {
+    throw job.error_at(prefix + "betas", "must be two numbers, as in [0.9, 0.999]");
+  }
+  if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
+    throw job.error_at(prefix + "nesterov", "needs a momentum above 0 and no dampening");
+  }
+}
+
+void validate_optimizer(const Job& job) {
+  const Optimizer& optimizer = job.optimizer;
+  validate_options(job, optimizer.options, "optimizer.");
+  for (std::size_t index = 0; index < optimizer.groups.size(); ++index) {
+    const std::string prefix = concat("optimizer.groups[", index, "].");
+    if (optimizer.groups[index].match.empty()) throw job.error_at(prefix + "match", "is empty");
+    validate_options(job, optimizer.groups[index].options, prefix);
+  }
+  if (optimizer.min_lr > optimizer.options.lr) {
+    throw job.error_at("optimizer.min_lr", concat("must be at most optimizer.lr (",
+                                                  optimizer.options.lr, "), not ", optimizer.min_lr));
+  }
+}
+
+void validate_devices(const Job& job) {
+  const Cluster& cluster = job.cluster;
+  const auto error = [&](const std::string& cause) { return job.error_at("cluster.device", cause); };
+  if (cluster.device.size() != 1 && std::ssize(cluster.device) != cluster.workers) {
+    throw error(concat("lists ", counted(std::ssize(cluster.device), "device"), " for ",
+                       counted(cluster.workers, "worker")));
+  }
+  const auto first = parse_device(cluster.device.front());
+  for (const std::string& text : cluster.device) {
+    const auto device = parse_device(text);
+    if (!device) throw error(quote(text) + " is not one of auto, cpu, cuda, cuda:N");
+    if (device->kind != first->kind) throw error("all workers must have the same kind of device");
+  }
+  const bool cpu_transport =
+      cluster.transport == Transport::shm || cluster.transport == Transport::gloo;
+  if (first->kind == DeviceName::Kind::cuda && cpu_transport) {
+    throw job.error_at("cluster.transport", "GPUs communicate through nccl");
+  }
+  if (first->kind == DeviceName::Kind::cpu && cluster.transport == Transport::nccl) {
+    throw job.error_at("cluster.transport", "nccl needs GPUs, but cluster.device is cpu");
+  }
+}
+
+void validate_mesh(const Job& job) {
+  const Cluster& cluster = job.cluster;
+  if (cluster.workers % (cluster.stages * cluster.shards) != 0) {
+    throw job.error_at("cluster.workers",
+                       concat("must be a multiple of cluster.stages x cluster.shards (",
+                              cluster.stages * cluster.shards, "), not ", cluster.workers));
+  }
+}
+
+}  // namespace
+
+void validate(const Job& job) {
+  validate_train(job);
+  validate_optimizer(job);
+  validate_devices(job);
+  validate_mesh(job);
+}
+
+std::optional<DeviceName> parse_device(std::string_view text) {
+  if (text == "auto") return DeviceName{DeviceName::Kind::automatic};
+  if (text == "cpu") return DeviceName{DeviceName::Kind::cpu};
+  if (text == "cuda") return DeviceName{DeviceName::Kind::cuda};
+  constexpr std::string_view prefix = "cuda:";
+  if (!text.starts_with(prefix)) return std::nullopt;
+  int ordinal = -1;
+  const auto parsed = std::from_chars(text.begin() + prefix.size(), text.end(), ordinal);
+  if (parsed.ptr != text.end() || ordinal < 0) return std::nullopt;
+  return DeviceName{DeviceName::Kind::cuda, ordinal};
+}
+
+}  // namespace troupe::job

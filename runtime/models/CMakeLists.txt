@@ -1,0 +1,1 @@
+troupe_library(models PRECOMPILED torch LINKS troupe_data troupe_comm_tensors)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/models/model.hpp"
+
+namespace troupe::models {
+
+/// Linear and ReLU in turn, with the names of the matching `nn.Sequential`.
+Model make_mlp(const job::Job& job, const data::IndexedSource& train);
+
+/// torchvision's ResNet, with its names and initial distributions.
+Model make_resnet(const job::Job& job, const data::IndexedSource& train);
+
+}  // namespace troupe::models

@@ -1,0 +1,128 @@
+#include "runtime/models/linear.hpp"
+
+#include <cmath>
+#include <memory>
+
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linear.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include "runtime/comm/tensors/differentiable.hpp"
+
+namespace troupe::models {
+namespace {
+
+namespace autograd = torch::autograd;
+
+/// Its edges lead to the input, the weight and the bias. The last two get no gradient through
+/// them, but autograd still visits them, which tells the reducer that they are complete.
+class LinearBackward : public autograd::Node {
+ public:
+  LinearBackward(const at::Tensor& input, Parameter& weight, Parameter* bias)
+      : Node(autograd::collect_next_edges(input, weight.value, bias ? bias->value : at::Tensor())),
+        input_(input, /*is_output=*/false),
+        weight_(weight),
+        bias_(bias) {}
+
+  void release_variables() override { input_.reset_data(); }
+
+ private:
+  autograd::variable_list apply(autograd::variable_list&& gradients) override {
+    autograd::variable_list results(num_outputs());
+    if (!gradients[0].defined()) return results;
+    const at::Tensor input = input_.unpack();
+    const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
+    if (should_compute_output(0)) results[0] = rows.mm(weight_.value).view(input.sizes());
+    if (should_compute_output(1)) {
+      weight_.add_product_to_gradient(rows.t(), input.reshape({-1, input.size(-1)}));
+    }
+    if (should_compute_output(2)) bias_->add_gradient(rows.sum(0));
+    return results;
+  }
+
+  autograd::SavedVariable input_;
+  Parameter& weight_;
+  Parameter* bias_;
+};
+
+Variable weight_of(const std::string& name, LinearSizes sizes,
+                   std::optional<std::int64_t> sharded_axis = {}) {
+  return {.name = name + ".weight",
+          .shape = {sizes.outputs, sizes.inputs},
+          .initializer = uniform(1 / std::sqrt(sizes.inputs)),
+          .sharded_axis = sharded_axis};
+}
+
+Variable bias_of(const std::string& name, LinearSizes sizes,
+                 std::optional<std::int64_t> sharded_axis = {}) {
+  return {.name = name + ".bias",
+          .shape = {sizes.outputs},
+          .initializer = uniform(1 / std::sqrt(sizes.inputs)),
+          .sharded_axis = sharded_axis};
+}
+
+}  // namespace
+
+at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias) {
+  const at::Tensor bias_value = bias ? bias->value : at::Tensor();
+  // Under autocast the gradient has another type than its bucket, so it needs a pass anyway.
+  if (!autograd::compute_requires_grad(input, weight.value, bias_value) ||
+      at::autocast::is_autocast_enabled(input.device().type())) {
+    return at::linear(input, weight.value, bias_value);
+  }
+  at::Tensor output;
+  {
+    const at::AutoDispatchBelowADInplaceOrView untracked;
+    output = at::linear(input, weight.value, bias_value);
+  }
+  autograd::set_history(output, std::shared_ptr<autograd::Node>(
+                                    new LinearBackward(input, weight, bias), autograd::deleteNode));
+  return output;
+}
+
+Linear::Linear(State& state, const std::string& name, LinearSizes sizes)
+    : weight_(state.parameter(weight_of(name, sizes))),
+      bias_(state.parameter(bias_of(name, sizes))) {}
+
+at::Tensor Linear::operator()(const at::Tensor& input, Context& /*context*/) const {
+  return linear(input, weight_, &bias_);
+}
+
+ColumnParallelLinear::ColumnParallelLinear(State& state, const std::string& name, LinearSizes sizes,
+                                           Part output)
+    : weight_(state.parameter(weight_of(name, sizes, 0))),
+      bias_(state.parameter(bias_of(name, sizes, 0))),
+      output_(output) {}
+
+at::Tensor ColumnParallelLinear::operator()(const at::Tensor& input, Context& context) const {
+  if (!context.shards) return linear(input, weight_, &bias_);
+  const at::Tensor block = linear(comm::identity(input, *context.shards), weight_, &bias_);
+  return output_ == Part::whole ? comm::concat(block, *context.shards) : block;
+}
+
+RowParallelLinear::RowParallelLinear(State& state, const std::string& name, LinearSizes sizes,
+                                     Part input)
+    : weight_(state.parameter(weight_of(name, sizes, 1))),
+      bias_(state.parameter(bias_of(name, sizes))),
+      input_(input) {}
+
+at::Tensor RowParallelLinear::operator()(const at::Tensor& input, Context& context) const {
+  if (!context.shards) return linear(input, weight_, &bias_);
+  const at::Tensor block = input_ == Part::whole ? comm::split(input, *context.shards) : input;
+  return comm::all_reduce(linear(block, weight_, nullptr), *context.shards) + bias_.value;
+}
+
+at::Tensor dropout(const at::Tensor& input, double rate, Context& context, Part part) {
+  if (!context.training || rate == 0) return input;
+  const bool sharded = part == Part::own_block && context.shards;
+  Shape shape = input.sizes().vec();
+  if (sharded) shape.back() *= context.shards->size();
+  at::Tensor mask = at::empty(shape, input.options()).bernoulli_(1 - rate, context.generator());
+  if (sharded) mask = mask.chunk(context.shards->size(), -1)[context.shards->rank()];
+  return input * mask.div_(1 - rate);
+}
+
+}  // namespace troupe::models

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/models/model.hpp"
+
+namespace troupe::models {
+
+/// `input x weight^T + bias`. Its backward pass writes the weight's gradient straight into the
+/// bucket, where autograd would allocate one that then had to be copied. `bias` may be null.
+at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias);
+
+struct LinearSizes {
+  std::int64_t inputs = 0;
+  std::int64_t outputs = 0;
+};
+
+/// PyTorch's `nn.Linear`, with its names and initial distribution.
+class Linear {
+ public:
+  Linear(State& state, const std::string& name, LinearSizes sizes);
+  at::Tensor operator()(const at::Tensor& input, Context& context) const;
+
+ private:
+  Parameter& weight_;
+  Parameter& bias_;
+};
+
+/// How much of a tensor's last axis each shard holds.
+enum class Part { whole, own_block };
+
+/// A linear layer of which each shard computes a block of the outputs, from the whole input.
+class ColumnParallelLinear {
+ public:
+  ColumnParallelLinear(State& state, const std::string& name, LinearSizes sizes, Part output);
+  at::Tensor operator()(const at::Tensor& input, Context& context) const;
+
+ private:
+  Parameter& weight_;
+  Parameter& bias_;
+  Part output_;
+};
+
+/// A linear layer of which each shard takes a block of the inputs; all get the whole output.
+class RowParallelLinear {
+ public:
+  RowParallelLinear(State& state, const std::string& name, LinearSizes sizes, Part input);
+  at::Tensor operator()(const at::Tensor& input, Context& context) const;
+
+ private:
+  Parameter& weight_;
+  Parameter& bias_;
+  Part input_;
+};
+
+/// Zeroes each value with probability `rate` while training. A shard's block gets its part of the
+/// mask that the whole would get.
+at::Tensor dropout(const at::Tensor& input, double rate, Context& context, Part part = Part::whole);
+
+}  // namespace troupe::models

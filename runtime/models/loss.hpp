@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/data/source.hpp"
+
+namespace troupe::models {
+
+/// A sum and what it was summed over, both as scalars on the device. A mean taken here would
+/// misweight micro-batches, so the division is left until the whole job has added up both.
+struct Tally {
+  std::string name;
+  at::Tensor sum;
+  at::Tensor count;
+};
+
+class Loss {
+ public:
+  virtual ~Loss() = default;
+
+  /// What it needs of the batch.
+  virtual std::vector<std::string> targets() const { return {"target"}; }
+  /// What is minimised. Its name is "loss".
+  virtual Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const = 0;
+  /// What an evaluation reports besides.
+  virtual std::vector<Tally> metrics(const NamedTensors& /*outputs*/,
+                                     const NamedTensors& /*batch*/) const {
+    return {};
+  }
+  /// Throws `InputError` if the targets of `source` do not suit outputs like these.
+  virtual void check(const NamedTensors& /*outputs*/, const data::IndexedSource& /*source*/) const {
+  }
+};
+
+using LossFactory = std::function<std::unique_ptr<Loss>(const job::Job&)>;
+
+/// What `train.loss` can name.
+job::Registry<LossFactory>& loss_registry();
+
+std::unique_ptr<Loss> make_loss(const job::Job& job);
+
+}  // namespace troupe::models

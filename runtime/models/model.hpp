@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/comm/group.hpp"
+#include "runtime/data/source.hpp"
+#include "runtime/models/state.hpp"
+
+namespace troupe::models {
+
+/// What a layer may know of the pass that it is in.
+struct Context {
+  bool training = false;
+  comm::Group* shards = nullptr;  ///< null unless `cluster.shards` is above 1
+  at::Device device = at::kCPU;
+  std::uint64_t key = 0;  ///< of this step, micro-batch and layer
+  std::optional<at::Generator> seeded;
+
+  /// The source of all of this layer's random draws.
+  const at::Generator& generator();
+};
+
+/// The unit that a model is cut into. It declares its variables when it is made, and reads their
+/// values only in `forward`.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+  virtual NamedTensors forward(const NamedTensors& inputs, Context& context) = 0;
+};
+
+/// A layer from one tensor, whatever its name, to one named "output".
+class SimpleLayer : public Layer {
+ public:
+  NamedTensors forward(const NamedTensors& inputs, Context& context) final {
+    return {{"output", transform(inputs.begin()->second, context)}};
+  }
+
+ private:
+  virtual at::Tensor transform(const at::Tensor& input, Context& context) = 0;
+};
+
+/// Layers are made on demand, so that a worker builds only its own.
+struct LayerRecipe {
+  std::string name;
+  std::function<std::unique_ptr<Layer>(State&)> make;
+};
+
+/// The recipe for `LayerType(state, arguments...)`.
+template <class LayerType, class... Arguments>
+LayerRecipe recipe(std::string name, Arguments... arguments) {
+  return {std::move(name),
+          [=](State& state) { return std::make_unique<LayerType>(state, arguments...); }};
+}
+
+struct Model {
+  std::vector<LayerRecipe> layers;
+  std::vector<std::string> inputs = {"input"};  ///< what the first layer gets of the batch
+};
+
+/// Throws `InputError` if the job's model does not suit the training data.
+using ModelFactory = std::function<Model(const job::Job&, const data::IndexedSource&)>;
+
+/// What `model.kind` can name.
+job::Registry<ModelFactory>& model_registry();
+
+Model make_model(const job::Job& job, const data::IndexedSource& train);
+
+/// The tensors of `batch` with these names.
+NamedTensors select(const NamedTensors& batch, const std::vector<std::string>& names);
+
+}  // namespace troupe::models

@@ -1,0 +1,84 @@
+#include "runtime/models/state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/ops/mm.h>
+
+#include "messages/errors.hpp"
+#include "messages/text.hpp"
+
+namespace troupe::models {
+
+Initializer constant(double value) {
+  return [=](at::Tensor& tensor, at::Generator& /*generator*/) { tensor.fill_(value); };
+}
+
+Initializer uniform(double bound) {
+  return [=](at::Tensor& tensor, at::Generator& generator) {
+    tensor.uniform_(-bound, bound, generator);
+  };
+}
+
+Initializer normal(double deviation) {
+  return [=](at::Tensor& tensor, at::Generator& generator) {
+    tensor.normal_(0, deviation, generator);
+  };
+}
+
+void Parameter::add_gradient(const at::Tensor& part) {
+  if (std::exchange(has_gradient, true)) {
+    gradient.add_(part);
+  } else {
+    gradient.copy_(part);
+  }
+}
+
+void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor& right) {
+  if (std::exchange(has_gradient, true)) {
+    gradient.addmm_(left, right);
+  } else {
+    at::mm_out(gradient, left, right);
+  }
+}
+
+Parameter& State::parameter(Variable declaration) {
+  const auto tied = std::ranges::find(parameters_, declaration.name, &Parameter::name);
+  if (tied != parameters_.end()) {
+    if (tied->shape == declaration.shape) return *tied;
+    throw InputError(concat("the model declares ", quote(tied->name), " with two shapes, [",
+                            join(tied->shape), "] and [", join(declaration.shape), ']'));
+  }
+  if (declaration.type != at::kFloat) {
+    throw InputError(concat("the model's parameter ", quote(declaration.name), " is not float32"));
+  }
+  if (const auto axis = declaration.sharded_axis; axis && declaration.shape[*axis] % shards_ != 0) {
+    throw InputError(concat("cluster.shards: ", quote(declaration.name), " has ",
+                            declaration.shape[*axis], " entries along axis ", *axis,
+                            ", which do not divide among ", shards_, " shards"));
+  }
+  return parameters_.emplace_back(Parameter{std::move(declaration)});
+}
+
+Variable& State::buffer(Variable declaration) {
+  return buffers_.emplace_back(std::move(declaration));
+}
+
+std::vector<Variable*> State::variables() {
+  std::vector<Variable*> all;
+  for (Parameter& parameter : parameters_) all.push_back(&parameter);
+  for (Variable& buffer : buffers_) all.push_back(&buffer);
+  return all;
+}
+
+Shape State::local_shape(const Variable& variable) const {
+  Shape shape = variable.shape;
+  if (variable.sharded_axis) shape[*variable.sharded_axis] /= shards_;
+  return shape;
+}
+
+at::Tensor State::local_block(const Variable& variable, const at::Tensor& whole) const {
+  return variable.sharded_axis ? whole.chunk(shards_, *variable.sharded_axis)[shard_] : whole;
+}
+
+}  // namespace troupe::models

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+namespace troupe::models {
+
+using Shape = std::vector<std::int64_t>;
+
+/// Fills a whole CPU tensor. The generator is keyed by the seed and the tensor's name.
+using Initializer = std::function<void(at::Tensor&, at::Generator&)>;
+
+Initializer constant(double value);
+Initializer uniform(double bound);
+Initializer normal(double deviation);
+
+/// A named tensor of a model. A layer declares it; the engine gives it memory and values later.
+struct Variable {
+  std::string name;
+  Shape shape;  ///< of the whole, as it is saved
+  Initializer initializer;
+  at::ScalarType type = at::kFloat;
+  /// Marks it as sharded: each shard holds one equal block along this axis.
+  std::optional<std::int64_t> sharded_axis;
+
+  at::Tensor value;  ///< this worker's block
+};
+
+/// A variable that is trained.
+struct Parameter : Variable {
+  at::Tensor gradient;  ///< its place in a bucket; undefined if it is frozen
+  /// Whether `gradient` holds something of this step. The first write replaces what is there, so
+  /// no pass over memory is spent on zeroing it.
+  bool has_gradient = false;
+
+  void add_gradient(const at::Tensor& part);
+  /// Adds `left x right`, with no temporary.
+  void add_product_to_gradient(const at::Tensor& left, const at::Tensor& right);
+};
+
+/// The variables of the layers that one worker holds, in the order of their declaration.
+class State {
+ public:
+  explicit State(int shard = 0, int shards = 1) : shard_(shard), shards_(shards) {}
+
+  /// Declaring a name again gives the same parameter, which ties the weights.
+  Parameter& parameter(Variable declaration);
+  /// A variable that forward passes update, such as a running mean.
+  Variable& buffer(Variable declaration);
+
+  std::deque<Parameter>& parameters() { return parameters_; }
+  std::deque<Variable>& buffers() { return buffers_; }
+  /// The parameters, then the buffers.
+  std::vector<Variable*> variables();
+
+  int shard() const { return shard_; }
+  int shards() const { return shards_; }
+  Shape local_shape(const Variable& variable) const;
+  /// This worker's block of a variable's whole value.
+  at::Tensor local_block(const Variable& variable, const at::Tensor& whole) const;
+
+ private:
+  int shard_;
+  int shards_;
+  std::deque<Parameter> parameters_;
+  std::deque<Variable> buffers_;
+};
+
+}  // namespace troupe::models

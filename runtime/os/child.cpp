@@ -1,0 +1,62 @@
+#include "runtime/os/child.hpp"
+
+#include <csignal>
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "messages/text.hpp"
+#include "runtime/os/signals.hpp"
+
+namespace troupe::os {
+
+Child::Child(const ChildOptions& options) {
+  std::vector<char*> words = {const_cast<char*>(options.program.c_str())};
+  for (const std::string& word : options.arguments) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+
+  const int parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) throw_system_error("cannot start " + options.program.string());
+  if (pid_ > 0) return;
+
+  // The signal mask is kept on purpose: a stop request waits until the child can handle it.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (options.output >= 0) {
+    ::dup2(options.output, STDOUT_FILENO);
+    ::dup2(options.output, STDERR_FILENO);
+  }
+  if (options.inherited >= 0) ::fcntl(options.inherited, F_SETFD, 0);
+  if (::getppid() == parent) ::execv(words[0], words.data());
+  ::_exit(127);
+}
+
+Child::~Child() {
+  if (has_ended()) return;
+  signal(SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+void Child::signal(int number) {
+  if (!has_ended()) ::kill(pid_, number);
+}
+
+bool Child::has_ended() {
+  if (int status = 0; !wait_status_ && ::waitpid(pid_, &status, WNOHANG) == pid_) {
+    wait_status_ = status;
+  }
+  return wait_status_.has_value();
+}
+
+std::optional<int> Child::exit_status() const {
+  return WIFEXITED(*wait_status_) ? std::optional(WEXITSTATUS(*wait_status_)) : std::nullopt;
+}
+
+std::string Child::fate() const {
+  if (const auto status = exit_status()) return concat("exited with status ", *status);
+  return "was killed by " + signal_name(WTERMSIG(*wait_status_));
+}
+
+}  // namespace troupe::os

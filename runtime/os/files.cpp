@@ -1,0 +1,116 @@
+#include "runtime/os/files.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "messages/errors.hpp"
+#include "messages/text.hpp"
+
+namespace troupe::os {
+namespace {
+
+[[noreturn]] void throw_unreadable(const Path& path, std::string_view reason) {
+  throw InputError(concat(printable(path.string()), ": cannot be read: ", reason));
+}
+
+struct stat status_of(const Descriptor& file, const Path& path) {
+  struct stat status {};
+  if (::fstat(file.number(), &status) != 0) throw_unreadable(path, std::strerror(errno));
+  return status;
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+void throw_system_error(const std::string& what) {
+  throw std::system_error(errno, std::generic_category(), printable(what));
+}
+
+Descriptor open_input(const Path& path) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.number() < 0) throw_unreadable(path, std::strerror(errno));
+  if (S_ISDIR(status_of(file, path).st_mode)) throw_unreadable(path, "it is a folder");
+  return file;
+}
+
+std::string read_all(const Descriptor& file, std::size_t limit_bytes) {
+  std::string contents;
+  std::array<char, 65536> block;
+  while (contents.size() <= limit_bytes) {
+    const ssize_t count = ::read(file.number(), block.data(), block.size());
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) throw_system_error("read");
+    if (count > 0) contents.append(block.data(), count);
+  }
+  return contents;
+}
+
+std::string read_input(const Path& path, std::size_t limit_bytes) {
+  try {
+    std::string contents = read_all(open_input(path), limit_bytes);
+    if (contents.size() <= limit_bytes) return contents;
+  } catch (const std::system_error& error) {
+    throw_unreadable(path, error.code().message());
+  }
+  throw_unreadable(path, concat("it is larger than the limit of ", limit_bytes, " bytes"));
+}
+
+MappedFile::MappedFile(const Path& path) {
+  // Checked first, because opening a pipe would wait for its writer.
+  if (std::error_code ignored; std::filesystem::is_other(path, ignored)) {
+    throw_unreadable(path, "it is not a regular file");
+  }
+  const Descriptor file = open_input(path);
+  size_ = status_of(file, path).st_size;
+  if (size_ == 0) return;
+  address_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (address_ == MAP_FAILED) throw_unreadable(path, std::strerror(errno));
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) ::munmap(address_, size_);
+}
+
+OutputFile::OutputFile(Path path, Mode mode) : path_(std::move(path)) {
+  const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::append ? O_APPEND : O_TRUNC);
+  descriptor_ = Descriptor(::open(path_.c_str(), flags, 0666));
+  if (descriptor() < 0) throw_system_error("cannot write " + path_.string());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) throw_system_error("cannot write " + path_.string());
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::sync() {
+  if (::fsync(descriptor()) != 0) throw_system_error("cannot write " + path_.string());
+}
+
+void publish(const Path& from, const Path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw_system_error("cannot write " + to.string());
+  const Descriptor folder(::open(to.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  ::fsync(folder.number());  // not every file system can, and the rename stands either way
+}
+
+void replace_file(const Path& path, std::string_view contents) {
+  const Path aside = Path(path) += ".partial";
+  OutputFile file(aside, OutputFile::Mode::truncate);
+  file.write(contents);
+  file.sync();
+  publish(aside, path);
+}
+
+}  // namespace troupe::os

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace troupe::os {
+
+std::string host_name();
+
+/// The cores that this process may run on, or its control group's quota if that is less.
+int usable_cores();
+
+/// The running program's own file.
+std::filesystem::path own_program();
+
+/// Seconds since 1970.
+double unix_time();
+
+/// Makes the allocator keep large freed blocks. Autograd frees and allocates the same ones in every
+/// step, and by default each would go back to the system and be faulted in again.
+void keep_freed_memory();
+
+}  // namespace troupe::os

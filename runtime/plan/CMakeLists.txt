@@ -1,0 +1,1 @@
+troupe_library(plan LINKS troupe_messages)

@@ -1,0 +1,145 @@
+#include "runtime/report/console.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iomanip>
+#include <iostream>
+#include <string_view>
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "messages/text.hpp"
+#include "runtime/report/log.hpp"
+
+namespace troupe::report {
+namespace {
+
+constexpr double seconds_between_bars = 0.2;
+constexpr double seconds_between_lines = 5;
+
+bool is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return ::isatty(STDOUT_FILENO) != 0 && !(kind && std::string_view(kind) == "dumb");
+}
+
+int terminal_columns() {
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string with_decimals(double value, int decimals) {
+  return concat(std::fixed, std::setprecision(decimals), value);
+}
+
+/// "0:07", "1:02:03".
+std::string clock_time(double seconds) {
+  const auto whole = std::llround(seconds);
+  const auto padded = [](long long part) { return concat(std::setfill('0'), std::setw(2), part); };
+  const std::string minutes =
+      whole < 3600 ? concat(whole / 60) : concat(whole / 3600, ':', padded(whole / 60 % 60));
+  return minutes + ':' + padded(whole % 60);
+}
+
+}  // namespace
+
+Console::Console(const os::Path& log_file)
+    : log_(log_file, os::OutputFile::Mode::append), on_terminal_(is_terminal()) {}
+
+void Console::say(const std::string& line) {
+  clear_bar();
+  std::cout << line << std::endl;
+  log_.write(log_line(line));
+}
+
+void Console::warn(const std::string& line) {
+  clear_bar();
+  std::cerr << line + '\n';
+  log_.write(log_line(line));
+}
+
+void Console::show(const events::Planned& planned) {
+  last_step_ = planned.last_step;
+  const WorkerPlan& plan = planned.plan;
+  std::string mesh = counted(plan.mesh.replicas, "replica");
+  if (plan.mesh.stages > 1) mesh += " of " + counted(plan.mesh.stages, "stage");
+  if (plan.mesh.shards > 1) mesh += " in " + counted(plan.mesh.shards, "shard");
+  say(concat("generation ", planned.generation, ": ", counted(plan.mesh.size(), "worker"), " (",
+             mesh, ") on ", plan.gpu >= 0 ? "cuda" : "cpu", ", ", counted(plan.threads, "thread"),
+             " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step")));
+}
+
+void Console::Stretch::add(const events::Stepped& stepped) {
+  samples += stepped.samples;
+  if (stepped.report.outcome != StepOutcome::applied) return;
+  loss += stepped.report.loss;
+  ++losses;
+}
+
+void Console::show(const events::Stepped& stepped) {
+  const StepReport& report = stepped.report;
+  const bool is_first = !first_;
+  if (is_first) {
+    first_ = report;
+    for_bar_.start_time = for_line_.start_time = report.time;
+  }
+  latest_time_ = report.time;
+  for_bar_.add(stepped);
+  for_line_.add(stepped);
+  const auto is_due = [&](const Stretch& stretch, double period) {
+    return is_first || report.step == last_step_ || report.time - stretch.start_time >= period;
+  };
+
+  if (is_due(for_line_, seconds_between_lines)) {
+    const std::string line = status(stepped, for_line_);
+    if (!on_terminal_) std::cout << line << std::endl;
+    log_.write(log_line(line));
+    for_line_ = {.start_time = report.time};
+  }
+  if (on_terminal_ && (!bar_shown_ || is_due(for_bar_, seconds_between_bars))) {
+    draw_bar(stepped);
+    for_bar_ = {.start_time = report.time};
+  }
+}
+
+std::string Console::status(const events::Stepped& stepped, const Stretch& stretch) const {
+  const StepReport& report = stepped.report;
+  std::string text = concat("step ", report.step, '/', last_step_, "  loss ");
+  text += stretch.losses > 0 ? with_decimals(stretch.loss / static_cast<double>(stretch.losses), 4)
+                             : "-";
+  if (const double seconds = report.time - stretch.start_time; seconds > 0) {
+    const double pace = training_seconds() / static_cast<double>(report.step - first_->step);
+    text += concat("  ", with_decimals(static_cast<double>(stretch.samples) / seconds, 0),
+                   " samples/s  ", clock_time(pace * static_cast<double>(last_step_ - report.step)),
+                   " left");
+  }
+  return text;
+}
+
+void Console::draw_bar(const events::Stepped& stepped) {
+  constexpr int columns_for_text = 64;
+  const int columns = terminal_columns() - 1;  // a full line would wrap on some terminals
+  const int width = std::clamp(columns - columns_for_text, 0, 40);
+  const auto filled = static_cast<int>(width * stepped.report.step / last_step_);
+  std::string line = status(stepped, for_bar_);
+  if (width > 0) line = concat('[', std::string(filled, '='), std::string(width - filled, ' '), "] ", line);
+  std::cout << '\r' << line.substr(0, columns) << "\x1b[K" << std::flush;
+  bar_shown_ = true;
+}
+
+void Console::clear_bar() {
+  if (std::exchange(bar_shown_, false)) std::cout << "\r\x1b[K" << std::flush;
+}
+
+void Console::show(const events::Evaluated& evaluated) {
+  std::string line = concat("eval  epoch ", evaluated.epoch, "  step ", evaluated.step);
+  for (const Total& total : evaluated.totals) {
+    line += concat("  ", printable(total.name), ' ', with_decimals(total.mean(), 4));
+  }
+  say(line);
+}
+
+double Console::training_seconds() const { return first_ ? latest_time_ - first_->time : 0; }
+
+}  // namespace troupe::report

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "messages/events.hpp"
+#include "runtime/os/files.hpp"
+
+namespace troupe::report {
+
+/// Tells the user how a run goes: on a terminal with a progress bar, elsewhere in plain lines.
+/// The plain lines go to the log either way.
+class Console {
+ public:
+  explicit Console(const os::Path& log_file);
+
+  void say(const std::string& line);
+  /// Says it on standard error.
+  void warn(const std::string& line);
+
+  void show(const events::Planned& planned);
+  void show(const events::Stepped& stepped);
+  void show(const events::Evaluated& evaluated);
+
+  /// Seconds from the first step to the last so far.
+  double training_seconds() const;
+
+ private:
+  /// Steps since a figure was last shown.
+  struct Stretch {
+    double start_time = 0;
+    double loss = 0;
+    std::int64_t losses = 0;
+    std::int64_t samples = 0;
+
+    void add(const events::Stepped& stepped);
+  };
+
+  std::string status(const events::Stepped& stepped, const Stretch& stretch) const;
+  void draw_bar(const events::Stepped& stepped);
+  void clear_bar();
+
+  os::OutputFile log_;
+  bool on_terminal_;
+  bool bar_shown_ = false;
+  Step last_step_ = 0;
+  std::optional<StepReport> first_;
+  double latest_time_ = 0;
+  Stretch for_bar_;
+  Stretch for_line_;
+};
+
+}  // namespace troupe::report
