@@ -19,6 +19,7 @@ struct Field {
   std::vector<std::int64_t> shape;  ///< of one sample
   std::string origin;               ///< where it comes from, for messages
   at::Tensor stored;  ///< optional: the values of all samples, so that they can be checked early
+  std::int64_t vocabulary = 0;  ///< optional: its values are token ids below this
 };
 
 /// A finite data set that can read any sample by its index.

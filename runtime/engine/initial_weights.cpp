@@ -1,11 +1,14 @@
 #include "runtime/engine/initial_weights.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
 
 #include "messages/text.hpp"
+#include "runtime/checkpoint/safetensors.hpp"
+#include "runtime/checkpoint/tensor_file.hpp"
 #include "runtime/plan/random.hpp"
 
 namespace troupe::engine {
@@ -20,40 +23,62 @@ std::string some_of(std::vector<std::string> names) {
   return join(names) + (total > shown ? concat(" and ", total - shown, " more") : "");
 }
 
+/// Both ends of a range are finite only if all of it is, and finding them takes no temporary.
+bool is_finite(const at::Tensor& values) {
+  if (!values.is_floating_point() || values.numel() == 0) return true;
+  return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
+}
+
+at::Tensor read_tensor(const job::Path& file, const std::string& name) {
+  return checkpoint::read_tensors(file).at(name);
+}
+
 }  // namespace
 
-InitialWeights::InitialWeights(const job::Job& job) : job_(job) {
-  if (!job.model.init.empty()) stored_ = checkpoint::read_tensors(job.model.init);
+InitialWeights::InitialWeights(const job::Job& job, const models::Model& model)
+    : job_(job), file_(job.model.init.empty() ? model.pretrained : job.model.init) {
+  if (file_.empty()) return;
+  const checkpoint::SafetensorsFile file(file_);
+  for (const auto& entry : file.tensors()) {
+    const auto name = model.variable_of ? model.variable_of(entry.first) : entry.first;
+    if (name && !is_drawn(*name)) stored_names_.emplace(*name, entry.first);
+  }
 }
 
 bool InitialWeights::is_drawn(const std::string& name) const {
-  return job_.model.init.empty() || job::matches(job_.model.reinit, name);
+  return file_.empty() || job::matches(job_.model.reinit, name);
 }
 
 void InitialWeights::check(const std::vector<models::Variable*>& variables) const {
   const auto error = [&](const auto&... cause) {
-    return InputError(concat(printable(job_.model.init.string()), ": ", cause...));
+    return InputError(concat(printable(file_.string()), ": ", cause...));
   };
   std::vector<std::string> missing;
   for (const models::Variable* variable : variables) {
     if (is_drawn(variable->name)) continue;
-    const auto stored = stored_.find(variable->name);
-    if (stored == stored_.end()) {
+    const auto [first, end] = stored_names_.equal_range(variable->name);
+    if (first == end) {
       // As in PyTorch: files from before it kept this counter have none.
       if (!variable->name.ends_with(".num_batches_tracked")) missing.push_back(variable->name);
-    } else if (stored->second.sizes() != variable->shape) {
-      throw error(quote(variable->name), " has shape [", join(stored->second.sizes()),
+      continue;
+    }
+    const at::Tensor stored = read_tensor(file_, first->second);
+    if (stored.sizes() != variable->shape) {
+      throw error(quote(variable->name), " has shape [", join(stored.sizes()),
                   "], but the model needs [", join(variable->shape),
                   "]; list it in model.reinit to draw it afresh");
-    } else if (!stored->second.isfinite().all().item<bool>()) {
-      throw error(quote(variable->name), " holds NaN or infinity");
+    }
+    if (!is_finite(stored)) throw error(quote(variable->name), " holds NaN or infinity");
+    for (auto twin = std::next(first); twin != end; ++twin) {
+      if (read_tensor(file_, twin->second).to(stored.dtype()).equal(stored)) continue;
+      throw error(quote(first->second), " and ", quote(twin->second),
+                  " differ, but are one tensor in the model");
     }
   }
 
   std::vector<std::string> unused;
-  for (const auto& entry : stored_) {
-    if (!is_drawn(entry.first) &&
-        std::ranges::count(variables, entry.first, &models::Variable::name) == 0) {
+  for (const auto& entry : stored_names_) {
+    if (std::ranges::count(variables, entry.first, &models::Variable::name) == 0) {
       unused.push_back(entry.first);
     }
   }
@@ -68,7 +93,9 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
 }
 
 at::Tensor InitialWeights::value_of(const models::Variable& variable) const {
-  if (!is_drawn(variable.name) && stored_.contains(variable.name)) return stored_.at(variable.name);
+  if (const auto stored = stored_names_.find(variable.name); stored != stored_names_.end()) {
+    return read_tensor(file_, stored->second);
+  }
   at::Generator generator =
       at::detail::createCPUGenerator(plan::parameter_key(job_.seed, variable.name));
   at::Tensor value = at::empty(variable.shape, variable.type);

@@ -1,18 +1,20 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
-#include "runtime/checkpoint/tensor_file.hpp"
 #include "runtime/job/job.hpp"
-#include "runtime/models/state.hpp"
+#include "runtime/models/model.hpp"
 
 namespace troupe::engine {
 
-/// Where a run's first values come from: `model.init`, or draws keyed by the seed and each name.
+/// Where a run's first values come from: a file of weights, or draws keyed by the seed and each
+/// name.
 class InitialWeights {
  public:
-  /// Throws `InputError` if `model.init` cannot be read.
-  explicit InitialWeights(const job::Job& job);
+  /// Throws `InputError` if the file cannot be read.
+  InitialWeights(const job::Job& job, const models::Model& model);
 
   /// Throws `InputError` unless the file and the whole model's variables fit each other.
   void check(const std::vector<models::Variable*>& variables) const;
@@ -24,7 +26,8 @@ class InitialWeights {
   bool is_drawn(const std::string& name) const;
 
   const job::Job& job_;
-  checkpoint::TensorMap stored_;
+  job::Path file_;
+  std::multimap<std::string, std::string> stored_names_;  ///< by variable; tied ones have several
 };
 
 }  // namespace troupe::engine

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "messages/errors.hpp"
+#include "runtime/plan/schedule_kind.hpp"
 
 namespace troupe::job {
 
@@ -22,16 +23,27 @@ struct Model {
   std::vector<std::string> freeze;
   std::string options;  ///< TOML, for the user's own code
 
+  double dropout = 0;                 ///< mlp and gpt2
+  std::optional<std::int64_t> width;  ///< resnet and gpt2
+
   // mlp
   std::vector<std::int64_t> sizes;
-  double dropout = 0;
 
   // resnet
   std::int64_t depth = 18;
-  std::int64_t width = 64;
   std::optional<std::int64_t> channels;  ///< default: the data's
   std::optional<std::int64_t> classes;   ///< default: as many as the training targets need
+
+  // gpt2. With a `path`, its configuration gives the sizes that are left out.
+  Path path;
+  std::optional<std::int64_t> layers;
+  std::optional<std::int64_t> heads;
+  std::optional<std::int64_t> context;     ///< the tokens in a sample, for any model of text
+  std::optional<std::int64_t> vocabulary;  ///< default: the data's
 };
+
+enum class TextFormat { automatic, utf8, uint16 };
+enum class Tokenizer { automatic, characters, bytes, bpe };
 
 struct Data {
   std::string kind;
@@ -39,6 +51,20 @@ struct Data {
   std::vector<Path> test;
   bool shuffle = true;
   std::string options;  ///< TOML, for the user's own code
+
+  // text
+  TextFormat format = TextFormat::automatic;
+  Tokenizer tokenizer = Tokenizer::automatic;
+  Path tokenizer_path;               ///< default: `model.path`
+  std::optional<double> validation;  ///< the share at the end of `train` that stands in for `test`
+  std::optional<std::int64_t> stride;  ///< between training samples; default: `model.context`
+};
+
+/// The text that a language model writes once it is trained.
+struct Sample {
+  std::string prompt;
+  std::int64_t length = 100;  ///< in tokens
+  double temperature = 0.8;
 };
 
 enum class Trainer { collective };
@@ -97,9 +123,16 @@ struct Optimizer {
 
 enum class Transport { automatic, shm, gloo, nccl };
 
+enum class Balance { time, parameters };
+
 struct Cluster {
   std::int64_t workers = 1;
   std::int64_t stages = 1;
+  plan::Schedule schedule = plan::Schedule::one_forward_one_backward;
+  std::optional<std::int64_t> chunks;
+  std::vector<std::int64_t> net_map;  ///< how many layers each chunk has
+  Balance balance = Balance::time;
+  bool recompute = false;
   std::int64_t shards = 1;
   std::optional<std::int64_t> threads;
   std::vector<std::string> device = {"auto"};  ///< one kind, or an entry per worker
@@ -120,6 +153,7 @@ struct Job {
   Train train;
   Optimizer optimizer;
   Cluster cluster;
+  Sample sample;
 
   /// Where each key was given, as "file:line:column" or "--set"; under "", the file itself.
   std::map<std::string, std::string> origins;

@@ -31,17 +31,37 @@ void append(std::vector<Key>& keys, const std::vector<Key>& more) {
   keys.insert(keys.end(), more.begin(), more.end());
 }
 
+void take_default_sizes(Model& model) {
+  if (model.kind == "resnet") model.width = 64;
+  if (model.kind != "gpt2" || !model.path.empty()) return;
+  // The smallest published GPT-2.
+  model.layers = 12;
+  model.heads = 12;
+  model.width = 768;
+  model.context = 1024;
+}
+
 std::vector<Key> model_keys(Model& model) {
   const Condition mlp{"model.kind", {"mlp"}};
   const Condition resnet{"model.kind", {"resnet"}};
+  const Condition gpt2{"model.kind", {"gpt2"}};
   return {
       required({"model.kind", identity, &model.kind}),
+      {.name = "model.path",
+       .key_class = placement,
+       .slot = &model.path,
+       .only_with = gpt2,
+       .once_read = [&model] { take_default_sizes(model); }},
       required({"model.sizes", identity, &model.sizes, size, mlp}),
-      {"model.dropout", identity, &model.dropout, fraction, mlp},
+      {"model.dropout", identity, &model.dropout, fraction, {"model.kind", {"mlp", "gpt2"}}},
       {"model.depth", identity, &model.depth, size, resnet},
-      {"model.width", identity, &model.width, {1, 4096}, resnet},
+      {"model.width", identity, &model.width, {1, 65'536}, {"model.kind", {"resnet", "gpt2"}}},
       {"model.channels", identity, &model.channels, size, resnet},
       {"model.classes", identity, &model.classes, size, resnet},
+      {"model.layers", identity, &model.layers, {1, 4096}, gpt2},
+      {"model.heads", identity, &model.heads, {1, 4096}, gpt2},
+      {"model.context", identity, &model.context, {1, 1e7}},
+      {"model.vocabulary", identity, &model.vocabulary, {1, 1e7}, gpt2},
       {"model.init", placement, &model.init},
       {"model.reinit", identity, &model.reinit},
       {"model.freeze", identity, &model.freeze},
@@ -50,12 +70,28 @@ std::vector<Key> model_keys(Model& model) {
 }
 
 std::vector<Key> data_keys(Data& data) {
+  const Condition text{"data.kind", {"text"}};
   return {
       required({"data.kind", identity, &data.kind}),
       {"data.train", placement, &data.train},
       {"data.test", placement, &data.test},
       {"data.shuffle", identity, &data.shuffle},
+      {"data.format", identity, choice(data.format, {"auto", "utf8", "uint16"}), any, text},
+      {"data.tokenizer", identity, choice(data.tokenizer, {"auto", "characters", "bytes", "bpe"}),
+       any, text},
+      {"data.tokenizer_path", placement, &data.tokenizer_path, any, text},
+      {"data.validation", identity, &data.validation, fraction, text},
+      {"data.stride", identity, &data.stride, size, text},
       {"data.options", identity, FreeTable{&data.options}},
+  };
+}
+
+std::vector<Key> sample_keys(Sample& sample) {
+  const Condition gpt2{"model.kind", {"gpt2"}};
+  return {
+      {"sample.prompt", tunable, &sample.prompt, any, gpt2},
+      {"sample.length", tunable, &sample.length, {0, 1e5}, gpt2},
+      {"sample.temperature", tunable, &sample.temperature, any, gpt2},
   };
 }
 
@@ -127,7 +163,13 @@ std::vector<Key> cluster_keys(Cluster& cluster) {
   constexpr Range seconds{0.1, 1e7};
   return {
       {"cluster.workers", placement, &cluster.workers, worker_count},
-      {"cluster.stages", placement, &cluster.stages, {1, 1}},
+      {"cluster.stages", placement, &cluster.stages, {1, 1024}},
+      {"cluster.schedule", placement,
+       choice(cluster.schedule, {plan::schedule_names.begin(), plan::schedule_names.end()})},
+      {"cluster.chunks", placement, &cluster.chunks, {1, 64}},
+      {"cluster.net_map", placement, &cluster.net_map, size},
+      {"cluster.balance", placement, choice(cluster.balance, {"time", "parameters"})},
+      {"cluster.recompute", placement, &cluster.recompute},
       {"cluster.shards", placement, &cluster.shards, worker_count},
       {"cluster.threads", placement, &cluster.threads, {1, 1024}},
       {"cluster.device", placement, &cluster.device},
@@ -153,6 +195,7 @@ std::vector<Key> keys_of(Job& job) {
   append(keys, train_keys(job.train));
   append(keys, optimizer_keys(job.optimizer));
   append(keys, cluster_keys(job.cluster));
+  append(keys, sample_keys(job.sample));
   return keys;
 }
 

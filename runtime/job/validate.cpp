@@ -7,6 +7,15 @@
 namespace troupe::job {
 namespace {
 
+void validate_text(const Job& job) {
+  if (job.model.context && job.model.kind != "gpt2" && job.data.kind != "text") {
+    throw job.error_at("model.context", "applies only to the model gpt2 and to text data");
+  }
+  if (job.data.validation > 0 && !job.data.test.empty()) {
+    throw job.error_at("data.validation", "stands in for data.test; give only one of the two");
+  }
+}
+
 void validate_train(const Job& job) {
   const Train& train = job.train;
   if (!train.epochs && !train.steps) {
@@ -36,14 +45,17 @@ void validate_optimizer(const Job& job) {
     validate_options(job, optimizer.groups[index].options, prefix);
   }
   if (optimizer.min_lr > optimizer.options.lr) {
-    throw job.error_at("optimizer.min_lr", concat("must be at most optimizer.lr (",
-                                                  optimizer.options.lr, "), not ", optimizer.min_lr));
+    throw job.error_at("optimizer.min_lr",
+                       concat("must be at most optimizer.lr (", optimizer.options.lr, "), not ",
+                              optimizer.min_lr));
   }
 }
 
 void validate_devices(const Job& job) {
   const Cluster& cluster = job.cluster;
-  const auto error = [&](const std::string& cause) { return job.error_at("cluster.device", cause); };
+  const auto error = [&](const std::string& cause) {
+    return job.error_at("cluster.device", cause);
+  };
   if (cluster.device.size() != 1 && std::ssize(cluster.device) != cluster.workers) {
     throw error(concat("lists ", counted(std::ssize(cluster.device), "device"), " for ",
                        counted(cluster.workers, "worker")));
@@ -76,6 +88,7 @@ void validate_mesh(const Job& job) {
 }  // namespace
 
 void validate(const Job& job) {
+  validate_text(job);
   validate_train(job);
   validate_optimizer(job);
   validate_devices(job);

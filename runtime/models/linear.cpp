@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <memory>
+#include <utility>
 
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
@@ -17,15 +18,37 @@ namespace {
 
 namespace autograd = torch::autograd;
 
+struct LinearOperands {
+  Parameter* weight;
+  Parameter* bias;
+  WeightLayout layout;
+
+  /// As outputs by inputs.
+  at::Tensor matrix() const {
+    return layout == WeightLayout::outputs_by_inputs ? weight->value : weight->value.t();
+  }
+
+  void add_gradients(const at::Tensor& input_rows, const at::Tensor& gradient_rows) const {
+    if (bias && bias->gradient.defined()) bias->add_gradient(gradient_rows.sum(0));
+    if (!weight->gradient.defined()) return;
+    if (layout == WeightLayout::outputs_by_inputs) {
+      weight->add_product_to_gradient(gradient_rows.t(), input_rows);
+    } else {
+      weight->add_product_to_gradient(input_rows.t(), gradient_rows);
+    }
+  }
+};
+
 /// Its edges lead to the input, the weight and the bias. The last two get no gradient through
 /// them, but autograd still visits them, which tells the reducer that they are complete.
 class LinearBackward : public autograd::Node {
  public:
-  LinearBackward(const at::Tensor& input, Parameter& weight, Parameter* bias)
-      : Node(autograd::collect_next_edges(input, weight.value, bias ? bias->value : at::Tensor())),
+  LinearBackward(autograd::edge_list&& edges, const at::Tensor& input, LinearOperands operands,
+                 DeferredWork* deferred)
+      : Node(std::move(edges)),
         input_(input, /*is_output=*/false),
-        weight_(weight),
-        bias_(bias) {}
+        operands_(operands),
+        deferred_(deferred) {}
 
   void release_variables() override { input_.reset_data(); }
 
@@ -34,18 +57,20 @@ class LinearBackward : public autograd::Node {
     autograd::variable_list results(num_outputs());
     if (!gradients[0].defined()) return results;
     const at::Tensor input = input_.unpack();
+    const at::Tensor input_rows = input.reshape({-1, input.size(-1)});
     const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
-    if (should_compute_output(0)) results[0] = rows.mm(weight_.value).view(input.sizes());
-    if (should_compute_output(1)) {
-      weight_.add_product_to_gradient(rows.t(), input.reshape({-1, input.size(-1)}));
+    if (should_compute_output(0)) results[0] = rows.mm(operands_.matrix()).view(input.sizes());
+    if (deferred_) {
+      deferred_->push_back([=, operands = operands_] { operands.add_gradients(input_rows, rows); });
+    } else {
+      operands_.add_gradients(input_rows, rows);
     }
-    if (should_compute_output(2)) bias_->add_gradient(rows.sum(0));
     return results;
   }
 
   autograd::SavedVariable input_;
-  Parameter& weight_;
-  Parameter* bias_;
+  LinearOperands operands_;
+  DeferredWork* deferred_;
 };
 
 Variable weight_of(const std::string& name, LinearSizes sizes,
@@ -66,20 +91,23 @@ Variable bias_of(const std::string& name, LinearSizes sizes,
 
 }  // namespace
 
-at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias) {
+at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
+                  const Context& context, WeightLayout layout) {
+  const LinearOperands operands{&weight, bias, layout};
   const at::Tensor bias_value = bias ? bias->value : at::Tensor();
   // Under autocast the gradient has another type than its bucket, so it needs a pass anyway.
   if (!autograd::compute_requires_grad(input, weight.value, bias_value) ||
       at::autocast::is_autocast_enabled(input.device().type())) {
-    return at::linear(input, weight.value, bias_value);
+    return at::linear(input, operands.matrix(), bias_value);
   }
   at::Tensor output;
   {
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    output = at::linear(input, weight.value, bias_value);
+    output = at::linear(input, operands.matrix(), bias_value);
   }
-  autograd::set_history(output, std::shared_ptr<autograd::Node>(
-                                    new LinearBackward(input, weight, bias), autograd::deleteNode));
+  auto* node = new LinearBackward(autograd::collect_next_edges(input, weight.value, bias_value),
+                                  input, operands, context.deferred);
+  autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
   return output;
 }
 
@@ -87,8 +115,8 @@ Linear::Linear(State& state, const std::string& name, LinearSizes sizes)
     : weight_(state.parameter(weight_of(name, sizes))),
       bias_(state.parameter(bias_of(name, sizes))) {}
 
-at::Tensor Linear::operator()(const at::Tensor& input, Context& /*context*/) const {
-  return linear(input, weight_, &bias_);
+at::Tensor Linear::operator()(const at::Tensor& input, Context& context) const {
+  return linear(input, weight_, &bias_, context);
 }
 
 ColumnParallelLinear::ColumnParallelLinear(State& state, const std::string& name, LinearSizes sizes,
@@ -98,8 +126,8 @@ ColumnParallelLinear::ColumnParallelLinear(State& state, const std::string& name
       output_(output) {}
 
 at::Tensor ColumnParallelLinear::operator()(const at::Tensor& input, Context& context) const {
-  if (!context.shards) return linear(input, weight_, &bias_);
-  const at::Tensor block = linear(comm::identity(input, *context.shards), weight_, &bias_);
+  if (!context.shards) return linear(input, weight_, &bias_, context);
+  const at::Tensor block = linear(comm::identity(input, *context.shards), weight_, &bias_, context);
   return output_ == Part::whole ? comm::concat(block, *context.shards) : block;
 }
 
@@ -110,9 +138,9 @@ RowParallelLinear::RowParallelLinear(State& state, const std::string& name, Line
       input_(input) {}
 
 at::Tensor RowParallelLinear::operator()(const at::Tensor& input, Context& context) const {
-  if (!context.shards) return linear(input, weight_, &bias_);
+  if (!context.shards) return linear(input, weight_, &bias_, context);
   const at::Tensor block = input_ == Part::whole ? comm::split(input, *context.shards) : input;
-  return comm::all_reduce(linear(block, weight_, nullptr), *context.shards) + bias_.value;
+  return comm::all_reduce(linear(block, weight_, nullptr, context), *context.shards) + bias_.value;
 }
 
 at::Tensor dropout(const at::Tensor& input, double rate, Context& context, Part part) {

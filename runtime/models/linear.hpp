@@ -6,9 +6,14 @@
 
 namespace troupe::models {
 
-/// `input x weight^T + bias`. Its backward pass writes the weight's gradient straight into the
-/// bucket, where autograd would allocate one that then had to be copied. `bias` may be null.
-at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias);
+/// The shape of a linear layer's weight.
+enum class WeightLayout { outputs_by_inputs, inputs_by_outputs };
+
+/// A matrix product, plus `bias` unless that is null. Its backward pass writes the weight's
+/// gradient straight into the bucket, where autograd would allocate one that then had to be copied;
+/// or it defers that, if the schedule asks.
+at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
+                  const Context& context, WeightLayout layout = WeightLayout::outputs_by_inputs);
 
 struct LinearSizes {
   std::int64_t inputs = 0;

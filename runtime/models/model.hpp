@@ -12,10 +12,15 @@
 
 namespace troupe::models {
 
+/// Weight gradients that a backward pass has left for later.
+using DeferredWork = std::vector<std::function<void()>>;
+
 /// What a layer may know of the pass that it is in.
 struct Context {
   bool training = false;
   comm::Group* shards = nullptr;  ///< null unless `cluster.shards` is above 1
+  /// Null unless the schedule splits backward passes. It lives as long as this micro-batch.
+  DeferredWork* deferred = nullptr;
   at::Device device = at::kCPU;
   std::uint64_t key = 0;  ///< of this step, micro-batch and layer
   std::optional<at::Generator> seeded;
@@ -59,6 +64,9 @@ LayerRecipe recipe(std::string name, Arguments... arguments) {
 struct Model {
   std::vector<LayerRecipe> layers;
   std::vector<std::string> inputs = {"input"};  ///< what the first layer gets of the batch
+  job::Path pretrained;  ///< optional: the starting weights, unless `model.init` names others
+  /// Optional: the variable that a tensor in a file of weights is for, or none to pass it over.
+  std::function<std::optional<std::string>(const std::string&)> variable_of;
 };
 
 /// Throws `InputError` if the job's model does not suit the training data.

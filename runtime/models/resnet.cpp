@@ -25,11 +25,10 @@ class ConvNorm {
  public:
   ConvNorm(State& state, const std::string& conv, const std::string& norm, Convolution sizes)
       : sizes_(sizes),
-        filters_(state.parameter(
-            {conv + ".weight",
-             {sizes.outputs, sizes.inputs, sizes.kernel, sizes.kernel},
-             normal(std::sqrt(2.0 / static_cast<double>(sizes.outputs)) /
-                    static_cast<double>(sizes.kernel))})),
+        filters_(state.parameter({conv + ".weight",
+                                  {sizes.outputs, sizes.inputs, sizes.kernel, sizes.kernel},
+                                  normal(std::sqrt(2.0 / static_cast<double>(sizes.outputs)) /
+                                         static_cast<double>(sizes.kernel))})),
         scale_(state.parameter({norm + ".weight", {sizes.outputs}, constant(1)})),
         shift_(state.parameter({norm + ".bias", {sizes.outputs}, constant(0)})),
         mean_(state.buffer({norm + ".running_mean", {sizes.outputs}, constant(0)})),
@@ -44,10 +43,8 @@ class ConvNorm {
     // One value a channel has no variance, so such a micro-batch uses the running statistics.
     const bool measures = context.training && features.numel() > sizes_.outputs;
     if (measures) batches_.value.add_(1);
-    return at::batch_norm(features, scale_.value, shift_.value,
-                          mean_.value,
-                          variance_.value, measures,
-                          momentum, epsilon, /*cudnn_enabled=*/true);
+    return at::batch_norm(features, scale_.value, shift_.value, mean_.value, variance_.value,
+                          measures, momentum, epsilon, /*cudnn_enabled=*/true);
   }
 
  private:
@@ -157,13 +154,13 @@ Model make_resnet(const job::Job& job, const data::IndexedSource& train) {
   }
 
   Model model;
-  std::int64_t features = job.model.width;
+  std::int64_t features = *job.model.width;
   model.layers.push_back(recipe<Stem>("stem", channels_of(job, train.field("input")), features));
   for (int level = 0; level < 4; ++level) {
     for (int block = 0; block < blocks_by_depth.at(depth)[level]; ++block) {
       const std::string name = concat("layer", level + 1, '.', block);
       const int stride = level > 0 && block == 0 ? 2 : 1;
-      const auto path = path_of(depth, features, job.model.width << level, stride);
+      const auto path = path_of(depth, features, *job.model.width << level, stride);
       model.layers.push_back(recipe<Block>(name, name, path));
       features = path.back().outputs;
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
+#include <utility>
 #include <vector>
 
 #include <fcntl.h>
@@ -21,6 +23,19 @@ std::vector<fs::path> contents_of(const job::RunFiles& files) {
           files.logs(),  files.unpublished(), files.job()};
 }
 
+/// Companions have common names, such as config.json. Only those that this lists are a run's own.
+fs::path companion_list(const job::RunFiles& files) { return files.folder / ".companions"; }
+
+std::vector<fs::path> companions_in(const job::RunFiles& files) {
+  std::vector<fs::path> paths;
+  std::ifstream list(companion_list(files));
+  for (std::string name; std::getline(list, name);) {
+    const fs::path path = files.folder / fs::path(name).filename();
+    if (fs::is_regular_file(path)) paths.push_back(path);
+  }
+  return paths;
+}
+
 bool lies_in(const fs::path& path, const fs::path& place) {
   const fs::path inner = fs::weakly_canonical(path);
   const fs::path outer = fs::weakly_canonical(place);
@@ -29,8 +44,9 @@ bool lies_in(const fs::path& path, const fs::path& place) {
 
 }  // namespace
 
-RunFolder::RunFolder(const job::Job& job, IfPresent if_present)
-    : files_{job.output}, if_present_(if_present) {
+RunFolder::RunFolder(const job::Job& job, IfPresent if_present,
+                     std::map<std::string, std::string> companions)
+    : files_{job.output}, if_present_(if_present), companions_(std::move(companions)) {
   const auto error = [&](const auto&... cause) {
     return job.error_at("output", concat(printable(job.output.string()), cause...));
   };
@@ -47,6 +63,13 @@ RunFolder::RunFolder(const job::Job& job, IfPresent if_present)
     }
   }
   protect_inputs(job);
+  const std::vector<fs::path> own_companions = companions_in(files_);
+  for (const auto& companion : companions_) {
+    const fs::path path = files_.folder / companion.first;
+    if (!fs::exists(fs::symlink_status(path)) || std::ranges::count(own_companions, path)) continue;
+    throw error(" holds a ", companion.first,
+                " that no run wrote, and this run would replace it; choose another output");
+  }
 
   lock_ = os::Descriptor(::open(files_.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (lock_.number() < 0) throw error(" cannot be written: ", std::strerror(errno));
@@ -61,8 +84,16 @@ void RunFolder::protect_inputs(const job::Job& job) const {
   std::vector<fs::path> inputs = job.data.train;
   inputs.insert(inputs.end(), job.data.test.begin(), job.data.test.end());
   if (!job.model.init.empty()) inputs.push_back(job.model.init);
+  if (!job.model.path.empty()) inputs.push_back(job.model.path / files_.model().filename());
+  std::vector<fs::path> replaced = contents_of(files_);
+  for (const fs::path& companion : companions_in(files_)) {
+    replaced.push_back(companion);
+    for (const fs::path& folder : {job.model.path, job.data.tokenizer_path}) {
+      if (!folder.empty()) inputs.push_back(folder / companion.filename());
+    }
+  }
   for (const fs::path& input : inputs) {
-    for (const fs::path& own : contents_of(files_)) {
+    for (const fs::path& own : replaced) {
       if (!lies_in(input, own)) continue;
       throw job.error_at("output", concat("this run would replace its own input ",
                                           printable(input.string()), "; choose another output"));
@@ -85,10 +116,22 @@ void RunFolder::compare_with_stored(const job::Job& job) {
              join(changes, "\n  "), "\nChoose another output, or pass --overwrite to destroy it."));
 }
 
+void RunFolder::replace_companions() const {
+  for (const fs::path& path : companions_in(files_)) fs::remove(path);
+  fs::remove(companion_list(files_));
+  if (companions_.empty()) return;
+  // The list goes first, so that no crash leaves a companion that looks like a user's file.
+  std::string list;
+  for (const auto& companion : companions_) list += companion.first + '\n';
+  os::replace_file(companion_list(files_), list);
+  for (const auto& [name, contents] : companions_) os::replace_file(files_.folder / name, contents);
+}
+
 std::optional<std::string> RunFolder::begin() {
   if (if_present_ == IfPresent::overwrite) {
     for (const fs::path& path : contents_of(files_)) fs::remove_all(path);
   }
+  replace_companions();
   fs::remove_all(files_.unpublished());
   fs::create_directories(files_.unpublished());
   fs::create_directories(files_.logs());
@@ -99,8 +142,9 @@ std::optional<std::string> RunFolder::begin() {
     kept = files_.logs() / concat("metrics-of-attempt-", attempt, ".jsonl");
   }
   fs::rename(files_.metrics(), kept);
-  return concat("this run was not finished, and starts again from step 1; its metrics so far are in ",
-                printable(kept.string()));
+  return concat(
+      "this run was not finished, and starts again from step 1; its metrics so far are in ",
+      printable(kept.string()));
 }
 
 }  // namespace troupe::report
