@@ -1,6 +1,8 @@
 #include "runtime/comm/cpu/reduce.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <type_traits>
 
 #include "runtime/comm/elements.hpp"
@@ -19,12 +21,17 @@ struct Task {
 template <class Element>
 using Value = std::conditional_t<std::is_class_v<Element>, float, Element>;
 
+template <class T>
+[[gnu::always_inline]] inline bool is_nan(T value) {
+  return std::is_floating_point_v<T> && std::isnan(value);
+}
+
 template <Reduction reduction, class T>
 [[gnu::always_inline]] inline T combine(T one, T other) {
   if constexpr (reduction == Reduction::min) {
-    return other < one || other != other ? other : one;  // a NaN wins
+    return other < one || is_nan(other) ? other : one;  // a NaN wins
   } else if constexpr (reduction == Reduction::max) {
-    return other > one || other != other ? other : one;
+    return other > one || is_nan(other) ? other : one;
   } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
     return static_cast<T>(combine<reduction, std::make_unsigned_t<T>>(one, other));  // to wrap
   } else {
@@ -32,32 +39,43 @@ template <Reduction reduction, class T>
   }
 }
 
-/// `width` elements from `at` on. A fixed width lets the compiler keep them in vector registers
-/// across the sources, so each element is loaded once and stored once.
-template <class Element, Reduction reduction, std::size_t width>
-[[gnu::always_inline]] inline void reduce_run(const Task& task, std::size_t at) {
+/// `results` may be `one` or `other`: each element is read before it is written.
+template <Reduction reduction, class One, class Element, class Result>
+[[gnu::always_inline]] inline void combine_all(const One* one, const Element* other,
+                                               Result* results, std::size_t count, int divisor) {
   using T = Value<Element>;
-  std::array<T, width> values;
-  const auto* first = reinterpret_cast<const Element*>(task.sources[0]) + at;
-  for (std::size_t i = 0; i < width; ++i) values[i] = first[i];
-  for (const std::byte* source : task.sources.subspan(1)) {
-    const auto* next = reinterpret_cast<const Element*>(source) + at;
-    for (std::size_t i = 0; i < width; ++i) values[i] = combine<reduction, T>(values[i], next[i]);
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) {
+    T value = combine<reduction, T>(one[i], other[i]);
+    if constexpr (reduction == Reduction::average) {
+      value = static_cast<T>(value / static_cast<std::common_type_t<T, int>>(divisor));
+    }
+    results[i] = static_cast<Result>(value);
   }
-  if constexpr (reduction == Reduction::average) {
-    using Divisor = std::common_type_t<T, int>;
-    for (auto& value : values) value = static_cast<T>(value / static_cast<Divisor>(task.divisor));
-  }
-  auto* output = reinterpret_cast<Element*>(task.output) + at;
-  for (std::size_t i = 0; i < width; ++i) output[i] = static_cast<Element>(values[i]);
 }
 
 template <class Element, Reduction reduction>
-[[gnu::always_inline]] inline void reduce_all(const Task task) {
-  constexpr std::size_t width = 128 / sizeof(Value<Element>);
-  std::size_t at = 0;
-  for (; at + width <= task.count; at += width) reduce_run<Element, reduction, width>(task, at);
-  for (; at < task.count; ++at) reduce_run<Element, reduction, 1>(task, at);
+[[gnu::always_inline]] inline void reduce_all(const Task& task) {
+  const auto source = [&](std::size_t index) {
+    return reinterpret_cast<const Element*>(task.sources[index]);
+  };
+  auto* output = reinterpret_cast<Element*>(task.output);
+  const auto last = task.sources.size() - 1;
+  if (last == 1) {
+    return combine_all<reduction>(source(0), source(1), output, task.count, task.divisor);
+  }
+
+  // Partial results stay in the first-level cache, in the wider type, and are not divided.
+  constexpr auto partly = reduction == Reduction::average ? Reduction::sum : reduction;
+  std::array<Value<Element>, 1024> partial;
+  for (std::size_t at = 0; at < task.count; at += partial.size()) {
+    const auto count = std::min(partial.size(), task.count - at);
+    combine_all<partly>(source(0) + at, source(1) + at, partial.data(), count, 1);
+    for (std::size_t index = 2; index < last; ++index) {
+      combine_all<partly>(partial.data(), source(index) + at, partial.data(), count, 1);
+    }
+    combine_all<reduction>(partial.data(), source(last) + at, output + at, count, task.divisor);
+  }
 }
 
 #ifdef __x86_64__

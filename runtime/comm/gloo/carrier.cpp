@@ -45,6 +45,7 @@ void Carrier::run(const Request& request) {
   mesh_.begin_collective(call);
   if (check_calls_) everyone_.check(call);
   if (leaders_.empty()) return everyone_.run(request, tag_of(call));
+  if (host_) check_on_host(call);
   run_on_two_levels(request);
 }
 
@@ -97,6 +98,19 @@ void Carrier::transfer(const Request& request) {
     if (call.kind == CallKind::recv) check_match(call.peer, sent, mesh_.rank(), call);
   }
   move(tag_of(call), request.input, request.output, call.bytes());
+}
+
+/// The segment checks only the steps that it carries, and calls that differ may have the same
+/// steps.
+void Carrier::check_on_host(const Call& call) {
+  std::vector<Call> calls(neighbours_.size());
+  host_
+      ->all_gather({&call, sizeof(Call), DataType::uint8},
+                   {calls.data(), calls.size() * sizeof(Call), DataType::uint8})
+      .wait();
+  for (std::size_t place = 1; place < calls.size(); ++place) {
+    check_match(neighbours_[0], calls[0], neighbours_[place], calls[place]);
+  }
 }
 
 void Carrier::run_on_two_levels(const Request& request) {

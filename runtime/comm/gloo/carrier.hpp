@@ -31,6 +31,7 @@ class Carrier {
 
  private:
   void transfer(const Request& request);
+  void check_on_host(const Call& call);
   void run_on_two_levels(const Request& request);
   void all_reduce_on_two_levels(Call call, std::byte* data, int tag);
   void run_on_host(Call call, CallKind kind, int root, std::byte* data);

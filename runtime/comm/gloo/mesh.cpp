@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 
 /// A live process answers from Gloo's own thread, whatever the rest of it is doing.
 constexpr auto roll_call_time = 500ms;
+/// Every peer has asked for last words in advance, so only a full socket holds them up this long.
+constexpr auto farewell_time = 20ms;
 constexpr auto no_answer = ~std::uint64_t{0};
 
 }  // namespace
@@ -75,9 +77,13 @@ void Mesh::fail(const Error& error) {
   last_words_ = LastWords(error);
   std::vector<std::unique_ptr<Transfer>> farewells;
   for (int rank = 0; rank < size(); ++rank) {
-    // Every peer has asked for these already, so Gloo writes them to the socket at once.
     if (rank == rank_) continue;
     farewells.push_back(wire_->send(rank, last_words_tag, &last_words_, sizeof(LastWords)));
+  }
+  const auto limit = Clock::now() + farewell_time;
+  for (const auto& farewell : farewells) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(limit - Clock::now());
+    if (farewell) farewell->wait_or_close(std::max(left, an_instant));
   }
   wire_->close();
 
@@ -135,7 +141,7 @@ void Batch::recv(int peer, void* data, std::size_t bytes) {
 void Batch::wait() {
   for (const auto& entry : entries_) {
     // A peer that has finished may close its group while its last bytes are being collected here.
-    if (!entry->transfer->wait() && !entry->transfer->had_completed()) {
+    if (!entry->transfer->wait() && !entry->transfer->wait_or_close(an_instant)) {
       mesh_.give_up_on(entry->peer);
     }
   }

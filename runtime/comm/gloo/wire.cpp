@@ -1,10 +1,12 @@
 #include "runtime/comm/gloo/wire.hpp"
 
 #include <condition_variable>
+#include <csignal>
 #include <mutex>
 #include <thread>
 
 #include <ATen/ops/from_blob.h>
+#include <sched.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "messages/text.hpp"
@@ -18,18 +20,16 @@ using ProcessGroup = c10::intrusive_ptr<c10d::ProcessGroupGloo>;
 
 /// The group keeps the deadlines. A wait that Gloo times out closes every connection at once.
 constexpr std::chrono::milliseconds forever = std::chrono::years(100);
-constexpr std::chrono::milliseconds an_instant{1};
+constexpr std::chrono::milliseconds unwinding_time{20};
 
 class GlooTransfer final : public Transfer {
  public:
   explicit GlooTransfer(c10::intrusive_ptr<c10d::Work> work) : work_(std::move(work)) {}
 
-  bool wait() override { return wait_for(forever); }
-  bool had_completed() override { return wait_for(an_instant); }
+  bool wait() override { return wait_or_close(forever); }
   void interrupt() override { work_->abort(); }
 
- private:
-  bool wait_for(std::chrono::milliseconds limit) {
+  bool wait_or_close(std::chrono::milliseconds limit) override {
     try {
       return work_->wait(limit);
     } catch (const std::exception&) {
@@ -37,6 +37,7 @@ class GlooTransfer final : public Transfer {
     }
   }
 
+ private:
   c10::intrusive_ptr<c10d::Work> work_;
 };
 
@@ -58,7 +59,8 @@ class GlooWire final : public Wire {
     std::byte nothing{};
     for (int peer = 0; peer < group_->getSize(); ++peer) {
       if (peer == group_->getRank()) continue;
-      if (const auto never = recv(peer, reserved_tag, &nothing, 1)) never->had_completed();
+      if (const auto never = recv(peer, reserved_tag, &nothing, 1))
+        never->wait_or_close(an_instant);
     }
   }
 
@@ -128,16 +130,45 @@ class Store final : public c10d::Store {
   std::stop_source detached_;
 };
 
+/// Threads that start while this exists do not preempt others when they wake.
+///
+/// Gloo's event thread spins while another thread holds a connection's lock. If it preempts that
+/// very thread it spins for a whole time slice, and a small all-reduce takes 4 ms instead of 0.1.
+class PoliteThreads {
+ public:
+  PoliteThreads() : changed_(::sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  ~PoliteThreads() {
+    if (changed_) set_policy(SCHED_OTHER);
+  }
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param no_priority = {};
+    return ::sched_setscheduler(0, policy, &no_priority) == 0;
+  }
+
+  bool changed_;
+};
+
 c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> listen(const GroupOptions& options) {
   auto settings = c10d::ProcessGroupGloo::Options::create(options.timeout);
   settings->threads = 1;  // for Gloo's own collectives, which stay unused
   try {
+    const PoliteThreads polite;
     settings->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(options.address)};
   } catch (const std::exception&) {
     throw std::invalid_argument(concat("rank ", options.rank, " cannot listen on ",
                                        quote(options.address), ": not an address of this host"));
   }
   return settings;
+}
+
+/// Gloo writes to its sockets plainly, so by default a peer's death would kill this process too.
+void ignore_broken_pipes() {
+  struct sigaction action = {};
+  if (::sigaction(SIGPIPE, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
+    std::signal(SIGPIPE, SIG_IGN);
+  }
 }
 
 struct Attempt {
@@ -150,6 +181,7 @@ struct Attempt {
 }  // namespace
 
 std::unique_ptr<Wire> connect_wire(const GroupOptions& options, Clock::time_point deadline) {
+  ignore_broken_pipes();
   const auto settings = listen(options);
   const int size = static_cast<int>(options.hosts.size());
   exchange(options, "gloo-arrived", "", deadline);
@@ -172,11 +204,12 @@ std::unique_ptr<Wire> connect_wire(const GroupOptions& options, Clock::time_poin
     attempt->ended.notify_all();
   });
 
+  const auto has_ended = [&] { return attempt->group || !attempt->failure.empty(); };
   std::unique_lock lock(attempt->mutex);
-  const bool ended = attempt->ended.wait_until(
-      lock, options.stop, deadline, [&] { return attempt->group || !attempt->failure.empty(); });
+  attempt->ended.wait_until(lock, options.stop, deadline, has_ended);
+  store->detach();  // which is all it takes, if Gloo was waiting for the rendezvous
+  const bool ended = attempt->ended.wait_for(lock, unwinding_time, has_ended);
   lock.unlock();
-  store->detach();
   ended ? connector.join() : connector.detach();
 
   if (options.stop.stop_requested()) throw aborted_error(options.rank, "stopped connecting");

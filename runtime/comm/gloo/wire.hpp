@@ -8,6 +8,8 @@
 
 namespace troupe::comm::gloo {
 
+inline constexpr std::chrono::milliseconds an_instant{1};
+
 /// Bytes on their way to or from one peer.
 class Transfer {
  public:
@@ -15,8 +17,8 @@ class Transfer {
 
   /// Blocks until it is complete. False if its connection closed or it was interrupted first.
   virtual bool wait() = 0;
-  /// Whether it had completed when it was interrupted. If not, this closes every connection.
-  virtual bool had_completed() = 0;
+  /// As `wait`, also after an interruption. If `limit` passes, Gloo closes every connection.
+  virtual bool wait_or_close(std::chrono::milliseconds limit) = 0;
   /// Wakes `wait`, from any thread. Closing a connection is not enough: Gloo forgets to wake a
   /// transfer that is partly done.
   virtual void interrupt() = 0;

@@ -13,7 +13,7 @@ namespace {
 
 /// Up to this many bytes from all peers together, one round of an all-reduce, in which each rank
 /// reduces everything, beats two rounds in which each reduces a share.
-constexpr std::size_t one_round_bytes = 16 << 10;
+constexpr std::size_t one_round_bytes = 2 << 10;
 
 class CollectiveLane final : public Lane {
  public:
@@ -36,7 +36,7 @@ class CollectiveLane final : public Lane {
     if (!midway()) check_calls();
     posted_ = false;
     read(request);
-    if (sharing_) return Step::moved;
+    if (collecting_) return Step::moved;
     done_bytes_ = chunk_.end() < request.call.bytes() ? chunk_.end() : 0;
     return done_bytes_ == 0 ? Step::finished : Step::moved;
   }
@@ -49,7 +49,7 @@ class CollectiveLane final : public Lane {
     return ranks;
   }
 
-  bool midway() const override { return done_bytes_ > 0 || sharing_; }
+  bool midway() const override { return done_bytes_ > 0 || collecting_; }
 
  private:
   Slot& slot(int rank) const { return layout_.round_slot(rank, round_); }
@@ -135,11 +135,10 @@ class CollectiveLane final : public Lane {
 
   /// Stripe r of the slot gets this chunk of block r of the input.
   void write_stripes(const Request& request, std::byte* payload) const {
-    for (int rank = 0; rank < size_; ++rank) {
-      if (rank == rank_) continue;
+    for_each_other([&](int rank) {
       copy_bytes(payload + rank * stripe_bytes_,
                  request.input + rank * request.call.bytes() + chunk_.offset, chunk_.bytes);
-    }
+    });
   }
 
   /// What `rank` contributes to this chunk: a place in its slot, or in this rank's own input.
@@ -179,27 +178,45 @@ class CollectiveLane final : public Lane {
   Piece share_of(int rank) const { return piece_of(chunk_.bytes, size_, rank); }
 
   /// A chunk of a large all-reduce takes two rounds. In the first a rank hands out the others'
-  /// shares and reduces its own; in the second it hands out that result and takes the others'.
+  /// shares and reduces its own; in the second it collects their results.
   void write_shares(const Request& request, std::byte* payload) const {
-    for (int rank = 0; rank < size_; ++rank) {
-      if ((rank == rank_) != sharing_) continue;
+    if (collecting_) return;
+    for_each_other([&](int rank) {
       const auto share = share_of(rank);
       copy_bytes(payload + share.offset, request.input + chunk_.offset + share.offset, share.bytes);
-    }
+    });
   }
 
   void read_shares(const Request& request) {
-    if (sharing_) {
-      for (int rank = 0; rank < size_; ++rank) {
-        const auto share = share_of(rank);
-        copy_bytes(request.output + chunk_.offset + share.offset,
-                   source(request, rank, share.offset, share.offset), share.bytes);
-      }
-    } else {
-      const auto share = share_of(rank_);
-      reduce(request, share.offset, share.offset, {chunk_.offset + share.offset, share.bytes});
+    collecting_ ? collect_shares(request) : reduce_share(request);
+    collecting_ = !collecting_;
+  }
+
+  /// The result goes back where each contribution lay. This core has just fetched those cache
+  /// lines, so that is about twice as fast as writing to a slot of its own.
+  void reduce_share(const Request& request) {
+    const auto share = share_of(rank_);
+    const Piece result = {chunk_.offset + share.offset, share.bytes};
+    reduce(request, share.offset, share.offset, result);
+    for_each_other([&](int rank) {
+      copy_bytes(slot(rank).payload() + share.offset, request.output + result.offset, result.bytes);
+    });
+  }
+
+  void collect_shares(const Request& request) const {
+    const std::byte* results = layout_.round_slot(rank_, round_ - 1).payload();
+    for_each_other([&](int rank) {
+      const auto share = share_of(rank);
+      copy_bytes(request.output + chunk_.offset + share.offset, results + share.offset,
+                 share.bytes);
+    });
+  }
+
+  template <class Action>
+  void for_each_other(const Action& action) const {
+    for (int rank = 0; rank < size_; ++rank) {
+      if (rank != rank_) action(rank);
     }
-    sharing_ = !sharing_;
   }
 
   const Seat& seat_;
@@ -215,7 +232,7 @@ class CollectiveLane final : public Lane {
 
   std::size_t done_bytes_ = 0;  // of one block
   Piece chunk_;
-  bool sharing_ = false;  // in the second round of an all-reduce's chunk
+  bool collecting_ = false;  // in the second round of an all-reduce's chunk
 };
 
 }  // namespace

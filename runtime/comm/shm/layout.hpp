@@ -1,7 +1,7 @@
 #pragma once
 
 // What lies where in a group's segment. A segment starts as zeros, and that is a valid state.
-// Apart from the bell and the alarm, every byte has one rank that writes it.
+// Apart from the bell and the alarm, every byte has one writer at a time.
 
 #include <atomic>
 #include <cstddef>
