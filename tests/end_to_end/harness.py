@@ -1,0 +1,205 @@
+"""Starts Troupe's programs as a user would, and reads what they leave behind.
+
+pyproject.toml loads this as a pytest plugin, so every test can ask for the `troupe` fixture.
+TROUPE_BUILD names the folder that holds bin/ and test-bin/; the default is build/.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TROUPE_BUILD", ROOT / "build")).resolve()
+NODE = BUILD / "bin/cluster-node"
+CTL = BUILD / "bin/cluster-ctl"
+TEST_NODE = BUILD / "test-bin/test-node"
+
+DONE, FAILED, BAD_INPUT, STOPPED = 0, 1, 2, 75
+
+# Only a hang should ever reach this, however busy the machine is.
+PATIENCE_SECONDS = 180
+
+# Dotted keys, as in {"cluster.workers": 2}. A key whose value is None is left out.
+Job = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
+Record = dict[str, Any]
+Value = TypeVar("Value")
+
+
+def toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
+
+
+def toml_text(job: Job) -> str:
+    """One key a line, in the order of `job`."""
+    return "".join(f"{key} = {toml_value(job[key])}\n" for key in job if job[key] is not None)
+
+
+def wait_until(condition: Callable[[], Value | None], what: str) -> Value:
+    """Polls until `condition` gives something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+@dataclass(frozen=True)
+class Run:
+    """An output folder, of a job that may still be running."""
+
+    folder: Path
+
+    def events(self, kind: str | None = None) -> list[Record]:
+        path = self.folder / "metrics.jsonl"
+        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        records = map(json.loads, whole_lines)
+        return [record for record in records if kind in (None, record["event"])]
+
+    def column(self, kind: str, key: str) -> list[Any]:
+        return [record[key] for record in self.events(kind)]
+
+    def cluster(self) -> Record:
+        return json.loads((self.folder / "cluster.json").read_text())
+
+    def members(self, role: str) -> list[Record]:
+        return [member for member in self.cluster()["members"] if member["role"] == role]
+
+    @property
+    def model_file(self) -> Path:
+        return self.folder / "model.safetensors"
+
+    def weights(self) -> Tensors:
+        return load_file(self.model_file)
+
+
+class Process:
+    """A program in a session of its own, so that all its descendants can be found."""
+
+    def __init__(self, command: Sequence[object], folder: Path, name: str, **options: Any) -> None:
+        self._stdout, self._stderr = folder / f"{name}.stdout", folder / f"{name}.stderr"
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            defaults = {"cwd": folder, "stdin": subprocess.DEVNULL, "stdout": stdout}
+            self._popen = subprocess.Popen(
+                list(map(str, command)), stderr=stderr, start_new_session=True, **defaults | options
+            )
+        self.pid = self._popen.pid
+
+    @property
+    def stdout(self) -> str:
+        return self._stdout.read_bytes().decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.read_bytes().decode(errors="replace")
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+    def has_ended(self) -> bool:
+        return self._popen.poll() is not None
+
+    def wait_for(self, condition: Callable[[], Value | None], what: str) -> Value:
+        """Like `wait_until`, but fails as soon as the program ends."""
+
+        def while_running() -> Value | None:
+            has_ended = self.has_ended()
+            found = condition()
+            assert found or not has_ended, f"it ended before {what}:\n{self.output}"
+            return found
+
+        return wait_until(while_running, what)
+
+    def expect(self, status: int) -> "Process":
+        """Waits for the program to end with `status`."""
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(PATIENCE_SECONDS)
+        assert self._popen.returncode == status, self.output
+        return self
+
+    def family(self) -> list[int]:
+        """The ids of the live processes in its session."""
+        found = []
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                state, _, _, session = path.read_text().rpartition(")")[2].split()[:4]
+                if int(session) == self.pid and state not in "ZX":
+                    found.append(int(path.parent.name))
+        return found
+
+    def kill_family(self) -> None:
+        for pid in self.family():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self._popen.wait()
+
+
+class Troupe:
+    """The programs, working in one test's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._processes: list[Process] = []
+
+    def save(self, name: str, tensors: Tensors) -> Path:
+        path = self.folder / f"{name}.safetensors"
+        save_file({key: value.cpu().contiguous().clone() for key, value in tensors.items()}, path)
+        return path
+
+    def write(self, job: Job, name: str = "run") -> Path:
+        """Writes NAME.toml, whose output is the folder NAME unless the job says otherwise."""
+        path = self.folder / f"{name}.toml"
+        path.write_text(toml_text({"output": name} | job))
+        return path
+
+    def run(self, name: str = "run") -> Run:
+        return Run(self.folder / name)
+
+    def start(self, *command: object, **options: Any) -> Process:
+        """`options` go to `subprocess.Popen`."""
+        name = f"process-{len(self._processes)}"
+        self._processes.append(Process(command, self.folder, name, **options))
+        return self._processes[-1]
+
+    def launch(
+        self, job: Job, *arguments: object, name: str = "run", node: Path = NODE, **options: Any
+    ) -> Process:
+        return self.start(node, "--job", self.write(job, name), *arguments, **options)
+
+    def train(self, job: Job, *arguments: object, name: str = "run", node: Path = NODE) -> Run:
+        """Runs a job to a good end."""
+        self.launch(job, *arguments, name=name, node=node).expect(DONE)
+        return self.run(name)
+
+    def ctl(self, command: str, job: Job, *arguments: object) -> Process:
+        return self.start(CTL, command, self.write(job), *arguments)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill_family()
+
+
+@pytest.fixture
+def troupe(tmp_path: Path) -> Iterator[Troupe]:
+    """Also seeds PyTorch, so that a test's data and starting weights never change."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    programs = Troupe(tmp_path)
+    yield programs
+    programs.close()
