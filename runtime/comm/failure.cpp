@@ -9,13 +9,14 @@ namespace {
 
 class FailedOperation final : public Work::Operation {
  public:
-  explicit FailedOperation(Error error) : error_(std::move(error)) {}
+  explicit FailedOperation(const Error& error) : kind_(error.kind()), text_(error.what()) {}
 
-  bool poll() override { throw Error(error_); }
-  void wait() override { throw Error(error_); }
+  bool poll() override { throw Error(kind_, text_); }
+  void wait() override { throw Error(kind_, text_); }
 
  private:
-  Error error_;
+  Error::Kind kind_;
+  std::string text_;
 };
 
 }  // namespace

@@ -40,3 +40,17 @@ expect 2 "not 'pigeon'" 1 verify --ranks 2 --transport pigeon
 expect 2 "not '-4'" 1 collectives --ranks 2 --bytes 8,-4
 expect 2 'does not apply to verify' 1 verify --ranks 2 --op reduce
 CUDA_VISIBLE_DEVICES='' expect 2 'GPU' 1 verify --ranks 2 --transport nccl
+
+# Ranks die with their parent, however it ends.
+"$program" collectives --ranks 2 --bytes 1M --seconds 60 &
+parent=$!
+deadline=$((SECONDS + 50))
+until ranks=$(grep -slE "^PPid:\s+$parent$" /proc/[0-9]*/status); [[ $(wc -w <<<"$ranks") == 2 ]]; do
+  ((SECONDS < deadline)) || break
+done
+kill -KILL $parent
+wait $parent 2>/dev/null
+for status in $ranks; do
+  while grep -sqE '^State:\s+[^ZX[:space:]]' "$status" && ((SECONDS < deadline)); do :; done
+done
+((SECONDS < deadline)) || { echo "the ranks did not start, or outlived their parent" && exit 1; }

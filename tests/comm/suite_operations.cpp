@@ -233,30 +233,27 @@ class Case {
   std::string name_;
 };
 
+Call as(CallKind kind, Call call) {
+  call.kind = kind;
+  return call;
+}
+
 void check_reducing(Group& group, Memory& memory, Call call, std::size_t block_count) {
-  const auto with = [&](CallKind kind) {
-    call.kind = kind;
-    return Case(group, memory, call);
-  };
-  with(CallKind::all_reduce).all_reduce();
-  with(CallKind::reduce).reduce();
+  Case(group, memory, as(CallKind::all_reduce, call)).all_reduce();
+  Case(group, memory, as(CallKind::reduce, call)).reduce();
   call.count = block_count;
-  with(CallKind::reduce_scatter).reduce_scatter();
+  Case(group, memory, as(CallKind::reduce_scatter, call)).reduce_scatter();
 }
 
 void check_moving(Group& group, Memory& memory, Call call, std::size_t block_count) {
-  const auto with = [&](CallKind kind) {
-    call.kind = kind;
-    return Case(group, memory, call);
-  };
-  with(CallKind::broadcast).broadcast();
-  with(CallKind::send).send_round_a_ring();
+  Case(group, memory, as(CallKind::broadcast, call)).broadcast();
+  Case(group, memory, as(CallKind::send, call)).send_round_a_ring();
   call.count = block_count;
-  with(CallKind::all_gather).all_gather();
-  with(CallKind::gather).gather();
-  with(CallKind::scatter).scatter();
-  with(CallKind::all_to_all).all_to_all();
-  with(CallKind::reduce_scatter).in_place();
+  Case(group, memory, as(CallKind::all_gather, call)).all_gather();
+  Case(group, memory, as(CallKind::gather, call)).gather();
+  Case(group, memory, as(CallKind::scatter, call)).scatter();
+  Case(group, memory, as(CallKind::all_to_all, call)).all_to_all();
+  Case(group, memory, as(CallKind::reduce_scatter, call)).in_place();
 }
 
 /// Sums that do round must still be the same, to the bit, on all ranks.

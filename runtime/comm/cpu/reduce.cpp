@@ -44,14 +44,16 @@ template <Reduction reduction, class One, class Element, class Result>
 [[gnu::always_inline]] inline void combine_all(const One* one, const Element* other,
                                                Result* results, std::size_t count, int divisor) {
   using T = Value<Element>;
-#pragma omp simd
-  for (std::size_t i = 0; i < count; ++i) {
+  // The body is a call because a class object declared in it would stop the vectoriser.
+  const auto combine_at = [=](std::size_t i) __attribute__((always_inline)) {
     T value = combine<reduction, T>(one[i], other[i]);
     if constexpr (reduction == Reduction::average) {
       value = static_cast<T>(value / static_cast<std::common_type_t<T, int>>(divisor));
     }
     results[i] = static_cast<Result>(value);
-  }
+  };
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) combine_at(i);
 }
 
 template <class Element, Reduction reduction>
