@@ -1,3 +1,21 @@
 troupe_program(test-node SOURCES test_node.cpp PRECOMPILED torch LINKS troupe_node)
 set_target_properties(test-node PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
+
+# troupe_pytest(NAME FILES files... [LABELS gpu]): pytest files of the calling folder, run by CTest.
+function(troupe_pytest name)
+  cmake_parse_arguments(ARG "" "" "FILES;LABELS" ${ARGN})
+  add_test(NAME ${name}
+    COMMAND "${PROJECT_SOURCE_DIR}/.venv/bin/python" -m pytest --quiet --tb=short ${ARG_FILES}
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "TROUPE_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT 900 LABELS "${ARG_LABELS}")
+endfunction()
+
+troupe_pytest(end-to-end-training FILES
+  test_training.py test_optimizers.py test_models.py test_data.py)
+troupe_pytest(end-to-end-files FILES test_output.py test_bad_input.py)
+troupe_pytest(end-to-end-processes FILES test_roles.py test_failures.py)
+troupe_pytest(end-to-end-collectives FILES test_sharding.py test_weight_averaging.py)
+troupe_pytest(end-to-end-pipelines FILES test_pipelines.py test_stage_boundaries.py)
+troupe_pytest(end-to-end-gpu FILES on_gpu.py LABELS gpu)

@@ -5,16 +5,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from tests.end_to_end import reference
-from tests.end_to_end.harness import NODE, Job, Run, Tensors, Troupe
+from tests.end_to_end.harness import NODE, Job, Process, Run, Tensors, Troupe
 
 # An epoch is three whole batches and one of 7, and no worker count divides the test set.
 BATCH, TRAIN_SAMPLES, TEST_SAMPLES = 24, 79, 37
 SIZES = (12, 16, 10, 5)
+DEEP_SIZES = (12, 16, 10, 14, 12, 18, 10, 16, 5)  # eight layers: two for each of four stages
+SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero_bubble")
 
 SETTINGS: Job = {
     "data.kind": "tensors",
@@ -26,6 +29,63 @@ SETTINGS: Job = {
     "cluster.device": "cpu",
     "cluster.threads": 1,
 }
+
+# For a job that the test itself ends.
+ENDLESS: Job = {"train.steps": 10**9, "data.test": None}
+
+# Between its groups, each of these sets every option of its optimizer. A parameter is in the first
+# group that matches it.
+OPTIMIZERS_WITH_OPTIONS: dict[str, Job] = {
+    "sgd": {
+        "optimizer.lr": 0.03,
+        "optimizer.momentum": 0.9,
+        "optimizer.weight_decay": 0.05,
+        "optimizer.groups": [
+            {"match": "0.*", "nesterov": True, "lr": 0.02},
+            {"match": "*.bias", "momentum": 0, "weight_decay": 0, "maximize": True},
+            {"match": "2.*", "dampening": 0.3},
+        ],
+    },
+    **{
+        kind: {
+            "optimizer.kind": kind,
+            "optimizer.lr": 0.01,
+            "optimizer.betas": [0.8, 0.9],
+            "optimizer.weight_decay": 0.1,
+            "optimizer.groups": [
+                {"match": "0.*", "amsgrad": True, "betas": [0.5, 0.6]},
+                {"match": "*.bias", "weight_decay": 0, "maximize": True, "lr": 0.003},
+                {"match": "2.*", "eps": 0.01},
+            ],
+        }
+        for kind in ("adam", "adamw")
+    },
+    "adagrad": {
+        "optimizer.kind": "adagrad",
+        "optimizer.lr": 0.05,
+        "optimizer.weight_decay": 0.05,
+        "optimizer.initial_accumulator_value": 0.1,
+        "optimizer.groups": [
+            {"match": "0.*", "lr_decay": 0.2},
+            {"match": "*.bias", "weight_decay": 0, "maximize": True},
+            {"match": "2.*", "eps": 0.1},
+        ],
+    },
+}
+
+
+def pipeline(schedule: str, stages: int, replicas: int = 1) -> Job:
+    return {
+        "cluster.schedule": schedule,
+        "cluster.stages": stages,
+        "cluster.workers": stages * replicas,
+        "cluster.chunks": 2 if schedule == "interleaved" else None,
+    }
+
+
+def tolerance_of(optimizer: str) -> float:
+    """An adaptive step magnifies the rounding of small gradients."""
+    return 1e-5 if optimizer == "sgd" else 1e-4
 
 
 @dataclass
@@ -48,6 +108,13 @@ class Case:
 
     def run(self, changes: Job | None = None, name: str = "run") -> Run:
         return self.troupe.train(self.job(changes), name=name, node=self.node)
+
+    def start(self, changes: Job, name: str = "run", **options: Any) -> tuple[Process, Run]:
+        """Returns once the job has taken a step."""
+        process = self.troupe.launch(self.job(changes), name=name, node=self.node, **options)
+        run = self.troupe.run(name)
+        process.wait_for(lambda: run.events("step"), "its first step")
+        return process, run
 
     def expected(
         self, changes: Job, skips: Callable[[Tensors], bool] = lambda _: False

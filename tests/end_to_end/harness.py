@@ -133,6 +133,13 @@ class Process:
         assert self._popen.returncode == status, self.output
         return self
 
+    def only_error(self) -> str:
+        """Waits for a failure that is reported once and leaves no process, and gives the report."""
+        errors = [line for line in self.expect(FAILED).stderr.splitlines() if "error" in line]
+        assert len(errors) == 1, self.stderr
+        assert self.family() == []
+        return errors[0]
+
     def family(self) -> list[int]:
         """The ids of the live processes in its session."""
         found = []

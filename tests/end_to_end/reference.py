@@ -172,7 +172,10 @@ def train(
     for step, (epoch, batch) in enumerate(batches, 1):
         record = {"step": step, "epoch": epoch, "samples": len(batch["input"])}
         record["lr"] = optimizer.param_groups[0]["lr"]
-        if not skips(batch):
+        if skips(batch):
+            optimizer.zero_grad()
+            optimizer.step()  # moves nothing; the scheduler only expects the call
+        else:
             record |= take_step(job, model, optimizer, batch)
         history.steps.append(record)
         scheduler.step()

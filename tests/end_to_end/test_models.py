@@ -1,0 +1,42 @@
+"""Models with buffers, and models whose passes differ from rank to rank."""
+
+import pytest
+import torch
+
+from tests.end_to_end.harness import Job, Troupe
+from tests.end_to_end.odd_models import odd_case
+from tests.end_to_end.resnet import resnet_case
+
+# Decay and momentum would move a parameter that is stepped with a gradient of zero.
+RESTLESS = {"optimizer.momentum": 0.9, "optimizer.weight_decay": 0.1}
+
+
+@pytest.mark.parametrize(("depth", "workers"), [(18, 2), (50, 1)])
+def test_resnet_has_one_set_of_batch_norm_statistics(
+    troupe: Troupe, depth: int, workers: int
+) -> None:
+    run = resnet_case(troupe, depth).check({"cluster.workers": workers}, tolerance=1e-4)
+    assert run.weights()["layer4.1.bn2.num_batches_tracked"] == 3
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "tolerance"),
+    [(RESTLESS, 1e-5), ({"optimizer.kind": "adamw", "optimizer.lr": 0.01}, 1e-4)],
+    ids=["sgd", "adamw"],
+)
+def test_parameters_that_some_ranks_or_none_use(
+    troupe: Troupe, optimizer: Job, tolerance: float
+) -> None:
+    # The branch is taken by nobody, by worker 1's first micro-batch, nobody, and worker 0's last.
+    case = odd_case(troupe, "branches", [0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1, 0])
+    run = case.check(optimizer | {"cluster.workers": 2, "cluster.bucket_bytes": 1}, tolerance)
+    assert torch.equal(run.weights()["never.weight"], case.model.never.weight)
+
+
+def test_gradients_that_finish_in_another_order_on_each_rank(troupe: Troupe) -> None:
+    case = odd_case(troupe, "either_order", [0, 0, 1, 1])
+    case.check({"cluster.workers": 2, "cluster.bucket_bytes": 1, "cluster.check_collectives": True})
+
+
+def test_a_weight_that_two_layers_use(troupe: Troupe) -> None:
+    odd_case(troupe, "tied").check(RESTLESS | {"cluster.workers": 2, "cluster.bucket_bytes": 1})

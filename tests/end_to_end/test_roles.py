@@ -1,0 +1,94 @@
+"""Schedulers and workers that are started one by one, and jobs side by side."""
+
+import os
+import re
+import signal
+import socket
+from collections.abc import Iterator
+
+import pytest
+
+from tests.end_to_end.cases import ENDLESS, mlp_case
+from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, NODE, STOPPED, Job, Process, Troupe
+from tests.end_to_end.reference import assert_matches
+
+
+@pytest.fixture
+def vacant_address() -> Iterator[str]:
+    """A port that refuses connections, and that only a server that asks for it by number gets."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def start_scheduler(troupe: Troupe, job: Job, listen: str = "127.0.0.1:0") -> tuple[Process, str]:
+    process = troupe.launch(job, "--role", "scheduler", "--listen", listen)
+    found = process.wait_for(lambda: re.search(r"scheduler at (\S+),", process.stdout), "listening")
+    return process, found[1]
+
+
+def start_worker(troupe: Troupe, address: str, *arguments: object) -> Process:
+    return troupe.start(NODE, "--role", "worker", "--scheduler", address, *arguments)
+
+
+def test_workers_may_start_before_or_after_the_scheduler(
+    troupe: Troupe, vacant_address: str
+) -> None:
+    case, changes = mlp_case(troupe), {"cluster.workers": 2}
+    early = start_worker(troupe, vacant_address)
+    early.wait_for(lambda: "waiting for a scheduler" in early.stderr, "a second attempt")
+    scheduler, _ = start_scheduler(troupe, case.job(changes), vacant_address)
+    late = start_worker(troupe, vacant_address, "--job", "run.toml")
+
+    for process in (scheduler, early, late):
+        process.expect(DONE)
+    assert_matches(troupe.run(), case.expected(changes))
+    assert {row["pid"] for row in troupe.run().members("worker")} == {early.pid, late.pid}
+
+
+def test_a_member_of_another_job_is_refused(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    scheduler, address = start_scheduler(troupe, case.job())
+    stranger = start_worker(troupe, address, "--job", troupe.write(case.job({"seed": 1}), "other"))
+    assert "belongs to another job" in stranger.expect(BAD_INPUT).stderr
+
+    start_worker(troupe, address).expect(DONE)
+    assert f"refused pid {stranger.pid}" in scheduler.expect(DONE).stderr
+    assert_matches(troupe.run(), case.expected({}))
+
+
+def test_a_running_job_is_not_disturbed_by_others(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    first, run = case.start(ENDLESS, "first")
+    address = run.cluster()["scheduler"]
+
+    assert "already has its 1 worker" in start_worker(troupe, address).expect(BAD_INPUT).stderr
+    rival = troupe.launch(case.job(), "--role", "scheduler", "--listen", address, name="rival")
+    assert f"cannot listen on {address}" in rival.expect(BAD_INPUT).stderr
+    assert case.check({"cluster.workers": 2}, name="second").cluster()["scheduler"] != address
+
+    os.kill(first.pid, signal.SIGTERM)
+    first.expect(STOPPED)
+
+
+def test_a_worker_gives_up_on_an_absent_scheduler(troupe: Troupe, vacant_address: str) -> None:
+    worker = start_worker(troupe, vacant_address, "--connect-timeout", 0.3)
+    assert f"no scheduler answered at {vacant_address}" in worker.expect(FAILED).stderr
+
+
+def test_a_scheduler_gives_up_on_absent_workers(troupe: Troupe) -> None:
+    job = mlp_case(troupe).job({"cluster.workers": 2, "cluster.timeout": 0.5})
+    scheduler, _ = start_scheduler(troupe, job)
+    assert "0 of 2 workers registered" in scheduler.expect(FAILED).stderr
+
+
+def test_workers_end_when_their_scheduler_is_killed(troupe: Troupe) -> None:
+    job = mlp_case(troupe).job(ENDLESS | {"cluster.workers": 2})
+    scheduler, address = start_scheduler(troupe, job)
+    workers = [start_worker(troupe, address) for _ in range(2)]
+    scheduler.wait_for(lambda: troupe.run().events("step"), "its first step")
+
+    os.kill(scheduler.pid, signal.SIGKILL)
+    for worker in workers:
+        assert "the connection to the scheduler closed" in worker.expect(FAILED).stderr
