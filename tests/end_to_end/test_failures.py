@@ -54,6 +54,24 @@ def test_a_skipped_step_leaves_no_trace_in_weights_momentum_or_buffers(troupe: T
     assert [step.get("skipped") for step in run.events("step")] == ["non_finite", None] * 2
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_non_finite_losses_are_reported_as_such(troupe: Troupe, value: float) -> None:
+    """CAF's own packing of doubles turns NaN into a number, and never returns from infinity."""
+    case = mlp_case(troupe, (12, 1))
+    for data in (case.train, case.test):
+        data["target"] = data["target"].float()
+        data["target"][0] = value
+    run = case.run({"train.loss": "mse", "train.non_finite": "skip", "train.steps": 2})
+    assert [loss is None for loss in run.column("step", "loss")] == [True, False]
+    assert run.column("eval", "loss") == [None]
+
+
+def test_weights_that_the_last_step_ruins_are_not_published(troupe: Troupe) -> None:
+    job = mlp_case(troupe).job({"train.steps": 1, "optimizer.lr": 1e300, "data.test": None})
+    assert re.search("NaN|non-finite", troupe.launch(job).only_error())
+    assert not troupe.run().model_file.exists()
+
+
 @pytest.mark.parametrize("transport", ["shm", "gloo"])
 def test_a_layer_that_throws_on_one_rank(troupe: Troupe, transport: str) -> None:
     case = odd_case(troupe, "throws", [0] * 7 + [1])
