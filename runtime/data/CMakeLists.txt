@@ -1,2 +1,4 @@
-troupe_library(data PRECOMPILED torch LINKS troupe_job troupe_tensor_file ZLIB::ZLIB)
+add_subdirectory(text)
+
+troupe_library(data PRECOMPILED torch LINKS troupe_text troupe_tensor_file ZLIB::ZLIB)
 set_source_files_properties(arrays.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -4,6 +4,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/arrays.hpp"
+#include "runtime/data/text_source.hpp"
 
 namespace troupe::data {
 
@@ -17,8 +18,8 @@ const Field& IndexedSource::field(const std::string& name) const {
 }
 
 job::Registry<SourceFactory>& source_registry() {
-  static job::Registry<SourceFactory> registry("data.kind",
-                                               {{"idx", open_idx}, {"tensors", open_tensors}});
+  static job::Registry<SourceFactory> registry(
+      "data.kind", {{"idx", open_idx}, {"tensors", open_tensors}, {"text", open_text}});
   return registry;
 }
 

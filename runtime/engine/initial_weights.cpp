@@ -9,6 +9,7 @@
 #include "messages/text.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/checkpoint/tensor_file.hpp"
+#include "runtime/job/patterns.hpp"
 #include "runtime/plan/random.hpp"
 
 namespace troupe::engine {
@@ -29,8 +30,17 @@ bool is_finite(const at::Tensor& values) {
   return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
 }
 
-at::Tensor read_tensor(const job::Path& file, const std::string& name) {
-  return checkpoint::read_tensors(file).at(name);
+/// One tensor, through a mapping that ends with the call, so that a worker never holds more of a
+/// file than that. `read_tensors` would copy all of an unaligned file, as the published GPT-2 is.
+at::Tensor read_tensor(const job::Path& path, const std::string& name) {
+  static const std::map<std::string, at::ScalarType> weight_types = {
+      {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
+  const checkpoint::SafetensorsFile file(path);
+  const checkpoint::RawTensor& raw = file.tensors().at(name);
+  if (!weight_types.contains(raw.dtype)) return checkpoint::read_tensors(path).at(name);
+  at::Tensor tensor = at::empty(raw.shape, weight_types.at(raw.dtype));
+  std::ranges::copy(raw.bytes, static_cast<std::byte*>(tensor.data_ptr()));
+  return tensor;
 }
 
 }  // namespace
@@ -41,7 +51,12 @@ InitialWeights::InitialWeights(const job::Job& job, const models::Model& model)
   const checkpoint::SafetensorsFile file(file_);
   for (const auto& entry : file.tensors()) {
     const auto name = model.variable_of ? model.variable_of(entry.first) : entry.first;
-    if (name && !is_drawn(*name)) stored_names_.emplace(*name, entry.first);
+    if (!name) continue;
+    if (is_drawn(*name)) {
+      left_out_.push_back(*name);
+    } else {
+      stored_names_.emplace(*name, entry.first);
+    }
   }
 }
 
@@ -49,10 +64,17 @@ bool InitialWeights::is_drawn(const std::string& name) const {
   return file_.empty() || job::matches(job_.model.reinit, name);
 }
 
+void InitialWeights::check_reinit(const std::vector<models::Variable*>& variables) const {
+  std::vector<std::string> names = left_out_;
+  for (const models::Variable* variable : variables) names.push_back(variable->name);
+  job::check_patterns(job_, "model.reinit", job_.model.reinit, names);
+}
+
 void InitialWeights::check(const std::vector<models::Variable*>& variables) const {
   const auto error = [&](const auto&... cause) {
     return InputError(concat(printable(file_.string()), ": ", cause...));
   };
+  check_reinit(variables);
   std::vector<std::string> missing;
   for (const models::Variable* variable : variables) {
     if (is_drawn(variable->name)) continue;

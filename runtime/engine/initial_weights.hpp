@@ -24,9 +24,11 @@ class InitialWeights {
 
  private:
   bool is_drawn(const std::string& name) const;
+  void check_reinit(const std::vector<models::Variable*>& variables) const;
 
   const job::Job& job_;
   job::Path file_;
+  std::vector<std::string> left_out_;                     ///< of the file, by `model.reinit`
   std::multimap<std::string, std::string> stored_names_;  ///< by variable; tied ones have several
 };
 

@@ -10,4 +10,7 @@ Model make_mlp(const job::Job& job, const data::IndexedSource& train);
 /// torchvision's ResNet, with its names and initial distributions.
 Model make_resnet(const job::Job& job, const data::IndexedSource& train);
 
+/// GPT-2, with the names and initial distributions of `transformers`.
+Model make_gpt2(const job::Job& job, const data::IndexedSource& train);
+
 }  // namespace troupe::models

@@ -16,8 +16,8 @@ const at::Generator& Context::generator() {
 }
 
 job::Registry<ModelFactory>& model_registry() {
-  static job::Registry<ModelFactory> registry("model.kind",
-                                              {{"mlp", make_mlp}, {"resnet", make_resnet}});
+  static job::Registry<ModelFactory> registry(
+      "model.kind", {{"mlp", make_mlp}, {"resnet", make_resnet}, {"gpt2", make_gpt2}});
   return registry;
 }
 

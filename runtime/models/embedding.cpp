@@ -1,0 +1,47 @@
+#include "runtime/models/embedding.hpp"
+
+#include <memory>
+#include <utility>
+
+#include <ATen/ops/embedding.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+
+namespace troupe::models {
+namespace {
+
+namespace autograd = torch::autograd;
+
+/// The table gets no gradient through its edge, but autograd's visit tells the reducer of it.
+class EmbeddingBackward : public autograd::Node {
+ public:
+  EmbeddingBackward(at::Tensor indices, Parameter& table)
+      : Node(autograd::collect_next_edges(table.value)),
+        indices_(std::move(indices)),
+        table_(table) {}
+
+ private:
+  autograd::variable_list apply(autograd::variable_list&& gradients) override {
+    if (gradients[0].defined() && table_.gradient.defined()) {
+      if (!std::exchange(table_.has_gradient, true)) table_.gradient.zero_();
+      table_.gradient.index_add_(0, indices_.flatten(), gradients[0].flatten(0, -2));
+    }
+    return autograd::variable_list(num_outputs());
+  }
+
+  at::Tensor indices_;
+  Parameter& table_;
+};
+
+}  // namespace
+
+at::Tensor embed(const at::Tensor& indices, Parameter& table) {
+  at::Tensor rows = at::embedding(table.value.detach(), indices);
+  if (!autograd::compute_requires_grad(table.value)) return rows;
+  rows = rows.variable_data();  // no longer a view, so it can have a history of its own
+  autograd::set_history(rows, std::shared_ptr<autograd::Node>(new EmbeddingBackward(indices, table),
+                                                              autograd::deleteNode));
+  return rows;
+}
+
+}  // namespace troupe::models
