@@ -30,20 +30,27 @@ class DeviceState {
 
   Interface::behavior_type behavior() {
     return {
+        [this](const outputs_shapes& shapes) { define(shapes); },
+        [this](const target_shapes& shapes) { define(shapes); },
+        [this](const grads_shapes& shapes) { define(shapes); },
         [this](const init_train& order) {
           generation_ = order.generation;
           store_ = std::make_shared<StoreClient>(outbox_, generation_, order.plan.rank);
+          shapes_ = std::make_shared<engine::ShapeTable>();
           post(order);
         },
         [this](const stop_train& /*order*/) { close(); },
         [this](const create_comm_id& order) { post(order); },
-        [this](const init_comm& order) { post(order, store_); },
+        [this](const init_comm& order) { post(order, store_, shapes_); },
         [this](const store_value& answer) {
           if (answer.generation == generation_) store_->receive(answer);
         },
         [this](const weights_sync& order) { post(order); },
         [this](const save_model& order) { post(order); },
-        [this](const run_steps& order) { post(order); },
+        [this](const run_steps& order) {
+          stage_ = caf::actor_cast<shape_listener>(self_->current_sender());
+          post(order);
+        },
         [this](const run_evaluation& order) { post(order); },
         [this](caf::flush_atom) { send_reports(); },
         [this](tick) { self_->delayed_send(self_, report_delay, caf::flush_atom::value); },
@@ -73,10 +80,20 @@ class DeviceState {
     });
   }
 
+  template <class Shapes>
+  void define(const Shapes& shapes) {
+    if (shapes.generation == generation_) shapes_->define(shapes.definition);
+  }
+
   void send_reports() {
-    for (Outbox::Message& message : outbox_->take()) {
-      std::visit([this](auto& one) { self_->send(scheduler_, std::move(one)); }, message);
-    }
+    const auto send = [this](auto& message) {
+      if constexpr (requires { message.definition; }) {
+        self_->send(stage_, std::move(message));
+      } else {
+        self_->send(scheduler_, std::move(message));
+      }
+    };
+    for (Outbox::Message& message : outbox_->take()) std::visit(send, message);
   }
 
   void close() {
@@ -96,6 +113,8 @@ class DeviceState {
   std::shared_ptr<std::atomic<int>> queued_ = std::make_shared<std::atomic<int>>(0);
   Generation generation_ = 0;
   std::shared_ptr<StoreClient> store_;
+  std::shared_ptr<engine::ShapeTable> shapes_;
+  shape_listener stage_;
 };
 
 }  // namespace

@@ -28,9 +28,20 @@ void DeviceWork::run(const create_comm_id& order) {
   outbox_->send(comm_id_created{generation_, plan_.rank, order.group, engine_->create_comm_id()});
 }
 
-void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store) {
+void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
+                     const std::shared_ptr<engine::ShapeTable>& shapes) {
   const auto tell = [this](const std::string& text) { outbox_->send(notice{generation_, text}); };
-  engine_->connect({order.groups, order.host_starts, store, stop_, tell});
+  const auto define = [this](engine::ShapeUse use, ShapeDefinition definition) {
+    switch (use) {
+      case engine::ShapeUse::outputs:
+        return outbox_->send(outputs_shapes{generation_, std::move(definition)});
+      case engine::ShapeUse::targets:
+        return outbox_->send(target_shapes{generation_, std::move(definition)});
+      case engine::ShapeUse::gradients:
+        return outbox_->send(grads_shapes{generation_, std::move(definition)});
+    }
+  };
+  engine_->connect({order.groups, order.host_starts, store, stop_, tell, shapes, define});
   outbox_->send(task_done{generation_, plan_.rank, Task::init_comm});
 }
 

@@ -34,7 +34,8 @@ class DeviceWork {
  private:
   void run(const init_train& order);
   void run(const create_comm_id& order);
-  void run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store);
+  void run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
+           const std::shared_ptr<engine::ShapeTable>& shapes);
   void run(const weights_sync& order);
   void run(const run_steps& order);
   void run(const run_evaluation& order);

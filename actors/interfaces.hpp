@@ -25,9 +25,14 @@ namespace actors {
 /// An actor's message to itself, when its timer fires.
 using tick = caf::tick_atom;
 
+/// Takes the shapes that a stage has defined. Stages and devices both do.
+using shape_listener =
+    caf::typed_actor<caf::reacts_to<outputs_shapes>, caf::reacts_to<target_shapes>,
+                     caf::reacts_to<grads_shapes>>;
+
 /// One per GPU or CPU slot. It owns a thread, and on that the streams, groups and tensors. Its own
 /// handlers never block, so a stop reaches it while that thread waits on a peer.
-using device_actor = caf::typed_actor<
+using device_actor = shape_listener::extend<
     // From its worker.
     caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
     // From the scheduler.
@@ -39,11 +44,11 @@ using device_actor = caf::typed_actor<
     caf::reacts_to<caf::flush_atom>, caf::reacts_to<tick>>;
 
 /// One per pipeline stage of a replica, created by the scheduler with a remote spawn. It turns
-/// grants into instruction lists for its device.
+/// grants into instruction lists for its device, and agrees on shapes with its neighbours.
 using stage_actor =
-    caf::typed_actor<caf::reacts_to<sampler_sync>, caf::reacts_to<next_epoch_start>,
-                     caf::reacts_to<one_step_start>, caf::reacts_to<next_epoch_end>,
-                     caf::reacts_to<evaluation_start>>;
+    shape_listener::extend<caf::reacts_to<stage_peer, shape_listener>, caf::reacts_to<sampler_sync>,
+                           caf::reacts_to<next_epoch_start>, caf::reacts_to<one_step_start>,
+                           caf::reacts_to<next_epoch_end>, caf::reacts_to<evaluation_start>>;
 
 /// One per process. It registers, keeps the lease, and supervises the stage and the device.
 using worker_actor = caf::typed_actor<
@@ -78,6 +83,7 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::init_train))
   CAF_ADD_TYPE_ID(troupe, (troupe::init_stage))
   CAF_ADD_TYPE_ID(troupe, (troupe::stage_started))
+  CAF_ADD_TYPE_ID(troupe, (troupe::stage_peer))
   CAF_ADD_TYPE_ID(troupe, (troupe::create_comm_id))
   CAF_ADD_TYPE_ID(troupe, (troupe::comm_id_created))
   CAF_ADD_TYPE_ID(troupe, (troupe::init_comm))
@@ -95,11 +101,15 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::run_evaluation))
   CAF_ADD_TYPE_ID(troupe, (troupe::one_step_done))
   CAF_ADD_TYPE_ID(troupe, (troupe::evaluation_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::outputs_shapes))
+  CAF_ADD_TYPE_ID(troupe, (troupe::target_shapes))
+  CAF_ADD_TYPE_ID(troupe, (troupe::grads_shapes))
   CAF_ADD_TYPE_ID(troupe, (troupe::save_model))
   CAF_ADD_TYPE_ID(troupe, (troupe::notice))
   CAF_ADD_TYPE_ID(troupe, (troupe::member_failed))
   CAF_ADD_TYPE_ID(troupe, (troupe::stop_request))
   CAF_ADD_TYPE_ID(troupe, (troupe::stop_train))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::shape_listener))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::device_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::stage_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::worker_actor))

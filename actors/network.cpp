@@ -50,8 +50,8 @@ scheduler_actor connect(caf::actor_system& system, const Endpoint& endpoint,
     }
     return caf::actor_cast<scheduler_actor>(found);
   }
-  throw PeerError(
-      concat("no scheduler answered at ", endpoint.to_string(), " within ", patience.count(), " s"));
+  throw PeerError(concat("no scheduler answered at ", endpoint.to_string(), " within ",
+                         patience.count(), " s"));
 }
 
 }  // namespace troupe::actors

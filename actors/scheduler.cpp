@@ -115,7 +115,9 @@ class SchedulerState {
     }
   }
 
-  void act(const control::ToDevice& action) { send(members_.at(action.member).device, action.message); }
+  void act(const control::ToDevice& action) {
+    send(members_.at(action.member).device, action.message);
+  }
 
   void act(const control::ToAllStages& action) {
     for (const auto& member : members_) send(member.second.stage, action.message);
@@ -147,6 +149,11 @@ class SchedulerState {
     } else {
       fail(stage.error());
     }
+  }
+
+  void act(const control::IntroduceStage& action) {
+    self_->send(members_.at(action.member).stage, action.message,
+                shape_listener(members_.at(action.peer).stage));
   }
 
   void act(const control::Publish& action) { publish_(action.event); }

@@ -1,5 +1,7 @@
 #include "actors/stage.hpp"
 
+#include <map>
+
 #include <caf/actor_system_config.hpp>
 
 #include "actors/shell.hpp"
@@ -22,6 +24,12 @@ class StageState {
 
   Interface::behavior_type behavior() {
     return {
+        [this](const outputs_shapes& shapes) { route(shapes); },
+        [this](const target_shapes& shapes) { route(shapes); },
+        [this](const grads_shapes& shapes) { route(shapes); },
+        [this](const stage_peer& peer, const shape_listener& handle) {
+          if (is_current(peer)) peers_[peer.stage] = handle;
+        },
         [this](const sampler_sync& message) {
           if (is_current(message)) planner_.sync(message);
         },
@@ -47,9 +55,20 @@ class StageState {
     return message.generation == planner_.generation();
   }
 
+  template <class Shapes>
+  void route(const Shapes& shapes) {
+    if (!is_current(shapes)) return;
+    if (shapes.definition.to_stage == planner_.stage()) {
+      self_->send(device_, shapes);
+    } else {
+      self_->send(peers_.at(shapes.definition.to_stage), shapes);
+    }
+  }
+
   Interface::pointer self_;
   device_actor device_;
   control::StagePlanner planner_;
+  std::map<int, shape_listener> peers_;
 };
 
 }  // namespace

@@ -75,8 +75,8 @@ class WorkerState {
     if (leaving_) return finish();
     silence_ += period_;
     if (silence_ > timeout_) {
-      return leave(ExitStatus::failed,
-                   concat("the scheduler was silent for ", timeout_.count(), " s (cluster.timeout)"));
+      return leave(ExitStatus::failed, concat("the scheduler was silent for ", timeout_.count(),
+                                              " s (cluster.timeout)"));
     }
     self_->send(scheduler_, heartbeat{id_});
     schedule_tick();
@@ -91,8 +91,9 @@ class WorkerState {
     if (down.source == scheduler_.address()) {
       leave(ExitStatus::failed, "the connection to the scheduler closed");
     } else if (!leaving_) {
-      const std::string cause = concat("its ", down.source == device_.address() ? "device" : "stage",
-                                       " actor ended: ", self_->system().render(down.reason));
+      const std::string cause =
+          concat("its ", down.source == device_.address() ? "device" : "stage",
+                 " actor ended: ", self_->system().render(down.reason));
       if (!accepted_) return leave(ExitStatus::failed, cause);
       self_->send(scheduler_, member_failed{accepted_->generation, id_, Fault::own, cause});
     } else if (down.source == device_.address()) {

@@ -54,7 +54,7 @@ endfunction()
 
 # troupe_test(NAME [LABELS gpu] ...): a doctest program, test-NAME, run by CTest.
 function(troupe_test name)
-  cmake_parse_arguments(ARG "" "" "LABELS" ${ARGN})
+  cmake_parse_arguments(ARG "" "LABELS" "" ${ARGN})
   troupe_program(test-${name} ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(test-${name} PRIVATE troupe_test_support)
   set_target_properties(test-${name} PROPERTIES

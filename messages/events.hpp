@@ -16,6 +16,7 @@ struct Planned {
   std::vector<RankedMember> members;
   WorkerPlan plan;  ///< rank 0's
   Step last_step = 0;
+  std::vector<std::string> layers;  ///< their names
 };
 
 /// Every rank has finished this step.
@@ -43,6 +44,11 @@ struct Notice {
   std::string text;
 };
 
+/// Text that the final model wrote.
+struct Sample {
+  std::string text;
+};
+
 /// Always the last event. With `ExitStatus::done`, the final model is ready to be published.
 struct Ended {
   ExitStatus status = ExitStatus::done;
@@ -50,6 +56,6 @@ struct Ended {
   std::string reason;
 };
 
-using Event = std::variant<Planned, Stepped, Evaluated, MemberLost, Notice, Ended>;
+using Event = std::variant<Planned, Stepped, Evaluated, MemberLost, Notice, Sample, Ended>;
 
 }  // namespace troupe::events

@@ -50,8 +50,10 @@ auto fields_of(T& value) {
   TROUPE_TIE(8, a, b, c, d, e, f, g, h)
   TROUPE_TIE(9, a, b, c, d, e, f, g, h, i)
   TROUPE_TIE(10, a, b, c, d, e, f, g, h, i, j)
+  TROUPE_TIE(11, a, b, c, d, e, f, g, h, i, j, k)
+  TROUPE_TIE(12, a, b, c, d, e, f, g, h, i, j, k, l)
 #undef TROUPE_TIE
-  static_assert(count <= 10, "add a line above");
+  static_assert(count <= 12, "add a line above");
 }
 
 }  // namespace troupe

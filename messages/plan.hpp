@@ -2,6 +2,7 @@
 
 // The parts of a plan that travel in messages. `runtime/plan` computes them.
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <string>
@@ -64,11 +65,24 @@ struct Chunk {
   std::int32_t rank = 0;
 };
 
+/// Parameters of which several stages hold a copy.
+struct Tie {
+  std::vector<std::int32_t> stages;
+  std::vector<std::string> parameters;
+};
+
+/// The order in which the stages of a pipeline work through their micro-batches.
+enum class Schedule : std::uint8_t { gpipe, one_forward_one_backward, interleaved, zero_bubble };
+
+inline constexpr std::array schedule_names = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
+
 /// What a worker needs to know of its generation's plan.
 struct WorkerPlan {
   std::int32_t rank = 0;
   Mesh mesh;
-  std::vector<Chunk> net_map;  ///< in model order
+  std::vector<Chunk> net_map;  ///< in model order; the stages take them in turn
+  std::vector<Tie> ties;
+  Schedule schedule = Schedule::one_forward_one_backward;
   std::int64_t micro_batch = 1;
   std::int32_t threads = 1;
   std::int32_t gpu = -1;    ///< the ordinal, or -1 for a CPU slot
@@ -82,15 +96,18 @@ enum class GroupUse : std::uint8_t {
   job,       ///< every worker: the vote
   replicas,  ///< the holders of one set of parameters, once for each ring: weights and gradients
   shards,    ///< the workers that share sharded layers
+  link,      ///< the holders of a chunk and of the next: outputs one way, gradients the other
+  targets,   ///< the first stage and the last
+  tie,       ///< the stages of a `Tie`
 };
 
-/// A group of workers, whose ranks are `first`, `first + stride` and so on.
+/// A group of workers, described by how it lies in the mesh around any of its members.
 struct GroupPlan {
-  std::int32_t index = 0;  ///< groups are connected in this order on all ranks
+  std::int64_t index = 0;  ///< groups are connected in this order on all ranks
   GroupUse use = GroupUse::job;
-  std::int32_t first = 0;
-  std::int32_t stride = 1;
-  std::int32_t size = 1;
+  std::int32_t number = 0;           ///< of the ring, the earlier chunk or the tie
+  std::int32_t first = 0;            ///< the rank that creates its id
+  std::vector<std::int32_t> stages;  ///< for a group within a pipeline
   std::string comm_id;
 };
 
@@ -104,10 +121,17 @@ struct Cursor {
 
 /// One line of a schedule.
 struct Instruction {
-  enum class Kind : std::uint8_t { forward, backward };
+  enum class Kind : std::uint8_t {
+    forward,
+    backward,
+    backward_inputs,   ///< the half of a backward pass that the stage before waits for
+    backward_weights,  ///< the other half
+    flush,             ///< wait until all that was sent has been received
+  };
 
   Kind kind = Kind::forward;
   std::int32_t micro_batch = 0;  ///< its number in the global batch
+  std::int32_t chunk = 0;        ///< its place in the `net_map`
 
   bool operator==(const Instruction&) const = default;
 };

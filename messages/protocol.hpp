@@ -71,16 +71,22 @@ struct stage_started {
   Generation generation = 0;
 };
 
+/// Scheduler to stage, with the handle of a stage that it exchanges tensors with.
+struct stage_peer {
+  Generation generation = 0;
+  std::int32_t stage = 0;
+};
+
 /// Scheduler to the device of a group's first rank.
 struct create_comm_id {
   Generation generation = 0;
-  std::int32_t group = 0;
+  std::int64_t group = 0;
 };
 
 struct comm_id_created {
   Generation generation = 0;
   std::int32_t rank = 0;
-  std::int32_t group = 0;
+  std::int64_t group = 0;
   std::string comm_id;
 };
 
@@ -177,13 +183,14 @@ struct run_evaluation {
 
 enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
 
-/// A step that passed the vote. All ranks give the same figures but for `time`.
+/// A step that passed the vote. All ranks give the same figures but for the last two.
 struct StepReport {
   Step step = 0;
   StepOutcome outcome = StepOutcome::applied;
   double loss = 0;
   double gradient_norm = 0;  ///< before clipping
   double time = 0;           ///< Unix seconds
+  double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
 };
 
 /// Device to scheduler. Reports travel together, to keep small steps cheap.
@@ -210,6 +217,42 @@ struct evaluation_done {
   std::int64_t samples = 0;
   std::vector<Total> totals;
   double time = 0;  ///< Unix seconds
+};
+
+// -- Pipelines ------------------------------------------------------------------------------------
+
+struct TensorShape {
+  std::string name;
+  std::int8_t type = 0;  ///< LibTorch's number for it
+  std::vector<std::int64_t> sizes;
+  bool requires_gradient = false;
+
+  auto operator<=>(const TensorShape&) const = default;
+};
+
+/// Gives an id to a list of tensors. Each transfer on that link then names its id in band.
+struct ShapeDefinition {
+  std::int32_t to_stage = 0;
+  std::int64_t link = 0;  ///< the index of its group
+  std::int64_t id = 0;
+  std::vector<TensorShape> tensors;
+};
+
+// These go from a device to its stage, to the receiving stage, and to that one's device.
+
+struct outputs_shapes {
+  Generation generation = 0;
+  ShapeDefinition definition;
+};
+
+struct target_shapes {
+  Generation generation = 0;
+  ShapeDefinition definition;
+};
+
+struct grads_shapes {
+  Generation generation = 0;
+  ShapeDefinition definition;
 };
 
 // -- End ------------------------------------------------------------------------------------------

@@ -15,6 +15,8 @@ namespace {
 constexpr std::string_view usage = R"(Usage:
   cluster-ctl check FILE [--set KEY=VALUE]...
       Checks a job file, its data and its starting weights, and trains nothing.
+  cluster-ctl plan FILE [--set KEY=VALUE]...
+      Draws the job's stages and their schedule.
 
 Example:
   cluster-ctl check examples/fashion.toml --set cluster.workers=4
@@ -41,7 +43,7 @@ ExitStatus run(int argc, char** argv) {
 
   const std::vector<std::string>& words = arguments->words;
   if (words.empty()) throw InputError("a command is missing; see cluster-ctl --help");
-  if (words[0] != "check") {
+  if (words[0] != "check" && words[0] != "plan") {
     throw InputError(concat("unknown command ", quote(words[0]), "; see cluster-ctl --help"));
   }
   if (words.size() < 2) throw InputError(concat("cluster-ctl ", words[0], " needs a job file"));

@@ -32,7 +32,7 @@ struct RoleRules {
 
 const RoleRules& rules_of(const std::string& name) {
   static const std::map<std::string, RoleRules> rules = {
-      {"local", {Role::local, {"job"}, {"set", "overwrite", "check"}}},
+      {"local", {Role::local, {"job"}, {"set", "overwrite", "check", "plan"}}},
       {"scheduler", {Role::scheduler, {"job", "listen"}, {"set", "overwrite", "announce-to"}}},
       {"worker",
        {Role::worker, {"scheduler"}, {"job", "set", "connect-timeout", "local-index", "digest"}}},
@@ -65,6 +65,7 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   std::string role = "local";
   std::string address;
   bool check = false;
+  bool plan = false;
   using options::bool_switch;
   using options::value;
   Command command{.name = "cluster-node", .usage = usage};
@@ -74,6 +75,7 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
       ("set", value(&node.overrides)->value_name("KEY=VALUE"), "replace one key of it; a bare word is a string")
       ("overwrite", bool_switch(&node.overwrite), "destroy the run that is in the output folder")
       ("check", bool_switch(&check), "check the job, its data and its weights, and train nothing")
+      ("plan", bool_switch(&plan), "draw its stages and their schedule, and train nothing")
       ("role", value(&role)->value_name("ROLE"), "local (the default), scheduler or worker")
       ("listen", value(&address)->value_name("HOST:PORT"), "a loopback address; port 0 takes a free one")
       ("scheduler", value(&address)->value_name("HOST:PORT"), "where a worker finds its scheduler")
@@ -87,7 +89,7 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   if (!arguments) return std::nullopt;
 
   check_options(role, arguments->given);
-  node.role = check ? Role::check : rules_of(role).role;
+  node.role = plan ? Role::plan : check ? Role::check : rules_of(role).role;
   if (node.role == Role::scheduler) node.endpoint = actors::Endpoint::parse("--listen", address);
   if (node.role == Role::worker) node.endpoint = actors::Endpoint::parse("--scheduler", address);
   if (!(node.connect_timeout_seconds > 0 && node.connect_timeout_seconds <= 1e7)) {

@@ -3,14 +3,23 @@
 #include <iostream>
 
 #include "messages/text.hpp"
-#include "runtime/control/layout.hpp"
+#include "runtime/control/job_shape.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/report/plan_drawing.hpp"
+#include "runtime/report/terminal.hpp"
 
 namespace troupe::apps {
+namespace {
+
+void print_notices(const std::vector<std::string>& notices) {
+  for (const std::string& text : notices) std::cerr << "notice: " << text << '\n';
+}
+
+}  // namespace
 
 job::Job load_job(const NodeArguments& arguments) {
   job::LoadedJob loaded = job::load(arguments.job, arguments.overrides);
-  for (const std::string& text : loaded.notices) std::cerr << "notice: " << text << '\n';
+  print_notices(loaded.notices);
   return std::move(loaded.job);
 }
 
@@ -20,15 +29,28 @@ std::string describe(const job::Job& job, const engine::JobFacts& facts) {
                 counted(facts.test_samples, "test sample"));
 }
 
-engine::JobFacts check_job(const job::Job& job) {
-  engine::JobFacts facts = engine::inspect(job);
-  control::shape_of(job, facts, static_cast<int>(job.cluster.workers));
-  return facts;
+CheckedJob check_job(const job::Job& job) {
+  const engine::JobFacts facts = engine::inspect(job);
+  return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers))};
+}
+
+ExitStatus run_plan(const NodeArguments& arguments) {
+  const job::Job job = load_job(arguments);
+  const auto [facts, shape] = check_job(job);
+  print_notices(shape.notices);
+  report::Canvas canvas;
+  if (const auto columns = report::terminal_columns()) {
+    canvas = {*columns, std::getenv("NO_COLOR") == nullptr};
+  }
+  std::cout << describe(job, facts) << '\n'
+            << report::draw_plan(shape.plan, facts, job.train.batch, canvas);
+  return ExitStatus::done;
 }
 
 ExitStatus run_check(const NodeArguments& arguments) {
   const job::Job job = load_job(arguments);
-  const engine::JobFacts facts = check_job(job);
+  const auto [facts, shape] = check_job(job);
+  print_notices(shape.notices);
   std::cout << printable(arguments.job) << " is ok: " << describe(job, facts) << "; "
             << counted(control::timeline_of(job, facts).last_step, "step") << " on "
             << counted(job.cluster.workers, "worker") << '\n';

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "apps/node/roles.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/control/job_shape.hpp"
 
 namespace troupe::apps {
 
@@ -13,7 +13,12 @@ job::Job load_job(const NodeArguments& arguments);
 /// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
 std::string describe(const job::Job& job, const engine::JobFacts& facts);
 
+struct CheckedJob {
+  engine::JobFacts facts;
+  control::JobShape shape;
+};
+
 /// All that can be checked with no worker. Throws `InputError`.
-engine::JobFacts check_job(const job::Job& job);
+CheckedJob check_job(const job::Job& job);
 
 }  // namespace troupe::apps

@@ -16,20 +16,21 @@
 #include "messages/text.hpp"
 #include "runtime/os/child.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/os/signals.hpp"
 
 namespace troupe::apps {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// How long the others get to end by themselves, once one process has ended or a stop was asked for.
+/// How long the others get to end by themselves, once one process has ended or a stop was asked
+/// for.
 constexpr std::chrono::seconds grace{5};
 
 os::Descriptor open_signals() {
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, exit statuses are thrown away
-  sigset_t set;
-  ::sigemptyset(&set);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM}) ::sigaddset(&set, signal);
+  sigset_t set = os::stop_signals();
+  ::sigaddset(&set, SIGCHLD);
   ::sigprocmask(SIG_BLOCK, &set, nullptr);
   os::Descriptor signals(::signalfd(-1, &set, SFD_CLOEXEC));
   if (signals.number() < 0) os::throw_system_error("signalfd");
@@ -47,7 +48,8 @@ class Supervisor {
     const os::Descriptor write_end(ends[1]);
     std::vector<std::string> words = {"--role",   "scheduler",   "--job",         arguments.job,
                                       "--listen", "127.0.0.1:0", "--announce-to", concat(ends[1])};
-    for (const std::string& assignment : arguments.overrides) words.push_back("--set=" + assignment);
+    for (const std::string& assignment : arguments.overrides)
+      words.push_back("--set=" + assignment);
     if (arguments.overwrite) words.emplace_back("--overwrite");
     scheduler_.emplace(os::ChildOptions{program_, words, -1, ends[1]});
   }
@@ -71,7 +73,8 @@ class Supervisor {
  private:
   /// Waits for something to happen, and tells whether it did before the grace ran out.
   bool wait() {
-    std::array<pollfd, 2> watched = {{{signals_.number(), POLLIN}, {announcements_.number(), POLLIN}}};
+    std::array<pollfd, 2> watched = {
+        {{signals_.number(), POLLIN}, {announcements_.number(), POLLIN}}};
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now());
     const int timeout_ms = in_grace_ ? std::max(0, static_cast<int>(left.count())) : -1;
     if (::poll(watched.data(), watched.size(), timeout_ms) == 0) return false;
@@ -82,7 +85,8 @@ class Supervisor {
 
   void take_signal() {
     signalfd_siginfo signal{};
-    if (::read(signals_.number(), &signal, sizeof signal) < 0 || signal.ssi_signo == SIGCHLD) return;
+    if (::read(signals_.number(), &signal, sizeof signal) < 0 || signal.ssi_signo == SIGCHLD)
+      return;
     stop_signal_ = static_cast<int>(signal.ssi_signo);
     scheduler_->signal(stop_signal_);
     start_grace();
@@ -98,10 +102,11 @@ class Supervisor {
     if (!fields || stop_signal_ != 0) return;  // the scheduler has nothing to run, and says why
     for (int index = 0; index < std::stoi(job_.workers); ++index) {
       const os::OutputFile log(log_of(index), os::OutputFile::Mode::append);
-      workers_.emplace_back(os::ChildOptions{program_,
-                                             {"--role", "worker", "--scheduler", job_.address,
-                                              "--digest", job_.job_digest, "--local-index", concat(index)},
-                                             log.descriptor()});
+      workers_.emplace_back(
+          os::ChildOptions{program_,
+                           {"--role", "worker", "--scheduler", job_.address, "--digest",
+                            job_.job_digest, "--local-index", concat(index)},
+                           log.descriptor()});
     }
   }
 

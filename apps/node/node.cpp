@@ -22,6 +22,8 @@ int main(int argc, char** argv) {
         return run_worker(*arguments);
       case Role::check:
         return run_check(*arguments);
+      case Role::plan:
+        return run_plan(*arguments);
       case Role::local:
         break;
     }

@@ -28,7 +28,7 @@ namespace troupe::apps {
   std::_Exit(static_cast<int>(status));
 }
 
-/// Turns SIGINT and SIGTERM into stop requests. Until there is an actor to take them, nothing has
+/// Turns signals into stop requests. Until there is an actor to take them, nothing has
 /// begun, and they just end the process.
 class StopSignals {
  public:
@@ -45,7 +45,7 @@ class StopSignals {
 
  private:
   StopSignals() {
-    os::handle_signals({SIGINT, SIGTERM}, [this](int signal) {
+    os::handle_signals(os::stop_signals(), [this](int signal) {
       const std::scoped_lock lock(mutex_);
       if (!receiver_) exit_now(ExitStatus::stopped);
       receiver_({ExitStatus::stopped, "received " + os::signal_name(signal)});

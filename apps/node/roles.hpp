@@ -9,7 +9,7 @@
 
 namespace troupe::apps {
 
-enum class Role { local, scheduler, worker, check };
+enum class Role { local, scheduler, worker, check, plan };
 
 struct NodeArguments {
   Role role = Role::local;
@@ -41,5 +41,6 @@ ExitStatus run_local(const NodeArguments& arguments);
 ExitStatus run_scheduler(const NodeArguments& arguments);
 ExitStatus run_worker(const NodeArguments& arguments);
 ExitStatus run_check(const NodeArguments& arguments);
+ExitStatus run_plan(const NodeArguments& arguments);
 
 }  // namespace troupe::apps

@@ -8,8 +8,12 @@
 #include "apps/cli.hpp"
 #include "apps/node/check.hpp"
 #include "apps/node/process.hpp"
+#include "runtime/control/layout.hpp"
+#include "runtime/device/open.hpp"
+#include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
+#include "runtime/plan/ranks.hpp"
 #include "runtime/report/publisher.hpp"
 
 namespace troupe::apps {
@@ -23,6 +27,17 @@ void announce(int descriptor, const Announcement& announcement) {
   std::string text;
   std::apply([&](const auto&... field) { ((text += field + '\0'), ...); }, fields_of(announcement));
   if (::write(descriptor, text.data(), text.size()) < 0) os::throw_system_error("cannot announce");
+}
+
+/// Under the local role the workers will be on this host, so a lack of GPUs shows before any
+/// starts. That loads CUDA, which must come before LibTorch's first use.
+void check_own_gpus(const job::Job& job) {
+  if (!job.cluster.device.front().starts_with("cuda") &&
+      job.cluster.transport != job::Transport::nccl)
+    return;
+  Member worker = this_process(worker_role);
+  worker.gpus = device::count_gpus();
+  control::choose_gpus(job, plan::assign_ranks(std::vector(job.cluster.workers, worker)));
 }
 
 ExitStatus publish_until_quit(Feed& feed, report::Publisher& publisher) {
@@ -52,7 +67,8 @@ ExitStatus serve(const NodeArguments& arguments, const job::Job& job, const engi
     caf::anon_send(scheduler, std::move(request));
   });
   const std::optional<std::string> earlier_attempt = folder.begin();
-  report::Publisher publisher(folder, job, {address, this_process("scheduler")});
+  report::Publisher publisher(folder, job, {address, this_process("scheduler")},
+                              engine::generate_sample);
   if (earlier_attempt) publisher.console().warn("notice: " + *earlier_attempt);
   publisher.console().say(describe(job, facts));
   publisher.console().say(
@@ -69,9 +85,11 @@ ExitStatus serve(const NodeArguments& arguments, const job::Job& job, const engi
 ExitStatus run_scheduler(const NodeArguments& arguments) {
   StopSignals::instance();
   const job::Job job = load_job(arguments);
-  const engine::JobFacts facts = check_job(job);
+  if (arguments.announce_descriptor >= 0) check_own_gpus(job);
+  const CheckedJob checked = check_job(job);
   report::RunFolder folder(
-      job, arguments.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep);
+      job, arguments.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,
+      engine::companions_of(job));
   if (folder.is_finished()) {
     std::cout << "this run is already finished; the model is "
               << printable(folder.files().model().string()) << '\n';
@@ -80,7 +98,7 @@ ExitStatus run_scheduler(const NodeArguments& arguments) {
 
   actors::NetworkConfig config;
   caf::actor_system system(config);
-  exit_now(ExitStatus{guard([&] { return serve(arguments, job, facts, folder, system); })});
+  exit_now(ExitStatus{guard([&] { return serve(arguments, job, checked.facts, folder, system); })});
 }
 
 }  // namespace troupe::apps

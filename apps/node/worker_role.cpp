@@ -31,9 +31,9 @@ worker_reg registration_of(const NodeArguments& arguments, int gpus) {
 
 ExitStatus serve(const NodeArguments& arguments, const worker_reg& registration,
                  caf::actor_system& system, actors::DeviceThread& thread) {
-  const actors::scheduler_actor scheduler = actors::connect(
-      system, arguments.endpoint, std::chrono::duration<double>(arguments.connect_timeout_seconds),
-      log);
+  const actors::scheduler_actor scheduler =
+      actors::connect(system, arguments.endpoint,
+                      std::chrono::duration<double>(arguments.connect_timeout_seconds), log);
 
   const auto feed = std::make_shared<os::Queue<std::variant<std::string, ExitStatus>>>();
   const auto finish = [feed](ExitStatus status, const std::string& reason) {

@@ -20,9 +20,9 @@ struct TypeName {
 };
 
 constexpr TypeName type_names[] = {
-    {"BOOL", at::kBool},  {"U8", at::kByte},    {"I8", at::kChar},       {"U16", at::kUInt16},
-    {"I16", at::kShort},  {"F16", at::kHalf},   {"BF16", at::kBFloat16}, {"U32", at::kUInt32},
-    {"I32", at::kInt},    {"F32", at::kFloat},  {"U64", at::kUInt64},    {"I64", at::kLong},
+    {"BOOL", at::kBool},  {"U8", at::kByte},   {"I8", at::kChar},       {"U16", at::kUInt16},
+    {"I16", at::kShort},  {"F16", at::kHalf},  {"BF16", at::kBFloat16}, {"U32", at::kUInt32},
+    {"I32", at::kInt},    {"F32", at::kFloat}, {"U64", at::kUInt64},    {"I64", at::kLong},
     {"F64", at::kDouble},
 };
 

@@ -14,8 +14,10 @@ namespace troupe::control {
 using Instant = std::chrono::steady_clock::time_point;
 using Seconds = std::chrono::duration<double>;
 
-using WorkerMessage = std::variant<worker_accepted, worker_refused, heartbeat, init_train, stop_train>;
-using DeviceMessage = std::variant<create_comm_id, init_comm, weights_sync, store_value, save_model>;
+using WorkerMessage =
+    std::variant<worker_accepted, worker_refused, heartbeat, init_train, stop_train>;
+using DeviceMessage =
+    std::variant<create_comm_id, init_comm, weights_sync, store_value, save_model>;
 using StageMessage =
     std::variant<sampler_sync, next_epoch_start, one_step_start, next_epoch_end, evaluation_start>;
 
@@ -38,6 +40,13 @@ struct SpawnStage {
   init_stage arguments;
 };
 
+/// Gives one member's stage the handle of another's.
+struct IntroduceStage {
+  MemberId member;
+  MemberId peer;
+  stage_peer message;
+};
+
 struct Publish {
   events::Event event;
 };
@@ -45,7 +54,8 @@ struct Publish {
 /// The job has ended, and its members have left or had their time to.
 struct Quit {};
 
-using Action = std::variant<ToWorker, ToDevice, ToAllStages, SpawnStage, Publish, Quit>;
+using Action =
+    std::variant<ToWorker, ToDevice, ToAllStages, SpawnStage, IntroduceStage, Publish, Quit>;
 using Actions = std::vector<Action>;
 
 }  // namespace troupe::control

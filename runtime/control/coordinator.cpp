@@ -62,14 +62,15 @@ void Coordinator::open_generation() {
     return end(ExitStatus::bad_input, error.what());
   }
   progress_.emplace(job_, timeline_, generation_, workers());
-  actions_.push_back(Publish{
-      events::Planned{generation_, roster_.rows(), layout_.plans.front(), timeline_.last_step}});
+  events::Planned planned{generation_, roster_.rows(), layout_.plans.front(), timeline_.last_step};
+  for (const engine::LayerFacts& layer : facts_.layers) planned.layers.push_back(layer.name);
+  actions_.push_back(Publish{std::move(planned)});
   for (const std::string& text : layout_.notices) on(notice{generation_, text});
 
   enter_and_await(Phase::spawning_stages, workers());
   for (const RankedMember& row : roster_.rows()) {
-    actions_.push_back(ToWorker{
-        row.member.id, worker_accepted{generation_, row, job_.cluster.lease, job_.cluster.timeout}});
+    actions_.push_back(ToWorker{row.member.id, worker_accepted{generation_, row, job_.cluster.lease,
+                                                               job_.cluster.timeout}});
     actions_.push_back(SpawnStage{row.member.id,
                                   {generation_, layout_.plans[row.rank], job_.train.batch,
                                    facts_.train_samples, facts_.test_samples}});
@@ -77,7 +78,20 @@ void Coordinator::open_generation() {
 }
 
 void Coordinator::on(const StageSpawned& spawned) {
-  if (arrive(roster_.row_of(spawned.member).rank)) load();
+  if (!arrive(roster_.row_of(spawned.member).rank)) return;
+  introduce_stages();
+  load();
+}
+
+void Coordinator::introduce_stages() {
+  for (const WorkerPlan& plan : layout_.plans) {
+    for (const int stage : plan::neighbours_of(plan)) {
+      const int peer =
+          plan.mesh.rank_at({plan.coordinate().replica, stage, plan.coordinate().shard});
+      actions_.push_back(
+          IntroduceStage{member_at(plan.rank), member_at(peer), {generation_, stage}});
+    }
+  }
 }
 
 void Coordinator::load() {
@@ -289,7 +303,7 @@ bool Coordinator::arrive(int rank) {
 }
 
 std::vector<GroupPlan> Coordinator::groups_of(int rank) const {
-  return plan::groups_of(layout_.plans[rank].mesh, static_cast<int>(job_.cluster.rings), rank);
+  return plan::groups_of(layout_.plans[rank], static_cast<int>(job_.cluster.rings));
 }
 
 }  // namespace troupe::control

@@ -77,6 +77,7 @@ class Coordinator {
   void on(const Tick& tick);
 
   void open_generation();
+  void introduce_stages();
   void load();
   void create_comm_ids();
   void connect();
@@ -110,7 +111,7 @@ class Coordinator {
   Generation generation_ = 0;
   Layout layout_;
   std::multiset<int> awaited_;
-  std::map<int, std::string> comm_ids_;
+  std::map<std::int64_t, std::string> comm_ids_;
   Store store_;
   std::optional<Progress> progress_;
   /// A failure that is held back for a moment, as another member may yet tell its first cause.

@@ -4,23 +4,9 @@
 #include <vector>
 
 #include "messages/plan.hpp"
-#include "runtime/engine/engine.hpp"
-#include "runtime/job/job.hpp"
-#include "runtime/plan/timeline.hpp"
+#include "runtime/control/job_shape.hpp"
 
 namespace troupe::control {
-
-plan::Timeline timeline_of(const job::Job& job, const engine::JobFacts& facts);
-
-/// The part of a layout that depends only on how many workers there are.
-struct JobShape {
-  Mesh mesh;
-  std::int64_t micro_batch = 1;
-  std::vector<std::string> notices;  ///< about choices that the user may not expect
-};
-
-/// Throws `InputError` if the job cannot run on so many.
-JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int workers);
 
 /// A job laid over one set of workers.
 struct Layout {
@@ -28,6 +14,9 @@ struct Layout {
   std::vector<std::int32_t> host_starts;
   std::vector<std::string> notices;
 };
+
+/// The ordinal of each worker's GPU. Throws `InputError` if a host lacks one.
+std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers);
 
 /// Throws `InputError` if the job cannot run on these workers, which are in rank order.
 Layout lay_out(const job::Job& job, const engine::JobFacts& facts,

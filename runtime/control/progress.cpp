@@ -30,7 +30,9 @@ void Progress::record(const one_step_done& report, Instant now, Actions& actions
     if (place >= open_steps_.size()) open_steps_.resize(place + 1);
     OpenStep& open = open_steps_[place];
     const double latest = std::max(open.report.time, step.time);
+    const double idle_share = open.report.idle_share + step.idle_share / ranks_;
     if (report.rank == 0) open.report = step;
+    open.report.idle_share = idle_share;
     open.report.time = latest;
     ++open.reports;
   }

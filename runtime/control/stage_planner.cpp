@@ -1,11 +1,11 @@
 #include "runtime/control/stage_planner.hpp"
 
-#include "runtime/plan/schedule.hpp"
-
 namespace troupe::control {
 
 StagePlanner::StagePlanner(const init_stage& arguments)
     : generation_(arguments.generation),
+      pipeline_(plan::pipeline_of(arguments.plan)),
+      stage_(arguments.plan.coordinate().stage),
       training_(plan::training_deal(arguments.plan, arguments.train_samples, arguments.batch)),
       evaluation_(plan::evaluation_deal(arguments.plan, arguments.test_samples)) {}
 
@@ -26,7 +26,7 @@ std::vector<run_steps> StagePlanner::plan(const one_step_start& grant) {
     const std::int64_t samples = training_.batch_at(cursor_);
     if (runs.empty() || runs.back().samples != samples) {
       runs.push_back({generation_, step, step, seed_, cursor_, samples,
-                      plan::training_schedule(training_.share_at(cursor_))});
+                      plan::training_schedule(pipeline_, stage_, training_.share_at(cursor_))});
     }
     runs.back().last = step;
     cursor_ = training_.batch_after(cursor_);
@@ -40,7 +40,8 @@ void StagePlanner::close(const next_epoch_end& message) {
 }
 
 run_evaluation StagePlanner::plan(const evaluation_start& message) const {
-  return {generation_, message.step, plan::evaluation_schedule(evaluation_.share_at({}))};
+  return {generation_, message.step,
+          plan::evaluation_schedule(pipeline_, stage_, evaluation_.share_at({}))};
 }
 
 }  // namespace troupe::control

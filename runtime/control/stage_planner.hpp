@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "messages/protocol.hpp"
-#include "runtime/plan/shares.hpp"
+#include "runtime/plan/schedule.hpp"
 
 namespace troupe::control {
 
@@ -14,6 +14,7 @@ class StagePlanner {
   explicit StagePlanner(const init_stage& arguments);
 
   Generation generation() const { return generation_; }
+  int stage() const { return stage_; }
 
   void sync(const sampler_sync& message);
   void open(const next_epoch_start& message);
@@ -23,6 +24,8 @@ class StagePlanner {
 
  private:
   Generation generation_;
+  plan::Pipeline pipeline_;
+  int stage_;
   plan::Deal training_;
   plan::Deal evaluation_;
   std::uint64_t seed_ = 0;

@@ -36,7 +36,8 @@ StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instr
   return {.step = batch.step,
           .outcome = outcome,
           .loss = mean(vote.loss, vote.count),
-          .gradient_norm = mean(vote.gradient_norm, vote.gradient_count)};
+          .gradient_norm = mean(vote.gradient_norm, vote.gradient_count),
+          .idle_share = engine_.idle_share()};
 }
 
 StepOutcome StepRunner::judge(const engine::Vote& vote, Step step) const {

@@ -12,15 +12,25 @@
 namespace troupe::engine {
 namespace {
 
-/// The elements of `share` that this worker answers for. What all shards hold alike counts once.
-std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share, int shard) {
+/// A parameter that several shards or stages hold alike counts once in the norm, on the first.
+bool counts_here(const models::Parameter& parameter, const WorkerPlan& plan) {
+  const Coordinate at = plan.coordinate();
+  if (at.shard > 0 && !parameter.sharded_axis) return false;
+  return std::ranges::none_of(plan.ties, [&](const Tie& tie) {
+    return tie.stages.front() != at.stage && std::ranges::count(tie.parameters, parameter.name) > 0;
+  });
+}
+
+/// The elements of `share` that this worker answers for.
+std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share,
+                                        const WorkerPlan& plan) {
   constexpr std::int64_t longest_run = 1 << 22;  // float32 sums lose digits beyond some length
   std::vector<plan::Span> runs;
   bool extends_run = false;
   for (std::size_t index = 0; index < weights.trained().size(); ++index) {
     const plan::Span place = weights.layout().places[index];
     const plan::Span own{std::max(place.begin, share.begin), std::min(place.end, share.end)};
-    const bool counts = own.size() > 0 && (shard == 0 || weights.trained()[index]->sharded_axis);
+    const bool counts = own.size() > 0 && counts_here(*weights.trained()[index], plan);
     if (counts && extends_run && own.end - runs.back().begin <= longest_run) {
       runs.back().end = own.end;  // over the padding, which is zero
     } else if (counts) {
@@ -45,7 +55,7 @@ Ballot::Ballot(const Weights& weights, const at::Tensor& gradients, const Worker
   const std::int64_t size = weights.layout().size;
   const plan::Span share =
       one_set ? plan::share_of(size, plan.mesh.replicas, at.replica) : plan::Span{0, size};
-  for (const plan::Span run : runs_to_measure(weights, share, at.shard)) {
+  for (const plan::Span run : runs_to_measure(weights, share, plan)) {
     measured_.push_back(part_of(gradients, run));
   }
 
@@ -63,8 +73,11 @@ void Ballot::add(const models::Tally& loss) {
   count_.add_(loss.count);
 }
 
-Vote Ballot::cast(const Groups& groups) {
+void Ballot::measure_gradients() {
   for (const at::Tensor& run : measured_) squared_norm_.add_(run.dot(run));
+}
+
+Vote Ballot::cast(const Groups& groups) {
   groups.job().all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
   device_.download(staged_.data_ptr(), entries_.data_ptr(), entries_.nbytes());
   groups.synchronize();

@@ -19,6 +19,7 @@ class Ballot {
   void begin_step() { entries_.zero_(); }
   void add(const models::Tally& loss);
   /// The gradients must be complete.
+  void measure_gradients();
   Vote cast(const Groups& groups);
 
  private:

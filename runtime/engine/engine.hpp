@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -11,16 +12,23 @@
 
 #include "messages/protocol.hpp"
 #include "runtime/comm/rendezvous.hpp"
+#include "runtime/engine/shape_table.hpp"
 #include "runtime/job/job.hpp"
 
 namespace troupe::engine {
+
+struct LayerFacts {
+  std::string name;
+  std::map<std::string, std::int64_t> parameters;  ///< their sizes, by name
+  double seconds = 0;  ///< of a forward and a backward pass; measured only if the job needs it
+};
 
 /// What the scheduler needs to know of a job's model and data.
 struct JobFacts {
   std::int64_t train_samples = 0;
   std::int64_t test_samples = 0;
   std::int64_t parameters = 0;
-  std::vector<std::string> layers;
+  std::vector<LayerFacts> layers;
 };
 
 /// What a generation's groups are connected with.
@@ -30,6 +38,8 @@ struct Connection {
   std::shared_ptr<comm::Rendezvous> rendezvous;
   std::stop_token stop;  ///< interrupts every wait on a peer from then on
   std::function<void(const std::string&)> notice;
+  std::shared_ptr<ShapeTable> shapes;  ///< what other stages have defined
+  std::function<void(ShapeUse, ShapeDefinition)> define_shapes;
 };
 
 /// The global batch of one step.
@@ -82,9 +92,11 @@ class Engine {
   /// Leaves the state as it was before the step.
   virtual void discard() = 0;
   virtual void average_weights() = 0;
+  /// The share of the time since `compute_gradients` began that went on peers.
+  virtual double idle_share() const = 0;
 
   virtual Evaluation evaluate(const Instructions& instructions) = 0;
-  /// Every rank of one replica calls it; the file is then whole and synced.
+  /// Every rank of one replica calls it. The file is then synced, and has this stage's variables.
   virtual void save_model(const std::filesystem::path& file) = 0;
 };
 

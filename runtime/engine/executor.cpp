@@ -2,11 +2,17 @@
 
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include "runtime/data/staging.hpp"
+#include "runtime/engine/input_gradients.hpp"
 
 namespace troupe::engine {
 namespace {
+
+using Kind = Instruction::Kind;
+
+constexpr int targets_link = -1;
 
 /// Sums tallies by name, on their device.
 class Totals {
@@ -30,77 +36,185 @@ class Totals {
   std::map<std::string, at::Tensor> totals_;
 };
 
+/// A layer may change its inputs in place, and a second pass must find them as they were.
+Delivery copy_of(Delivery delivery) {
+  for (auto& entry : delivery.tensors) entry.second = entry.second.clone();
+  return delivery;
+}
+
 }  // namespace
 
 Executor::Executor(Workbench bench, const data::Sources& sources, const WorkerPlan& plan)
     : bench_(bench),
-      train_(sources.train, plan::training_deal(plan, sources.train->size(), bench.job.train.batch),
-             bench.device) {
+      last_chunk_(static_cast<int>(plan.net_map.size()) - 1),
+      splits_backward_(plan.schedule == Schedule::zero_bubble) {
+  for (const GroupPlan& group : bench.groups.connection().groups) {
+    if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
+    links_.try_emplace(group.use == GroupUse::link ? group.number : targets_link, bench.groups,
+                       group, bench.device);
+  }
+  if (plan.coordinate().stage > 0) return;
+  train_.emplace(sources.train,
+                 plan::training_deal(plan, sources.train->size(), bench.job.train.batch),
+                 bench.device);
   if (sources.test) {
     test_.emplace(sources.test, plan::evaluation_deal(plan, sources.test->size()), bench.device);
   }
 }
 
 void Executor::train(const Batch& batch, const Instructions& instructions) {
-  for (const Instruction& instruction : instructions) {
-    if (&instruction == &instructions.back()) bench_.reducer.expect_last_backward();
-    switch (instruction.kind) {
-      case Instruction::Kind::forward:
-        forward(batch, instruction.micro_batch);
+  expect_transfers(instructions);
+  for (auto now = instructions.begin(); now != instructions.end(); ++now) {
+    const auto next = now + 1;
+    const std::pair key(now->micro_batch, now->chunk);
+    switch (now->kind) {
+      case Kind::forward: {
+        const bool backward_is_next = std::pair(next->micro_batch, next->chunk) == key;
+        const bool keeps = backward_is_next || !bench_.job.cluster.recompute;
+        forward(batch, *now, keeps ? Activations::keep : Activations::recompute);
         break;
-      case Instruction::Kind::backward:
-        backward(instruction.micro_batch);
+      }
+      case Kind::backward:
+        if (next == instructions.end()) bench_.reducer.expect_last_backward();
+        backward(in_flight_.at(key));
+        in_flight_.erase(key);
+        break;
+      case Kind::backward_inputs:
+        backward(in_flight_.at(key));
+        break;
+      case Kind::backward_weights:
+        for (const auto& work : in_flight_.at(key).deferred) work();
+        in_flight_.erase(key);
+        break;
+      case Kind::flush:
+        flush_links();
     }
+    advance_links();
   }
+  flush_links();
 }
 
-void Executor::forward(const Batch& batch, int micro_batch) {
-  const auto order = bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt;
-  const auto samples = train_.take(train_.deal().slice_of(batch.cursor, micro_batch), order);
-  const NamedTensors tensors = to_device(samples);
-  const NamedTensors outputs =
-      bench_.network.forward(models::select(tensors, bench_.model.inputs),
-                             {true, batch.seed, batch.step, micro_batch}, bench_.groups.shards());
-  if (micro_batch == 0) bench_.weights.propose_buffers();
-  const models::Tally loss = bench_.loss.loss(outputs, tensors);
-  bench_.ballot.add(loss);
-  in_flight_[micro_batch] = {samples, loss.sum};
+void Executor::forward(const Batch& batch, const Instruction& instruction,
+                       Activations activations) {
+  const int chunk = instruction.chunk;
+  InFlight& flight = in_flight_[{instruction.micro_batch, chunk}];
+  flight.pass = {true, batch.seed, batch.step, instruction.micro_batch, chunk};
+  gather_inputs(flight, train_, batch.cursor,
+                bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt);
+
+  const bool keeps = activations == Activations::keep;
+  const auto loss = compute(flight, keeps ? std::move(flight.inputs) : copy_of(flight.inputs));
+  if (instruction.micro_batch == 0)
+    bench_.weights.propose_buffers(bench_.network.buffers_of(chunk));
+  if (loss) {
+    bench_.ballot.add(*loss);
+  } else {
+    links_.at(chunk).send(*flight.outputs);
+  }
+  if (!keeps) flight.outputs.reset();
 }
 
-void Executor::backward(int micro_batch) {
-  const auto entry = in_flight_.extract(micro_batch);
-  if (const at::Tensor& loss = entry.mapped().loss; loss.requires_grad()) loss.backward();
+std::optional<models::Tally> Executor::compute(InFlight& flight, const Delivery& inputs) {
+  if (!inputs.wanting_gradients.empty()) catch_gradients(inputs, flight.input_gradients);
+  flight.outputs = bench_.network.forward(inputs.tensors, flight.pass, bench_.groups.shards(),
+                                          splits_backward_ ? &flight.deferred : nullptr);
+  if (flight.pass.chunk < last_chunk_) return std::nullopt;
+  const models::Tally loss = bench_.loss.loss(*flight.outputs, flight.targets);
+  flight.outputs = {{loss.name, loss.sum}};
+  return loss;
+}
+
+void Executor::backward(InFlight& flight) {
+  const int chunk = flight.pass.chunk;
+  // Before the wait for the gradients, which hides some of its cost.
+  if (!flight.outputs) compute(flight, flight.inputs);
+
+  std::vector<at::Tensor> roots;
+  std::vector<at::Tensor> gradients;
+  if (chunk < last_chunk_) {
+    for (auto& [name, gradient] : receive(links_.at(chunk)).tensors) {
+      roots.push_back(flight.outputs->at(name));
+      gradients.push_back(std::move(gradient));
+    }
+  } else if (const at::Tensor& loss = flight.outputs->begin()->second; loss.requires_grad()) {
+    roots.push_back(loss);
+  }
+  if (!roots.empty()) torch::autograd::backward(roots, gradients);
+  if (chunk > 0) links_.at(chunk - 1).send(flight.input_gradients);
+  flight.outputs->clear();
+  flight.input_gradients.clear();
 }
 
 Evaluation Executor::evaluate(const Instructions& instructions) {
-  constexpr std::size_t most_uploads_queued = 8;
   const c10::NoGradGuard no_gradients;
+  expect_transfers(instructions);
   Evaluation evaluation;
   Totals totals;
   for (const Instruction& instruction : instructions) {
-    const plan::Slice slice = test_->deal().slice_of({}, instruction.micro_batch);
-    const auto samples = test_->take(slice, std::nullopt);
-    const NamedTensors tensors = to_device(samples);
-    const NamedTensors outputs =
-        bench_.network.forward(models::select(tensors, bench_.model.inputs),
-                               {.micro_batch = instruction.micro_batch}, bench_.groups.shards());
-    totals.add(bench_.loss.loss(outputs, tensors));
-    for (const models::Tally& metric : bench_.loss.metrics(outputs, tensors)) totals.add(metric);
-    evaluation.samples += slice.count;
-    if (uploading_.size() >= most_uploads_queued) {
+    if (instruction.kind == Kind::flush) {
+      flush_links();
       bench_.groups.synchronize();
       release_staging();
+      continue;
     }
+    InFlight flight{.pass = {.micro_batch = instruction.micro_batch, .chunk = instruction.chunk}};
+    gather_inputs(flight, test_, {}, std::nullopt);
+    if (flight.samples) evaluation.samples += flight.samples->begin()->second.size(0);
+    const NamedTensors outputs =
+        bench_.network.forward(flight.inputs.tensors, flight.pass, bench_.groups.shards(), nullptr);
+    if (instruction.chunk < last_chunk_) {
+      links_.at(instruction.chunk).send(outputs);
+    } else {
+      totals.add(bench_.loss.loss(outputs, flight.targets));
+      for (const auto& metric : bench_.loss.metrics(outputs, flight.targets)) totals.add(metric);
+    }
+    advance_links();
   }
-  bench_.groups.synchronize();
-  release_staging();
   evaluation.totals = totals.read();
   return evaluation;
 }
 
-NamedTensors Executor::to_device(const data::Feeder::Loan& samples) {
-  if (bench_.device.kind() != device::Kind::cpu) uploading_.push_back(samples);
-  return data::upload(bench_.device, *samples);
+void Executor::gather_inputs(InFlight& flight, std::optional<data::Feeder>& feeder, Cursor cursor,
+                             std::optional<std::uint64_t> shuffle_seed) {
+  const Pass& pass = flight.pass;
+  if (pass.chunk > 0) {
+    flight.inputs = receive(links_.at(pass.chunk - 1));
+    if (pass.chunk == last_chunk_) flight.targets = receive(links_.at(targets_link)).tensors;
+    return;
+  }
+
+  flight.samples = feeder->take(feeder->deal().slice_of(cursor, pass.micro_batch), shuffle_seed);
+  // In training on a CPU, the micro-batch's own hold on its samples lasts long enough.
+  if (!pass.training || bench_.device.kind() != device::Kind::cpu) {
+    still_read_.push_back(flight.samples);
+  }
+  const NamedTensors tensors = data::upload(bench_.device, *flight.samples);
+  flight.inputs.tensors = models::select(tensors, bench_.model.inputs);
+  flight.targets = models::select(tensors, bench_.loss.targets());
+  if (last_chunk_ > 0) links_.at(targets_link).send(std::exchange(flight.targets, {}));
+}
+
+void Executor::expect_transfers(const Instructions& instructions) {
+  for (const auto& [kind, micro_batch, chunk] : instructions) {
+    if (kind == Kind::forward && chunk > 0) {
+      links_.at(chunk - 1).expect();
+      if (chunk == last_chunk_) links_.at(targets_link).expect();
+    } else if ((kind == Kind::backward || kind == Kind::backward_inputs) && chunk < last_chunk_) {
+      links_.at(chunk).expect();
+    }
+  }
+}
+
+Delivery Executor::receive(Link& link) {
+  return bench_.idle.during([&] { return link.receive(); });
+}
+
+void Executor::advance_links() {
+  for (auto& entry : links_) entry.second.advance();
+}
+
+void Executor::flush_links() {
+  for (auto& entry : links_) bench_.idle.during([&] { entry.second.flush(); });
 }
 
 }  // namespace troupe::engine

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/data/feeder.hpp"
 #include "runtime/engine/ballot.hpp"
+#include "runtime/engine/idle_clock.hpp"
+#include "runtime/engine/link.hpp"
 #include "runtime/engine/network.hpp"
 #include "runtime/engine/reducer.hpp"
 
@@ -23,9 +25,10 @@ struct Workbench {
   Reducer& reducer;
   Ballot& ballot;
   const Groups& groups;
+  IdleClock& idle;
 };
 
-/// Runs instruction lists.
+/// Runs the instruction lists of every schedule, also where there is only one stage.
 class Executor {
  public:
   Executor(Workbench bench, const data::Sources& sources, const WorkerPlan& plan);
@@ -33,25 +36,44 @@ class Executor {
   void train(const Batch& batch, const Instructions& instructions);
   Evaluation evaluate(const Instructions& instructions);
 
-  /// The device has done all that was queued, so staging memory is free again.
-  void release_staging() { uploading_.clear(); }
+  /// Sends are over and the device has done all that was queued, so staging memory is free again.
+  void release_staging() { still_read_.clear(); }
 
  private:
-  /// A micro-batch between its forward and its backward pass.
+  /// A micro-batch in one chunk, from its forward pass to the end of its backward pass.
   struct InFlight {
+    Pass pass;
     data::Feeder::Loan samples;
-    at::Tensor loss;
+    Delivery inputs;
+    NamedTensors targets;
+    std::optional<NamedTensors>
+        outputs;  ///< of the last chunk, the loss; none, if to be recomputed
+    NamedTensors input_gradients;
+    models::DeferredWork deferred;
   };
 
-  void forward(const Batch& batch, int micro_batch);
-  void backward(int micro_batch);
-  NamedTensors to_device(const data::Feeder::Loan& samples);
+  enum class Activations { keep, recompute };
+
+  void forward(const Batch& batch, const Instruction& instruction, Activations activations);
+  void backward(InFlight& flight);
+  /// Runs the chunk with autograd. Returns the loss if it is the last.
+  std::optional<models::Tally> compute(InFlight& flight, const Delivery& inputs);
+  /// The first chunk reads its inputs and passes the targets on; the others receive theirs.
+  void gather_inputs(InFlight& flight, std::optional<data::Feeder>& feeder, Cursor cursor,
+                     std::optional<std::uint64_t> shuffle_seed);
+  void expect_transfers(const Instructions& instructions);
+  Delivery receive(Link& link);
+  void advance_links();
+  void flush_links();
 
   Workbench bench_;
-  data::Feeder train_;
+  int last_chunk_;
+  bool splits_backward_;
+  std::optional<data::Feeder> train_;
   std::optional<data::Feeder> test_;
-  std::map<int, InFlight> in_flight_;
-  std::vector<data::Feeder::Loan> uploading_;
+  std::map<int, Link> links_;  ///< by the earlier of their two chunks, or `targets_link`
+  std::map<std::pair<int, int>, InFlight> in_flight_;  ///< by micro-batch and chunk
+  std::vector<data::Feeder::Loan> still_read_;         ///< by uploads or sends
 };
 
 }  // namespace troupe::engine

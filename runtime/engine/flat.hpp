@@ -10,7 +10,7 @@ namespace troupe::engine {
 /// A tensor on part of a flat one's memory. Unlike a view, autograd sees no link between them, so
 /// a change to one part does not spoil what was saved of another.
 inline at::Tensor alias(const at::Tensor& flat, std::int64_t byte_offset, at::IntArrayRef shape,
-                 at::ScalarType type) {
+                        at::ScalarType type) {
   const auto offset = byte_offset / static_cast<std::int64_t>(at::elementSize(type));
   return at::empty({0}, flat.options().dtype(type)).set_(flat.storage(), offset, shape);
 }

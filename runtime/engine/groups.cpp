@@ -1,6 +1,7 @@
 #include "runtime/engine/groups.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/comm/subgroups.hpp"
 #include "runtime/plan/groups.hpp"
@@ -20,36 +21,40 @@ std::vector<std::string> hosts_of(const Mesh& mesh, const std::vector<std::int32
 }  // namespace
 
 Groups::Groups(device::Device& device, const job::Cluster& cluster, const WorkerPlan& plan,
-               const Connection& connection)
+               Connection connection)
     : device_(device),
       timeout_(std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(cluster.timeout))),
-      stop_(connection.stop) {
+      connection_(std::move(connection)) {
   const comm::GroupOptions options{
-      .id = connection.groups.front().comm_id,
+      .id = connection_.groups.front().comm_id,
       .rank = plan.rank,
-      .hosts = hosts_of(plan.mesh, connection.host_starts),
-      .rendezvous = connection.rendezvous,
+      .hosts = hosts_of(plan.mesh, connection_.host_starts),
+      .rendezvous = connection_.rendezvous,
       .timeout = timeout_,
       .check_calls = cluster.check_collectives,
       .progress = plan.spare_core ? comm::Progress::background : comm::Progress::caller,
-      .stop = stop_,
-      .notice = connection.notice,
+      .stop = connection_.stop,
+      .notice = connection_.notice,
   };
-  job_ = device.backend().connect(options);
+  groups_.push_back(device.backend().connect(options));
 
-  const std::vector<GroupPlan> plans(connection.groups.begin() + 1, connection.groups.end());
   std::vector<comm::Subgroup> wanted;
-  wanted.reserve(plans.size());
-  for (const GroupPlan& group : plans) wanted.push_back({group.comm_id, plan::ranks_in(group)});
-  subgroups_ = comm::connect_subgroups(device.backend(), *job_, options, wanted);
-  for (std::size_t index = 0; index < plans.size(); ++index) {
-    if (plans[index].use == GroupUse::replicas) rings_.push_back(subgroups_[index].get());
-    if (plans[index].use == GroupUse::shards) shards_ = subgroups_[index].get();
+  for (const GroupPlan& group : connection_.groups) {
+    if (group.use != GroupUse::job) wanted.push_back({group.comm_id, plan::ranks_in(group, plan)});
+  }
+  for (auto& group : comm::connect_subgroups(device.backend(), job(), options, wanted)) {
+    const GroupUse use = connection_.groups[groups_.size()].use;
+    if (use == GroupUse::replicas) rings_.push_back(group.get());
+    if (use == GroupUse::shards) shards_ = group.get();
+    groups_.push_back(std::move(group));
   }
 }
 
-void Groups::synchronize() const { device_.synchronize(comm::Clock::now() + timeout_, stop_); }
+comm::Group& Groups::group_for(const GroupPlan& plan) const {
+  const auto found = std::ranges::find(connection_.groups, plan.index, &GroupPlan::index);
+  return *groups_.at(found - connection_.groups.begin());
+}
 
 void order_before_compute(std::vector<comm::Work>& works) {
   for (comm::Work& work : works) work.order_before_compute();

@@ -14,24 +14,31 @@ class Groups {
  public:
   /// Blocks until every rank of the job has connected all of its own.
   Groups(device::Device& device, const job::Cluster& cluster, const WorkerPlan& plan,
-         const Connection& connection);
+         Connection connection);
 
-  comm::Group& job() const { return *job_; }
+  const Connection& connection() const { return connection_; }
+  /// The group of one of the connection's plans.
+  comm::Group& group_for(const GroupPlan& plan) const;
+
+  comm::Group& job() const { return *groups_.front(); }
   /// Null unless layers are sharded.
   comm::Group* shards() const { return shards_; }
   bool has_replicas() const { return !rings_.empty(); }
   /// The replicas' communicators are used in turn.
   comm::Group& ring(std::size_t turn) const { return *rings_[turn % rings_.size()]; }
 
+  /// For a wait that starts now.
+  comm::Clock::time_point deadline() const { return comm::Clock::now() + timeout_; }
   /// Blocks until the device has done all that was queued.
-  void synchronize() const;
+  void synchronize() const { device_.synchronize(deadline(), connection_.stop); }
+  /// Ends the groups, and so all operations in flight. Their buffers may be freed after this.
+  void close() { groups_.clear(); }
 
  private:
   device::Device& device_;
   std::chrono::milliseconds timeout_;
-  std::stop_token stop_;
-  std::unique_ptr<comm::Group> job_;
-  std::vector<std::unique_ptr<comm::Group>> subgroups_;
+  Connection connection_;
+  std::vector<std::unique_ptr<comm::Group>> groups_;  ///< in the order of their plans
   std::vector<comm::Group*> rings_;
   comm::Group* shards_ = nullptr;
 };

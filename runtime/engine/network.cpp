@@ -32,18 +32,29 @@ class Autocast {
 Network::Network(const models::Model& model, const WorkerPlan& plan, job::Precision precision,
                  at::Device device)
     : state_(plan.coordinate().shard, plan.mesh.shards), precision_(precision), device_(device) {
-  for (const models::LayerRecipe& recipe : model.layers) layers_.push_back(recipe.make(state_));
+  for (int index = 0; index < std::ssize(plan.net_map); ++index) {
+    const Chunk& chunk = plan.net_map[index];
+    if (chunk.rank != plan.rank) continue;
+    OwnChunk& own = chunks_[index];
+    own.buffers.begin = std::ssize(state_.buffers());
+    for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
+      own.layers[layer] = model.layers.at(layer).make(state_);
+    }
+    own.buffers.end = std::ssize(state_.buffers());
+  }
 }
 
-NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Group* shards) const {
+NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,
+                              models::DeferredWork* deferred) const {
   std::optional<Autocast> autocast;
   if (precision_ == job::Precision::bfloat16) autocast.emplace(device_.type());
-  for (int index = 0; index < std::ssize(layers_); ++index) {
+  for (const auto& [index, layer] : chunks_.at(pass.chunk).layers) {
     models::Context context{.training = pass.training,
                             .shards = shards,
+                            .deferred = deferred,
                             .device = device_,
                             .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index)};
-    tensors = layers_[index]->forward(tensors, context);
+    tensors = layer->forward(tensors, context);
   }
   return tensors;
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "messages/plan.hpp"
 #include "runtime/models/model.hpp"
+#include "runtime/plan/shares.hpp"
 
 namespace troupe::engine {
 
@@ -14,21 +16,30 @@ struct Pass {
   std::uint64_t seed = 0;
   Step step = 0;
   std::int64_t micro_batch = 0;
+  int chunk = 0;
 };
 
-/// The layers that one worker holds.
+/// The layers that one worker holds. It builds no others.
 class Network {
  public:
   Network(const models::Model& model, const WorkerPlan& plan, job::Precision precision,
           at::Device device);
 
   models::State& state() { return state_; }
+  /// Which of the state's buffers belong to a chunk.
+  plan::Span buffers_of(int chunk) const { return chunks_.at(chunk).buffers; }
 
-  NamedTensors forward(NamedTensors tensors, const Pass& pass, comm::Group* shards) const;
+  NamedTensors forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,
+                       models::DeferredWork* deferred) const;
 
  private:
+  struct OwnChunk {
+    std::map<int, std::unique_ptr<models::Layer>> layers;  ///< by their place in the model
+    plan::Span buffers;
+  };
+
   models::State state_;
-  std::vector<std::unique_ptr<models::Layer>> layers_;
+  std::map<int, OwnChunk> chunks_;
   job::Precision precision_;
   at::Device device_;
 };

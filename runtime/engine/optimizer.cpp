@@ -22,7 +22,8 @@ Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights)
   divisor_ = at::ones({}, options);
 
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    const std::size_t group = groups_.emplace_back(job::group_of(settings, parameters_[index]->name));
+    const std::size_t group =
+        groups_.emplace_back(job::group_of(settings, parameters_[index]->name));
     for (std::size_t slot = 0; slot < slots_in(group); ++slot) {
       if (!slots_[slot].empty()) continue;
       slots_[slot] =

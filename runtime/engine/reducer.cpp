@@ -14,9 +14,11 @@ namespace troupe::engine {
 namespace autograd = torch::autograd;
 
 Reducer::Reducer(const Weights& weights, device::Device& device, std::int64_t bucket_bytes)
-    : parameters_(weights.trained()),
+    : weights_(weights),
+      parameters_(weights.trained()),
       device_(device),
-      buckets_(plan::cut_into_buckets(weights.layout(), bucket_bytes / std::int64_t{sizeof(float)})),
+      buckets_(
+          plan::cut_into_buckets(weights.layout(), bucket_bytes / std::int64_t{sizeof(float)})),
       used_(parameters_.size()) {
   const plan::Span flags{weights.layout().size, weights.layout().size + std::ssize(parameters_)};
   if (!buckets_.empty()) buckets_.back().elements.end = flags.end;
@@ -42,8 +44,19 @@ Reducer::Reducer(const Weights& weights, device::Device& device, std::int64_t bu
 
 Reducer::~Reducer() = default;
 
-void Reducer::begin_step(const Groups* groups) {
-  groups_ = groups;
+void Reducer::join(const Groups& groups, const WorkerPlan& plan, job::Average average) {
+  replicas_ = groups.has_replicas() && average == job::Average::gradients ? &groups : nullptr;
+  tied_.clear();
+  for (const GroupPlan& group : groups.connection().groups) {
+    if (group.use != GroupUse::tie) continue;
+    for (const std::string& name : plan.ties[group.number].parameters) {
+      if (const auto index = weights_.index_of(name))
+        tied_.push_back({*index, &groups.group_for(group)});
+    }
+  }
+}
+
+void Reducer::begin_step() {
   in_last_backward_ = false;
   complete_.assign(parameters_.size(), false);
   leading_complete_ = 0;
@@ -63,12 +76,13 @@ void Reducer::collect(std::size_t index) {
 }
 
 void Reducer::start_complete_buckets() {
-  for (; leading_complete_ < complete_.size() && complete_[leading_complete_]; ++leading_complete_) {
+  for (; leading_complete_ < complete_.size() && complete_[leading_complete_];
+       ++leading_complete_) {
     models::Parameter& parameter = *parameters_[leading_complete_];
     staged_flags_.data_ptr<float>()[leading_complete_] = parameter.has_gradient ? 1 : 0;
     if (!parameter.has_gradient) parameter.gradient.zero_();
   }
-  if (!groups_) return;
+  if (!replicas_) return;
   while (started_ < buckets_.size() &&
          static_cast<std::size_t>(buckets_[started_].tensors.end) <= leading_complete_) {
     start(started_++);
@@ -78,17 +92,28 @@ void Reducer::start_complete_buckets() {
 }
 
 void Reducer::start(std::size_t bucket) {
-  if (bucket + 1 == buckets_.size()) {
-    device_.upload(flags_.data_ptr(), staged_flags_.data_ptr(), flags_.nbytes());
-  }
-  reductions_.push_back(groups_->ring(bucket).all_reduce(comm::buffer_of(bucket_values_[bucket]),
-                                                         comm::Reduction::sum));
+  if (bucket + 1 == buckets_.size()) upload_flags();
+  reductions_.push_back(replicas_->ring(bucket).all_reduce(comm::buffer_of(bucket_values_[bucket]),
+                                                           comm::Reduction::sum));
+}
+
+void Reducer::upload_flags() {
+  device_.upload(flags_.data_ptr(), staged_flags_.data_ptr(), flags_.nbytes());
 }
 
 void Reducer::finish() {
   complete_.assign(parameters_.size(), true);
   start_complete_buckets();
-  if (reductions_.empty()) return;
+  if (reductions_.empty() && tied_.empty()) return;
+  if (reductions_.empty()) upload_flags();
+  order_before_compute(reductions_);
+  for (const TiedParameter& tied : tied_) {
+    const at::Tensor flag = flags_[static_cast<std::int64_t>(tied.index)];
+    for (const at::Tensor& values : {parameters_[tied.index]->gradient, flag}) {
+      reductions_.push_back(
+          tied.holders->all_reduce(comm::buffer_of(values), comm::Reduction::sum));
+    }
+  }
   order_before_compute(reductions_);
   device_.download(staged_flags_.data_ptr(), flags_.data_ptr(), flags_.nbytes());
 }

@@ -18,6 +18,7 @@ namespace troupe::engine {
 /// 1. Buckets start in one order on all ranks, whatever order autograd finishes them in.
 /// 2. A parameter that this rank did not use contributes zeros. A flag for each parameter rides in
 ///    the last bucket, so that all ranks learn which were used by none.
+/// 3. The copies of a weight that is tied across stages end with one sum, and so stay equal.
 class Reducer {
  public:
   /// Gives each trained parameter its `gradient`.
@@ -26,8 +27,10 @@ class Reducer {
   Reducer& operator=(const Reducer&) = delete;
   ~Reducer();
 
-  /// With no groups, the gradients stay this replica's own.
-  void begin_step(const Groups* groups);
+  /// Under `Average::weights` the gradients stay this replica's own.
+  void join(const Groups& groups, const WorkerPlan& plan, job::Average average);
+
+  void begin_step();
   /// The next backward pass is the step's last, so the parameters that it visits are complete.
   void expect_last_backward() { in_last_backward_ = true; }
   /// Starts the remaining buckets, and orders all of them before the next computation.
@@ -41,7 +44,14 @@ class Reducer {
   void collect(std::size_t index);
   void start_complete_buckets();
   void start(std::size_t bucket);
+  void upload_flags();
 
+  struct TiedParameter {
+    std::size_t index;
+    comm::Group* holders;
+  };
+
+  const Weights& weights_;
   const std::vector<models::Parameter*>& parameters_;
   device::Device& device_;
   std::vector<plan::Bucket> buckets_;
@@ -51,7 +61,9 @@ class Reducer {
   at::Tensor staged_flags_;  ///< on their way there, and on their way back
   std::vector<std::shared_ptr<torch::autograd::Node>> accumulators_;
 
-  const Groups* groups_ = nullptr;
+  const Groups* replicas_ = nullptr;  ///< null if there are none to sum with
+  std::vector<TiedParameter> tied_;
+
   bool in_last_backward_ = false;
   std::vector<bool> complete_;
   std::size_t leading_complete_ = 0;  ///< how many parameters at the front are

@@ -6,11 +6,11 @@
 #include <c10/core/AutogradState.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/staging.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/executor.hpp"
 #include "runtime/engine/initial_weights.hpp"
-#include "runtime/data/staging.hpp"
 #include "runtime/engine/optimizer.hpp"
 #include "runtime/engine/state_copy.hpp"
 
@@ -25,7 +25,11 @@ std::unique_ptr<device::Device> open_device(const job::Cluster& cluster, const W
 
   if (plan.gpu >= 0) {
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
-    if (plan.shares_gpu) ::setenv("NCCL_HOSTID", concat("troupe-", plan.rank).c_str(), 1);
+    if (plan.shares_gpu) {
+      ::setenv("NCCL_HOSTID", concat("troupe-", plan.rank).c_str(), 1);
+      ::setenv("NCCL_NET", "Socket", 0);
+      ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    }
     return device::open_gpu(plan.gpu);
   }
   if (cluster.transport == job::Transport::shm) return device::open_cpu(comm::CpuTransport::shm);
@@ -52,7 +56,7 @@ struct Replica {
         optimizer(job.optimizer, weights) {}
 
   void take_initial_weights() {
-    const InitialWeights initial(job);
+    const InitialWeights initial(job, model);
     models::State& state = network.state();
     for (models::Variable* variable : state.variables()) {
       variable->value.detach().copy_(state.local_block(*variable, initial.value_of(*variable)));
@@ -76,9 +80,15 @@ struct Membership {
       : ballot(own.weights, own.reducer.gradients(), plan, own.job.train.average, *own.device),
         groups(*own.device, own.job.cluster, plan, connection),
         executor({own.job, *own.device, own.model, own.network, *own.loss, own.weights, own.reducer,
-                  ballot, groups},
-                 own.sources, plan) {}
+                  ballot, groups, idle},
+                 own.sources, plan) {
+    own.reducer.join(groups, plan, own.job.train.average);
+  }
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership() { groups.close(); }
 
+  IdleClock idle;
   Ballot ballot;
   Groups groups;
   Executor executor;
@@ -102,25 +112,28 @@ class TorchEngine : public Engine {
     broadcast_to_shards(groups(), own_->network.state());
     groups().synchronize();
     own_->optimizer.reread_state();
-    own_->weights.propose_buffers();
-    own_->weights.commit_buffers();
+    own_->weights.adopt_buffers();
   }
 
   void compute_gradients(const Batch& batch, const Instructions& instructions) override {
-    own_->reducer.begin_step(groups().has_replicas() && !steps_alone() ? &groups() : nullptr);
+    member_->idle.restart();
+    own_->reducer.begin_step();
     member_->ballot.begin_step();
     member_->executor.train(batch, instructions);
   }
 
   void finish_reductions() override {
-    own_->reducer.finish();
-    if (own_->weights.has_buffers()) {
-      broadcast_to_replicas(groups(), {own_->weights.proposed_buffers()}, 0);
-    }
+    member_->idle.during([this] {
+      own_->reducer.finish();
+      if (own_->weights.has_buffers()) {
+        broadcast_to_replicas(groups(), {own_->weights.proposed_buffers()}, 0);
+      }
+    });
   }
 
   Vote vote() override {
-    const Vote vote = member_->ballot.cast(groups());
+    member_->ballot.measure_gradients();
+    const Vote vote = member_->idle.during([this] { return member_->ballot.cast(groups()); });
     member_->executor.release_staging();
     return vote;
   }
@@ -134,8 +147,11 @@ class TorchEngine : public Engine {
   void discard() override { own_->weights.restore_buffers(); }
 
   void average_weights() override {
-    average_over_replicas(groups(), own_->weights.trained_values());
+    member_->idle.during(
+        [this] { average_over_replicas(groups(), own_->weights.trained_values()); });
   }
+
+  double idle_share() const override { return member_->idle.share(); }
 
   // Replicas that step alone evaluate their mean, and then go on from where they were.
   Evaluation evaluate(const Instructions& instructions) override {

@@ -54,7 +54,9 @@ Weights::Weights(models::State& state, const job::Model& model, at::Device devic
 
   std::vector<models::Variable*> buffers;
   for (models::Variable& buffer : state.buffers()) buffers.push_back(&buffer);
-  buffers_ = flatten(state, buffers, at::kByte, device).values;
+  flat = flatten(state, buffers, at::kByte, device);
+  buffer_layout_ = std::move(flat.layout);
+  buffers_ = flat.values;
   proposed_buffers_ = at::zeros_like(buffers_);
   committed_buffers_ = at::zeros_like(buffers_);
 }
@@ -68,8 +70,16 @@ std::vector<at::Tensor> Weights::like_trained(const at::Tensor& flat) const {
   return parts;
 }
 
-void Weights::propose_buffers() {
-  if (has_buffers()) proposed_buffers_.copy_(buffers_);
+std::optional<std::size_t> Weights::index_of(const std::string& name) const {
+  const auto found = std::ranges::find(trained_, name, &models::Parameter::name);
+  return found == trained_.end() ? std::nullopt : std::optional(found - trained_.begin());
+}
+
+void Weights::propose_buffers(plan::Span buffers) {
+  if (buffers.size() == 0) return;
+  const plan::Span bytes{buffer_layout_.places[buffers.begin].begin,
+                         buffer_layout_.places[buffers.end - 1].end};
+  part_of(proposed_buffers_, bytes).copy_(part_of(buffers_, bytes));
 }
 
 void Weights::commit_buffers() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/job/job.hpp"
@@ -23,6 +25,8 @@ class Weights {
   /// Where those lie in `trained_values`, and so in every array that is `like_trained`.
   const plan::FlatLayout& layout() const { return layout_; }
   const at::Tensor& trained_values() const { return trained_values_; }
+  /// The place of a parameter among those that are trained, unless it is frozen.
+  std::optional<std::size_t> index_of(const std::string& name) const;
   /// A tensor for each trained parameter, on an array with their layout.
   std::vector<at::Tensor> like_trained(const at::Tensor& flat) const;
 
@@ -31,8 +35,11 @@ class Weights {
 
   bool has_buffers() const { return buffers_.numel() > 0; }
   const at::Tensor& proposed_buffers() const { return proposed_buffers_; }
-  void propose_buffers();
+  /// Proposes the live values of these of the state's buffers.
+  void propose_buffers(plan::Span buffers);
   void commit_buffers();
+  /// Commits the live values, which were written from outside.
+  void adopt_buffers() { committed_buffers_.copy_(buffers_); }
   void restore_buffers();
 
  private:
@@ -40,6 +47,7 @@ class Weights {
   plan::FlatLayout layout_;
   at::Tensor trained_values_;
   at::Tensor frozen_values_;
+  plan::FlatLayout buffer_layout_;
   at::Tensor buffers_;
   at::Tensor proposed_buffers_;
   at::Tensor committed_buffers_;

@@ -30,8 +30,8 @@ toml::table parse_file(std::string_view text, const Path& file) {
   try {
     return toml::parse(text, file.string());
   } catch (const toml::parse_error& error) {
-    throw InputError(concat(place_of(error.source()), ": not valid TOML: ",
-                            printable(error.description()), ", in ",
+    throw InputError(concat(place_of(error.source()),
+                            ": not valid TOML: ", printable(error.description()), ", in ",
                             quote(line_of(text, error.source().begin.line))));
   }
 }

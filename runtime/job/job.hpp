@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "messages/errors.hpp"
-#include "runtime/plan/schedule_kind.hpp"
+#include "messages/plan.hpp"
 
 namespace troupe::job {
 
@@ -128,7 +128,7 @@ enum class Balance { time, parameters };
 struct Cluster {
   std::int64_t workers = 1;
   std::int64_t stages = 1;
-  plan::Schedule schedule = plan::Schedule::one_forward_one_backward;
+  Schedule schedule = Schedule::one_forward_one_backward;
   std::optional<std::int64_t> chunks;
   std::vector<std::int64_t> net_map;  ///< how many layers each chunk has
   Balance balance = Balance::time;

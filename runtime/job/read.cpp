@@ -207,7 +207,8 @@ LoadedJob parse(std::string_view text, const Path& file,
                 const std::vector<std::string>& overrides) {
   LoadedJob loaded;
   Reader(file, loaded).read(read_document(text, file, overrides));
-  if (loaded.job.output.empty()) loaded.job.output = std::filesystem::absolute("runs" / file.stem());
+  if (loaded.job.output.empty())
+    loaded.job.output = std::filesystem::absolute("runs" / file.stem());
   validate(loaded.job);
   return loaded;
 }

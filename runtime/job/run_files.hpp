@@ -12,6 +12,7 @@ struct RunFiles {
   std::filesystem::path folder;
 
   std::filesystem::path job() const { return folder / "job.toml"; }
+  std::filesystem::path inputs() const { return folder / "inputs.json"; }
   std::filesystem::path members() const { return folder / "cluster.json"; }
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
   std::filesystem::path model() const { return folder / "model.safetensors"; }

@@ -165,7 +165,7 @@ std::vector<Key> cluster_keys(Cluster& cluster) {
       {"cluster.workers", placement, &cluster.workers, worker_count},
       {"cluster.stages", placement, &cluster.stages, {1, 1024}},
       {"cluster.schedule", placement,
-       choice(cluster.schedule, {plan::schedule_names.begin(), plan::schedule_names.end()})},
+       choice(cluster.schedule, {schedule_names.begin(), schedule_names.end()})},
       {"cluster.chunks", placement, &cluster.chunks, {1, 64}},
       {"cluster.net_map", placement, &cluster.net_map, size},
       {"cluster.balance", placement, choice(cluster.balance, {"time", "parameters"})},

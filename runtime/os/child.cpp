@@ -14,7 +14,8 @@ namespace troupe::os {
 
 Child::Child(const ChildOptions& options) {
   std::vector<char*> words = {const_cast<char*>(options.program.c_str())};
-  for (const std::string& word : options.arguments) words.push_back(const_cast<char*>(word.c_str()));
+  for (const std::string& word : options.arguments)
+    words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
 
   const int parent = ::getpid();

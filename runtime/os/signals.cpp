@@ -7,10 +7,18 @@
 
 namespace troupe::os {
 
-void handle_signals(std::initializer_list<int> signals, std::function<void(int)> handler) {
+sigset_t stop_signals() {
   sigset_t set;
   ::sigemptyset(&set);
-  for (const int signal : signals) ::sigaddset(&set, signal);
+  ::sigaddset(&set, SIGINT);
+  ::sigaddset(&set, SIGTERM);
+  struct sigaction on_hangup {};
+  ::sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) ::sigaddset(&set, SIGHUP);
+  return set;
+}
+
+void handle_signals(const sigset_t& set, std::function<void(int)> handler) {
   ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
   std::thread([set, handler = std::move(handler)] {
     for (int signal = 0; ::sigwait(&set, &signal) == 0;) handler(signal);

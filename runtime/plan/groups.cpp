@@ -1,31 +1,75 @@
 #include "runtime/plan/groups.hpp"
 
-namespace troupe::plan {
+#include <algorithm>
+#include <utility>
 
-std::vector<GroupPlan> groups_of(const Mesh& mesh, int rings, int rank) {
-  const Coordinate at = mesh.coordinate_of(rank);
+namespace troupe::plan {
+namespace {
+
+int rank_of(int member, const GroupPlan& group, const WorkerPlan& worker) {
+  if (group.use == GroupUse::job) return member;
+  Coordinate at = worker.coordinate();
+  if (group.use == GroupUse::replicas) {
+    at.replica = member;
+  } else if (group.use == GroupUse::shards) {
+    at.shard = member;
+  } else {
+    at.stage = group.stages[member];
+  }
+  return worker.mesh.rank_at(at);
+}
+
+}  // namespace
+
+std::vector<GroupPlan> groups_of(const WorkerPlan& worker, int rings) {
+  const Mesh& mesh = worker.mesh;
   std::vector<GroupPlan> groups;
   // Each kind of group takes a block of indices, one for each rank that could be a group's first.
-  int block = 0;
-  const auto add = [&](GroupUse use, Coordinate first, int stride, int size) {
-    const int first_rank = mesh.rank_at(first);
-    const int index = block++ * mesh.size() + first_rank;
-    if (size > 1 || use == GroupUse::job) groups.push_back({index, use, first_rank, stride, size});
+  std::int64_t block = 0;
+  const auto add = [&](GroupUse use, int number = 0, std::vector<int> stages = {}) {
+    GroupPlan group{.use = use, .number = number, .stages = std::move(stages)};
+    group.first = rank_of(0, group, worker);
+    group.index = block++ * mesh.size() + group.first;
+    const bool is_member =
+        group.stages.empty() || std::ranges::count(group.stages, worker.coordinate().stage) > 0;
+    if (is_member && (use == GroupUse::job || size_of(group, mesh) > 1)) groups.push_back(group);
   };
-  add(GroupUse::job, {}, 1, mesh.size());
-  for (int ring = 0; ring < rings; ++ring) {
-    add(GroupUse::replicas, {0, at.stage, at.shard}, mesh.stages * mesh.shards, mesh.replicas);
+
+  add(GroupUse::job);
+  for (int ring = 0; ring < rings; ++ring) add(GroupUse::replicas, ring);
+  add(GroupUse::shards);
+  for (int chunk = 0; chunk + 1 < std::ssize(worker.net_map); ++chunk) {
+    add(GroupUse::link, chunk, {worker.net_map[chunk].stage, worker.net_map[chunk + 1].stage});
   }
-  add(GroupUse::shards, {at.replica, at.stage, 0}, 1, mesh.shards);
+  if (mesh.stages > 1) add(GroupUse::targets, 0, {0, mesh.stages - 1});
+  for (int tie = 0; tie < std::ssize(worker.ties); ++tie) {
+    add(GroupUse::tie, tie, worker.ties[tie].stages);
+  }
   return groups;
 }
 
-std::vector<int> ranks_in(const GroupPlan& group) {
-  std::vector<int> ranks(group.size);
-  for (int member = 0; member < group.size; ++member) {
-    ranks[member] = group.first + member * group.stride;
+int size_of(const GroupPlan& group, const Mesh& mesh) {
+  if (group.use == GroupUse::job) return mesh.size();
+  if (group.use == GroupUse::replicas) return mesh.replicas;
+  if (group.use == GroupUse::shards) return mesh.shards;
+  return static_cast<int>(group.stages.size());
+}
+
+std::vector<int> ranks_in(const GroupPlan& group, const WorkerPlan& worker) {
+  std::vector<int> ranks(size_of(group, worker.mesh));
+  for (int member = 0; member < std::ssize(ranks); ++member) {
+    ranks[member] = rank_of(member, group, worker);
   }
   return ranks;
+}
+
+std::set<int> neighbours_of(const WorkerPlan& worker) {
+  std::set<int> stages;
+  for (const GroupPlan& group : groups_of(worker, 0)) {
+    if (group.use != GroupUse::tie) stages.insert(group.stages.begin(), group.stages.end());
+  }
+  stages.erase(worker.coordinate().stage);
+  return stages;
 }
 
 }  // namespace troupe::plan

@@ -51,6 +51,11 @@ struct Deal {
   Slice slice_after(const Slice& slice) const;
 };
 
+/// One micro-batch for each replica, or with a pipeline four for each of its stages.
+inline std::int64_t default_micro_batch(std::int64_t batch, const Mesh& mesh) {
+  return divide_up(batch, mesh.replicas * (mesh.stages > 1 ? 4 * mesh.stages : 1));
+}
+
 Deal training_deal(const WorkerPlan& plan, std::int64_t samples, std::int64_t batch);
 
 /// The test set is dealt as one batch, so each of its samples counts exactly once.

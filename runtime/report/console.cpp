@@ -2,32 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <iomanip>
 #include <iostream>
-#include <string_view>
-
-#include <sys/ioctl.h>
-#include <unistd.h>
+#include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/report/log.hpp"
+#include "runtime/report/plan_drawing.hpp"
+#include "runtime/report/terminal.hpp"
 
 namespace troupe::report {
 namespace {
 
 constexpr double seconds_between_bars = 0.2;
 constexpr double seconds_between_lines = 5;
-
-bool is_terminal() {
-  const char* kind = std::getenv("TERM");
-  return ::isatty(STDOUT_FILENO) != 0 && !(kind && std::string_view(kind) == "dumb");
-}
-
-int terminal_columns() {
-  winsize size{};
-  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 std::string with_decimals(double value, int decimals) {
   return concat(std::fixed, std::setprecision(decimals), value);
@@ -45,7 +33,7 @@ std::string clock_time(double seconds) {
 }  // namespace
 
 Console::Console(const os::Path& log_file)
-    : log_(log_file, os::OutputFile::Mode::append), on_terminal_(is_terminal()) {}
+    : log_(log_file, os::OutputFile::Mode::append), on_terminal_(terminal_columns().has_value()) {}
 
 void Console::say(const std::string& line) {
   clear_bar();
@@ -68,6 +56,9 @@ void Console::show(const events::Planned& planned) {
   say(concat("generation ", planned.generation, ": ", counted(plan.mesh.size(), "worker"), " (",
              mesh, ") on ", plan.gpu >= 0 ? "cuda" : "cpu", ", ", counted(plan.threads, "thread"),
              " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step")));
+  for (int stage = 0; plan.mesh.stages > 1 && stage < plan.mesh.stages; ++stage) {
+    say(concat("  stage ", stage, ": layers ", layers_of(stage, plan.net_map, planned.layers)));
+  }
 }
 
 void Console::Stretch::add(const events::Stepped& stepped) {
@@ -119,11 +110,13 @@ std::string Console::status(const events::Stepped& stepped, const Stretch& stret
 
 void Console::draw_bar(const events::Stepped& stepped) {
   constexpr int columns_for_text = 64;
-  const int columns = terminal_columns() - 1;  // a full line would wrap on some terminals
+  const int columns =
+      terminal_columns().value_or(80) - 1;  // a full line would wrap on some terminals
   const int width = std::clamp(columns - columns_for_text, 0, 40);
   const auto filled = static_cast<int>(width * stepped.report.step / last_step_);
   std::string line = status(stepped, for_bar_);
-  if (width > 0) line = concat('[', std::string(filled, '='), std::string(width - filled, ' '), "] ", line);
+  if (width > 0)
+    line = concat('[', std::string(filled, '='), std::string(width - filled, ' '), "] ", line);
   std::cout << '\r' << line.substr(0, columns) << "\x1b[K" << std::flush;
   bar_shown_ = true;
 }
@@ -138,6 +131,12 @@ void Console::show(const events::Evaluated& evaluated) {
     line += concat("  ", printable(total.name), ' ', with_decimals(total.mean(), 4));
   }
   say(line);
+}
+
+void Console::show(const events::Sample& sample) {
+  std::istringstream lines(sample.text);
+  say("sample:");
+  for (std::string line; std::getline(lines, line);) say("  " + printable(line));
 }
 
 double Console::training_seconds() const { return first_ ? latest_time_ - first_->time : 0; }

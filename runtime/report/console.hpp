@@ -22,6 +22,7 @@ class Console {
   void show(const events::Planned& planned);
   void show(const events::Stepped& stepped);
   void show(const events::Evaluated& evaluated);
+  void show(const events::Sample& sample);
 
   /// Seconds from the first step to the last so far.
   double training_seconds() const;

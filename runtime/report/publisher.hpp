@@ -1,7 +1,9 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "runtime/report/console.hpp"
@@ -14,7 +16,10 @@ namespace troupe::report {
 /// runs outside the actors. Errors are `std::system_error`s that name the file.
 class Publisher {
  public:
-  Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler);
+  /// Has the published model write some text, if it is of a kind that can.
+  using Sampler = std::function<std::optional<std::string>(const job::Job&, const os::Path& model)>;
+
+  Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler);
 
   void publish(const std::deque<events::Event>& events);
 
@@ -28,13 +33,20 @@ class Publisher {
   void on(const events::Evaluated& evaluated) { console_.show(evaluated); }
   void on(const events::MemberLost& /*lost*/) {}  // the end of the job follows, and names it
   void on(const events::Notice& notice) { console_.warn("notice: " + notice.text); }
+  void on(const events::Sample& sample) { console_.show(sample); }
   void on(const events::Ended& ended);
+  void record(const events::Event& event);
+  void write_metrics();
   void publish_model();
+  void record_sample();
 
   const job::RunFiles& files_;
   job::Job job_;
   SchedulerInfo scheduler_;
+  Sampler sampler_;
   events::Planned planned_;
+  std::string unwritten_;
+  std::set<std::string> noticed_;
   os::OutputFile metrics_;
   Console console_;
   std::optional<ExitStatus> status_;

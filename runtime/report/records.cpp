@@ -1,5 +1,7 @@
 #include "runtime/report/records.hpp"
 
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "messages/version.hpp"
@@ -36,7 +38,8 @@ Json record_of(const events::Stepped& stepped, double /*now*/) {
                  {"loss", report.loss},
                  {"lr", stepped.learning_rate},
                  {"samples", stepped.samples},
-                 {"gradient_norm", report.gradient_norm}};
+                 {"gradient_norm", report.gradient_norm},
+                 {"idle", std::round(report.idle_share * 1000) / 1000}};
   if (report.outcome != StepOutcome::applied) {
     record["skipped"] = report.outcome == StepOutcome::skipped_empty ? "empty" : "non_finite";
   }
@@ -62,6 +65,10 @@ Json record_of(const events::MemberLost& lost, double now) {
 
 Json record_of(const events::Notice& notice, double now) {
   return {{"event", "notice"}, {"time", now}, {"text", notice.text}};
+}
+
+Json record_of(const events::Sample& sample, double now) {
+  return {{"event", "sample"}, {"time", now}, {"text", sample.text}};
 }
 
 Json record_of(const events::Ended& ended, double now) {

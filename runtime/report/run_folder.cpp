@@ -11,6 +11,7 @@
 #include <sys/file.h>
 
 #include "runtime/job/job_file.hpp"
+#include "runtime/report/fingerprints.hpp"
 
 namespace troupe::report {
 namespace {
@@ -19,8 +20,8 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> contents_of(const job::RunFiles& files) {
   // The model goes first, so that a run that was half removed does not pass for a finished one.
-  return {files.model(), files.metrics(),     files.members(),
-          files.logs(),  files.unpublished(), files.job()};
+  return {files.model(),       files.metrics(), files.members(), files.logs(),
+          files.unpublished(), files.inputs(),  files.job()};
 }
 
 /// Companions have common names, such as config.json. Only those that this lists are a run's own.
@@ -46,7 +47,10 @@ bool lies_in(const fs::path& path, const fs::path& place) {
 
 RunFolder::RunFolder(const job::Job& job, IfPresent if_present,
                      std::map<std::string, std::string> companions)
-    : files_{job.output}, if_present_(if_present), companions_(std::move(companions)) {
+    : files_{job.output},
+      if_present_(if_present),
+      companions_(std::move(companions)),
+      inputs_(fingerprint_inputs(job)) {
   const auto error = [&](const auto&... cause) {
     return job.error_at("output", concat(printable(job.output.string()), cause...));
   };
@@ -106,6 +110,10 @@ void RunFolder::compare_with_stored(const job::Job& job) {
   finished_ = fs::exists(files_.model());
 
   std::vector<std::string> changes = job::differences(stored, job, job::KeyClass::identity);
+  if (fs::exists(files_.inputs())) {
+    const auto inputs = changed_inputs(os::read_all(os::open_input(files_.inputs())), inputs_);
+    changes.insert(changes.end(), inputs.begin(), inputs.end());
+  }
   const bool is_other_job = !changes.empty();
   if (!is_other_job && finished_) changes = job::differences(stored, job, job::KeyClass::tunable);
   if (changes.empty()) return;
@@ -132,6 +140,7 @@ std::optional<std::string> RunFolder::begin() {
     for (const fs::path& path : contents_of(files_)) fs::remove_all(path);
   }
   replace_companions();
+  os::replace_file(files_.inputs(), inputs_);
   fs::remove_all(files_.unpublished());
   fs::create_directories(files_.unpublished());
   fs::create_directories(files_.logs());

@@ -38,6 +38,7 @@ class RunFolder {
   job::RunFiles files_;
   IfPresent if_present_;
   std::map<std::string, std::string> companions_;
+  std::string inputs_;
   os::Descriptor lock_;
   bool finished_ = false;
 };

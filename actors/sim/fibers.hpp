@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <random>
+#include <vector>
+
+#include <boost/context/fiber.hpp>
+
+#include "actors/device_thread.hpp"
+
+namespace troupe::sim {
+
+using Instant = std::chrono::steady_clock::time_point;
+using Random = std::mt19937_64;
+
+class Fiber;
+
+/// Which fibers can run, and which sleep until when.
+class FiberQueue {
+ public:
+  std::size_t runnable() const { return runnable_.size(); }
+  /// Runs one of the runnable fibers until it next waits.
+  void run(std::size_t index);
+
+  Instant now() const { return now_; }
+  std::optional<Instant> next_alarm() const;
+  void advance_to(Instant time);
+
+ private:
+  friend class Fiber;
+
+  std::vector<Fiber*> runnable_;
+  std::multimap<Instant, Fiber*> alarms_;
+  Instant now_;
+};
+
+/// A device's thread, on the simulator's one thread. So the production code that blocks on a peer
+/// runs unchanged. It must be idle when it ends.
+class Fiber : public actors::DeviceThread {
+ public:
+  explicit Fiber(FiberQueue& queue) : queue_(queue) {}
+
+  void post(std::function<void()> task) override;
+
+  /// From inside a task: gives way until `wake`. That may come early, so check and wait again.
+  void wait();
+  /// From inside a task: lets virtual time pass.
+  void sleep(Instant::duration duration);
+  void wake();
+  void set_frozen(bool frozen);
+
+ private:
+  friend class FiberQueue;
+
+  void resume();
+
+  FiberQueue& queue_;
+  std::deque<std::function<void()>> tasks_;
+  boost::context::fiber own_;
+  boost::context::fiber simulator_;
+  bool queued_ = false;
+  bool frozen_ = false;
+};
+
+}  // namespace troupe::sim

@@ -1,0 +1,147 @@
+#include "runtime/control/job_shape.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "messages/text.hpp"
+#include "runtime/job/mesh.hpp"
+#include "runtime/plan/balance.hpp"
+#include "runtime/plan/rehearsal.hpp"
+
+namespace troupe::control {
+namespace {
+
+constexpr std::int64_t most_micro_batches = 1'000'000;
+
+void choose_micro_batch(const job::Job& job, const engine::JobFacts& facts, JobShape& shape) {
+  const Mesh& mesh = shape.plan.mesh;
+  const std::int64_t batch = std::min(job.train.batch, facts.train_samples);
+  const std::int64_t micro_batch = shape.plan.micro_batch =
+      job.train.micro_batch.value_or(plan::default_micro_batch(batch, mesh));
+  if (plan::divide_up(std::max(batch, facts.test_samples), micro_batch) > most_micro_batches) {
+    throw job.error_at("train.micro_batch", concat("cuts a batch or the test set into more than ",
+                                                   most_micro_batches, " micro-batches"));
+  }
+  const std::int64_t busy_replicas = plan::divide_up(batch, micro_batch);
+  if (busy_replicas >= mesh.replicas) return;
+  const std::string idle =
+      concat("a batch of ", batch, " in micro-batches of ", micro_batch, " has work for only ",
+             busy_replicas, " of ", mesh.replicas, " replicas");
+  if (job.train.average == job::Average::weights) {
+    throw job.error_at("train.average", "weights cannot be averaged: " + idle);
+  }
+  shape.notices.push_back(idle);
+}
+
+std::int64_t chunks_per_stage(const job::Cluster& cluster, JobShape& shape) {
+  if (cluster.stages > 1 && cluster.schedule == Schedule::interleaved) {
+    const std::int64_t given = std::ssize(cluster.net_map) / cluster.stages;
+    return cluster.chunks.value_or(given > 0 ? given : 2);
+  }
+  if (cluster.chunks > 1) {
+    shape.notices.emplace_back("cluster.chunks is ignored: it is for interleaved pipelines");
+  }
+  return 1;
+}
+
+/// How many layers each chunk has.
+std::vector<std::int64_t> cut_model(const job::Job& job, const engine::JobFacts& facts,
+                                    std::int64_t per_stage) {
+  const job::Cluster& cluster = job.cluster;
+  const std::int64_t layers = std::ssize(facts.layers);
+  const std::int64_t chunks = cluster.stages * per_stage;
+  const std::string wanted = counted(cluster.stages, "stage") +
+                             (per_stage > 1 ? concat(" of ", per_stage, " chunks") : "");
+  if (chunks > layers) {
+    throw job.error_at("cluster.stages", concat("the model has ", counted(layers, "layer"),
+                                                ", too few for ", wanted));
+  }
+  if (cluster.stages == 1) return {layers};
+  if (const std::vector<std::int64_t>& given = cluster.net_map; !given.empty()) {
+    if (std::ssize(given) == chunks && std::reduce(given.begin(), given.end()) == layers)
+      return given;
+    throw job.error_at("cluster.net_map", concat("for ", wanted, " it must list ", chunks,
+                                                 " layer counts that add up to ", layers, ", not [",
+                                                 join(given), ']'));
+  }
+
+  std::vector<double> costs;
+  for (const engine::LayerFacts& layer : facts.layers) {
+    double parameters = 0;
+    for (const auto& entry : layer.parameters) parameters += static_cast<double>(entry.second);
+    costs.push_back(cluster.balance == job::Balance::time ? layer.seconds : parameters);
+  }
+  return plan::balance(costs, static_cast<int>(chunks));
+}
+
+std::vector<Tie> find_ties(const engine::JobFacts& facts, const std::vector<Chunk>& net_map) {
+  std::map<std::string, std::set<int>> holders;
+  for (const Chunk& chunk : net_map) {
+    for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
+      for (const auto& entry : facts.layers[layer].parameters) {
+        holders[entry.first].insert(chunk.stage);
+      }
+    }
+  }
+  std::vector<Tie> ties;
+  for (const auto& [name, stage_set] : holders) {
+    if (stage_set.size() == 1) continue;
+    const std::vector<int> stages(stage_set.begin(), stage_set.end());
+    auto tie = std::ranges::find(ties, stages, &Tie::stages);
+    if (tie == ties.end()) tie = ties.insert(tie, {stages});
+    tie->parameters.push_back(name);
+  }
+  return ties;
+}
+
+/// A replica's share of a full batch, a short one or the test set is one of two sizes.
+void check_schedules(const job::Job& job, const engine::JobFacts& facts, const WorkerPlan& worker) {
+  const plan::Pipeline pipeline = plan::pipeline_of(worker);
+  const auto check = [&](std::int64_t samples, auto* schedule) {
+    const std::int64_t micro_batches = plan::divide_up(samples, worker.micro_batch);
+    for (const int replica : std::set{0, worker.mesh.replicas - 1}) {
+      const plan::Span share = plan::share_of(micro_batches, worker.mesh.replicas, replica);
+      plan::rehearse(pipeline, plan::all_stages(schedule, pipeline, share));
+    }
+  };
+  check(std::min(job.train.batch, facts.train_samples), plan::training_schedule);
+  check(facts.train_samples % job.train.batch, plan::training_schedule);
+  check(facts.test_samples, plan::evaluation_schedule);
+}
+
+}  // namespace
+
+plan::Timeline timeline_of(const job::Job& job, const engine::JobFacts& facts) {
+  plan::Timeline timeline{.samples = facts.train_samples, .batch = job.train.batch};
+  constexpr Step unbounded = std::numeric_limits<Step>::max();
+  const Step per_epoch = timeline.steps_per_epoch();
+  const Step epochs = std::min(job.train.epochs.value_or(unbounded), unbounded / 2 / per_epoch);
+  timeline.last_step = std::min(job.train.steps.value_or(unbounded), epochs * per_epoch);
+  if (facts.test_samples > 0) timeline.evaluation_period = job.train.eval_every.value_or(per_epoch);
+  return timeline;
+}
+
+JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int workers) {
+  JobShape shape;
+  WorkerPlan& plan = shape.plan;
+  plan.mesh = job::mesh_of(job.cluster, workers);
+  // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
+  if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
+  choose_micro_batch(job, facts, shape);
+
+  int first_layer = 0;
+  for (const std::int64_t layers : cut_model(job, facts, chunks_per_stage(job.cluster, shape))) {
+    const int stage = static_cast<int>(plan.net_map.size()) % plan.mesh.stages;
+    plan.net_map.push_back(
+        {first_layer, static_cast<int>(layers), stage, plan.mesh.rank_at({.stage = stage})});
+    first_layer += static_cast<int>(layers);
+  }
+  plan.ties = find_ties(facts, plan.net_map);
+  check_schedules(job, facts, plan);
+  return shape;
+}
+
+}  // namespace troupe::control

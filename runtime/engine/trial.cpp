@@ -1,0 +1,129 @@
+#include "runtime/engine/trial.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <numeric>
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "messages/text.hpp"
+
+namespace troupe::engine {
+namespace {
+
+NamedTensors first_inputs(const models::Model& model, const data::IndexedSource& source,
+                          std::int64_t samples) {
+  std::vector<std::int64_t> indices(std::min(samples, source.size()));
+  std::iota(indices.begin(), indices.end(), 0);
+  NamedTensors batch;
+  for (const data::Field& field : source.fields()) {
+    batch[field.name] = at::empty(data::batch_shape(field, std::ssize(indices)), field.type);
+  }
+  source.read(indices, batch);
+  for (const std::string& name : model.inputs) source.field(name);
+  return models::select(batch, model.inputs);
+}
+
+/// Passes `tensors` through `run(layer, state, tensors)` for each layer in turn.
+template <class Run>
+NamedTensors walk(const job::Job& job, const models::Model& model, NamedTensors tensors, Run run) {
+  for (const models::LayerRecipe& recipe : model.layers) {
+    try {
+      models::State state;
+      const auto layer = recipe.make(state);
+      for (models::Variable* variable : state.variables()) {
+        variable->value = at::zeros(variable->shape, variable->type);
+      }
+      tensors = run(*layer, state, tensors);
+    } catch (const c10::Error& error) {
+      throw job.error_at("model.kind", concat("layer ", quote(recipe.name), " fails on the data: ",
+                                              printable(error.what_without_backtrace())));
+    }
+  }
+  return tensors;
+}
+
+/// The same values, with a graph of their own.
+NamedTensors cut_loose(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.defined()) tensor = tensor.detach().requires_grad_(tensor.requires_grad()).clone();
+  }
+  return tensors;
+}
+
+/// This thread's own time, which other programs on the host do not distort.
+double thread_seconds() {
+  timespec now{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+}
+
+std::vector<double> time_once(const job::Job& job, const models::Model& model,
+                              const NamedTensors& inputs) {
+  constexpr double long_enough_seconds = 0.02;
+  constexpr int most_repeats = 5;
+  std::vector<double> seconds;
+  const auto time = [&](models::Layer& layer, models::State& state, const NamedTensors& tensors) {
+    for (models::Parameter& parameter : state.parameters()) {
+      if (job::matches(job.model.freeze, parameter.name)) continue;
+      parameter.gradient = at::zeros_like(parameter.value);
+      parameter.value.requires_grad_();
+    }
+    double& best = seconds.emplace_back(INFINITY);
+    NamedTensors outputs;
+    for (int repeat = 0; repeat < 2 || (repeat < most_repeats && best < long_enough_seconds);
+         ++repeat) {
+      const NamedTensors own_inputs = cut_loose(tensors);
+      const double start = thread_seconds();
+      models::Context context;
+      outputs = layer.forward(own_inputs, context);
+      std::vector<at::Tensor> roots;
+      for (const auto& entry : outputs) {
+        if (entry.second.defined() && entry.second.requires_grad()) roots.push_back(entry.second);
+      }
+      std::vector<at::Tensor> gradients(roots.size());
+      std::ranges::transform(roots, gradients.begin(), &at::Tensor::detach);
+      if (!roots.empty()) torch::autograd::backward(roots, gradients);
+      best = std::min(best, thread_seconds() - start);
+    }
+    return cut_loose(outputs);
+  };
+  walk(job, model, inputs, time);
+  return seconds;
+}
+
+}  // namespace
+
+NamedTensors try_model(const job::Job& job, const models::Model& model,
+                       const data::IndexedSource& source) {
+  const c10::NoGradGuard no_gradients;
+  return walk(job, model, first_inputs(model, source, 1),
+              [](models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
+                models::Context context;
+                return layer.forward(tensors, context);
+              });
+}
+
+std::vector<double> time_layers(const job::Job& job, const models::Model& model,
+                                const data::IndexedSource& source, std::int64_t micro_batch) {
+  constexpr double budget_seconds = 0.5;
+  const int usual_threads = at::get_num_threads();
+  const int share = std::max(1, usual_threads / static_cast<int>(job.cluster.workers));
+  at::set_num_threads(static_cast<int>(job.cluster.threads.value_or(share)));
+
+  std::vector<double> seconds = time_once(job, model, first_inputs(model, source, 1));
+  const double affordable = budget_seconds / std::reduce(seconds.begin(), seconds.end());
+  const auto samples =
+      static_cast<std::int64_t>(std::min(affordable, static_cast<double>(micro_batch)));
+  if (samples > 1) seconds = time_once(job, model, first_inputs(model, source, samples));
+  at::set_num_threads(usual_threads);
+  return seconds;
+}
+
+}  // namespace troupe::engine

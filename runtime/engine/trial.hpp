@@ -1,0 +1,21 @@
+#pragma once
+
+// Runs of a model in the scheduler's process, with weights of zero. Only one layer has memory at a
+// time, so a model that no single process could hold can be tried too.
+
+#include <vector>
+
+#include "runtime/models/model.hpp"
+
+namespace troupe::engine {
+
+/// The model's outputs for the first samples of `source`. Throws `InputError`, naming the layer.
+NamedTensors try_model(const job::Job& job, const models::Model& model,
+                       const data::IndexedSource& source);
+
+/// How long each layer takes for a forward and a backward pass on this CPU, with a micro-batch of
+/// this size, or a smaller one if that would take long.
+std::vector<double> time_layers(const job::Job& job, const models::Model& model,
+                                const data::IndexedSource& source, std::int64_t micro_batch);
+
+}  // namespace troupe::engine

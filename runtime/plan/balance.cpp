@@ -1,0 +1,40 @@
+#include "runtime/plan/balance.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace troupe::plan {
+
+std::vector<std::int64_t> balance(const std::vector<double>& costs, int parts) {
+  /// The best way to cut some first costs into some runs.
+  struct Cut {
+    double dearest = INFINITY;
+    double squares = 0;  ///< among equals, the more even cut wins
+    std::size_t last_run = 0;
+  };
+  std::vector best(parts + 1, std::vector<Cut>(costs.size() + 1));
+  best[0][0].dearest = 0;
+  for (int runs = 1; runs <= parts; ++runs) {
+    for (std::size_t count = 1; count <= costs.size(); ++count) {
+      Cut& kept = best[runs][count];
+      double cost = 0;
+      for (std::size_t length = 1; length <= count; ++length) {
+        cost += costs[count - length];
+        const Cut& before = best[runs - 1][count - length];
+        const Cut cut{std::max(before.dearest, cost), before.squares + cost * cost, length};
+        if (std::tie(cut.dearest, cut.squares) < std::tie(kept.dearest, kept.squares)) kept = cut;
+      }
+    }
+  }
+
+  std::vector<std::int64_t> lengths(parts);
+  for (std::size_t count = costs.size(); parts > 0; --parts) {
+    const std::size_t length = best[parts][count].last_run;
+    lengths[parts - 1] = static_cast<std::int64_t>(length);
+    count -= length;
+  }
+  return lengths;
+}
+
+}  // namespace troupe::plan
