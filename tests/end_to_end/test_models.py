@@ -3,8 +3,10 @@
 import pytest
 import torch
 
+from tests.end_to_end.cases import classified
 from tests.end_to_end.harness import Job, Troupe
 from tests.end_to_end.odd_models import odd_case
+from tests.end_to_end.reference import assert_same_weights
 from tests.end_to_end.resnet import resnet_case
 
 # Decay and momentum would move a parameter that is stepped with a gradient of zero.
@@ -40,3 +42,12 @@ def test_gradients_that_finish_in_another_order_on_each_rank(troupe: Troupe) -> 
 
 def test_a_weight_that_two_layers_use(troupe: Troupe) -> None:
     odd_case(troupe, "tied").check(RESTLESS | {"cluster.workers": 2, "cluster.bucket_bytes": 1})
+
+
+def test_a_lone_sample_meets_the_same_statistics_on_any_worker(troupe: Troupe) -> None:
+    """With one value a channel, batch norm reads the running statistics, which training moves."""
+    case = resnet_case(troupe)
+    case.train, case.test = classified(17, (3, 28, 28), 5), None
+    case.settings |= {"train.batch": 17, "train.steps": 1, "optimizer.lr": 0.1}
+    one, three = case.run({}, "one"), case.run({"cluster.workers": 3}, "three")
+    assert_same_weights(three.weights(), one.weights())
