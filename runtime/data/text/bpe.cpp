@@ -60,13 +60,54 @@ std::vector<Token> merge_word(const BpeRules& rules, std::string_view word) {
   return tokens;
 }
 
-class Bpe : public Tokenizer {
+using TextVisitor = std::function<void(std::string_view)>;
+
+/// Finds the early or the late added tokens: the leftmost first, and of those the longest.
+class AddedTokens {
  public:
-  Bpe(BpeRules rules, FileSet files) : rules_(std::move(rules)), files_(std::move(files)) {
-    for (const auto& [text, token] : rules_.added) {
-      added_by_first_byte_[static_cast<std::uint8_t>(text.front())].emplace_back(text, token);
+  AddedTokens(const BpeRules& rules, bool late) {
+    for (const auto& [text, added] : rules.added) {
+      if (added.is_late != late) continue;
+      by_first_byte_[static_cast<std::uint8_t>(text.front())].emplace_back(text, added.token);
     }
   }
+
+  /// Appends those in `text` to `tokens`, and passes what lies around them to `encode_rest`.
+  void encode(std::string_view text, std::vector<Token>& tokens,
+              const TextVisitor& encode_rest) const {
+    std::size_t done = 0;
+    for (std::size_t at = 0; at < text.size();) {
+      const Entry* found = longest_at_start(text.substr(at));
+      if (!found) {
+        ++at;
+        continue;
+      }
+      encode_rest(text.substr(done, at - done));
+      tokens.push_back(found->second);
+      at += found->first.size();
+      done = at;
+    }
+    encode_rest(text.substr(done));
+  }
+
+ private:
+  using Entry = std::pair<std::string, Token>;
+
+  const Entry* longest_at_start(std::string_view text) const {
+    const Entry* longest = nullptr;
+    // They are sorted, so one that continues another comes after it.
+    for (const Entry& entry : by_first_byte_[static_cast<std::uint8_t>(text.front())]) {
+      if (text.starts_with(entry.first)) longest = &entry;
+    }
+    return longest;
+  }
+
+  std::array<std::vector<Entry>, 256> by_first_byte_;
+};
+
+class Bpe : public Tokenizer {
+ public:
+  Bpe(BpeRules rules, FileSet files) : rules_(std::move(rules)), files_(std::move(files)) {}
 
   job::Tokenizer kind() const override { return job::Tokenizer::bpe; }
   std::int64_t size() const override { return std::ssize(rules_.bytes_of_token); }
@@ -79,19 +120,9 @@ class Bpe : public Tokenizer {
       if (merged.empty()) merged = merge_word(rules_, word);
       std::ranges::copy(merged, std::back_inserter(tokens));
     };
-
-    std::size_t done = 0;
-    for (std::size_t at = 0; at < text.size();) {
-      const Added* added = longest_added(text.substr(at));
-      if (!added) {
-        ++at;
-        continue;
-      }
-      for_each_word(text.substr(done, at - done), encode_word);
-      tokens.push_back(added->second);
-      done = at += added->first.size();
-    }
-    for_each_word(text.substr(done), encode_word);
+    const auto encode_plain = [&](std::string_view part) { for_each_word(part, encode_word); };
+    early_.encode(text, tokens,
+                  [&](std::string_view part) { late_.encode(part, tokens, encode_plain); });
     return tokens;
   }
 
@@ -100,21 +131,10 @@ class Bpe : public Tokenizer {
   FileSet files() const override { return files_; }
 
  private:
-  using Added = std::pair<std::string_view, Token>;
-
-  /// The added token that `text` starts with, or null.
-  const Added* longest_added(std::string_view text) const {
-    const Added* longest = nullptr;
-    // They are sorted, so one that continues another comes after it.
-    for (const Added& added : added_by_first_byte_[static_cast<std::uint8_t>(text.front())]) {
-      if (text.starts_with(added.first)) longest = &added;
-    }
-    return longest;
-  }
-
   BpeRules rules_;
   FileSet files_;
-  std::array<std::vector<Added>, 256> added_by_first_byte_;
+  AddedTokens early_{rules_, /*late=*/false};
+  AddedTokens late_{rules_, /*late=*/true};
 };
 
 }  // namespace

@@ -14,6 +14,12 @@ struct BpeRules {
     Token merged;
   };
 
+  /// A token that is found in the text before that is cut into words.
+  struct Added {
+    Token token;
+    bool is_late = false;  ///< it is looked for only between the others
+  };
+
   static std::uint64_t pair(Token left, Token right) {
     return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
   }
@@ -21,7 +27,7 @@ struct BpeRules {
   std::vector<std::string> bytes_of_token;
   std::array<Token, 256> token_of_byte{};
   std::unordered_map<std::uint64_t, Merge> merges;  ///< by `pair`
-  std::map<std::string, Token> added;               ///< found in the text before it is cut up
+  std::map<std::string, Added> added;
   std::optional<Token> end_of_text;
 };
 

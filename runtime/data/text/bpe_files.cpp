@@ -110,7 +110,7 @@ class RuleReader {
 
   BpeRules finish() && {
     if (const auto found = tokens_.find(end_of_text_); found != tokens_.end()) {
-      rules_.added.insert(*found);
+      rules_.added[found->first].token = found->second;
       rules_.end_of_text = found->second;
     }
     return std::move(rules_);
@@ -151,7 +151,9 @@ class RuleReader {
         throw file.error(quote(text), "the option " + option + " is not supported");
       }
     }
-    rules_.added[text] = tokens_[text] = define(file, id, text);
+    BpeRules::Added& added = rules_.added[text];
+    added.token = tokens_[text] = define(file, id, text);
+    if (entry.contains("normalized")) added.is_late = entry["normalized"] == true;
   }
 
   /// False unless `line` is two tokens, a space apart, that together spell a third.
