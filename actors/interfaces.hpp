@@ -2,10 +2,12 @@
 
 // The typed interface of each actor, and what CAF needs to carry our messages.
 
+#include <bit>
 #include <tuple>
 
 #include <caf/atom.hpp>
-#include <caf/meta/type_name.hpp>
+#include <caf/error.hpp>
+#include <caf/meta/load_callback.hpp>
 #include <caf/type_id.hpp>
 #include <caf/typed_actor.hpp>
 
@@ -14,10 +16,36 @@
 
 namespace troupe {
 
-/// How CAF serializes and prints every struct of `messages/`.
+/// A double that travels as its bits. CAF's own packing mangles a NaN, and never ends on infinity.
+class ExactDouble {
+ public:
+  explicit ExactDouble(double& value) : value_(value) {}
+
+  template <class Inspector>
+  friend typename Inspector::result_type inspect(Inspector& inspector, ExactDouble& number) {
+    auto bits = std::bit_cast<std::uint64_t>(number.value_);
+    return inspector(bits, caf::meta::load_callback([&] {
+                       number.value_ = std::bit_cast<double>(bits);
+                       return caf::error();
+                     }));
+  }
+
+ private:
+  double& value_;
+};
+
+template <class Field>
+Field& on_the_wire(Field& field) {
+  return field;
+}
+
+inline ExactDouble on_the_wire(double& field) { return ExactDouble(field); }
+
+/// How CAF serializes every struct of `messages/`.
 template <class Inspector, PlainStruct Message>
 typename Inspector::result_type inspect(Inspector& inspector, Message& message) {
-  return std::apply([&](auto&... fields) { return inspector(fields...); }, fields_of(message));
+  return std::apply([&](auto&... fields) { return inspector(on_the_wire(fields)...); },
+                    fields_of(message));
 }
 
 namespace actors {

@@ -82,10 +82,12 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
       case Kind::backward_inputs:
         backward(in_flight_.at(key));
         break;
-      case Kind::backward_weights:
+      case Kind::backward_weights: {
+        const c10::NoGradGuard as_in_backward;
         for (const auto& work : in_flight_.at(key).deferred) work();
         in_flight_.erase(key);
         break;
+      }
       case Kind::flush:
         flush_links();
     }

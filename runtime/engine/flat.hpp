@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
@@ -17,6 +19,12 @@ inline at::Tensor alias(const at::Tensor& flat, std::int64_t byte_offset, at::In
 
 inline at::Tensor part_of(const at::Tensor& flat, plan::Span elements) {
   return flat.narrow(0, elements.begin, elements.size());
+}
+
+/// Both ends of a range are finite only if all of it is, and finding them takes no temporary.
+inline bool is_finite(const at::Tensor& values) {
+  if (!values.is_floating_point() || values.numel() == 0) return true;
+  return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
 }
 
 }  // namespace troupe::engine

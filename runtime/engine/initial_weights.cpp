@@ -1,7 +1,6 @@
 #include "runtime/engine/initial_weights.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
@@ -9,6 +8,7 @@
 #include "messages/text.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/checkpoint/tensor_file.hpp"
+#include "runtime/engine/flat.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/plan/random.hpp"
 
@@ -22,12 +22,6 @@ std::string some_of(std::vector<std::string> names) {
   names.resize(std::min(total, shown));
   std::ranges::transform(names, names.begin(), quote);
   return join(names) + (total > shown ? concat(" and ", total - shown, " more") : "");
-}
-
-/// Both ends of a range are finite only if all of it is, and finding them takes no temporary.
-bool is_finite(const at::Tensor& values) {
-  if (!values.is_floating_point() || values.numel() == 0) return true;
-  return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
 }
 
 /// One tensor, through a mapping that ends with the call, so that a worker never holds more of a

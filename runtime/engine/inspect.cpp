@@ -9,6 +9,7 @@
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/models/loss.hpp"
+#include "runtime/os/host.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::engine {
@@ -35,12 +36,19 @@ void check_names(const job::Job& job, models::State& state) {
   }
 }
 
-LayerFacts facts_of(const models::LayerRecipe& recipe) {
+LayerFacts facts_of(const job::Job& job, const models::LayerRecipe& recipe) {
   models::State state;
   recipe.make(state);
   LayerFacts facts{recipe.name};
   for (const models::Parameter& parameter : state.parameters()) {
-    facts.parameters[parameter.name] = c10::multiply_integers(parameter.shape);
+    const std::int64_t size = facts.parameters[parameter.name] =
+        c10::multiply_integers(parameter.shape);
+    // Most likely a slip in a size, which would otherwise bring the host to its knees.
+    if (size > os::memory_bytes() / std::int64_t{2 * sizeof(float)}) {
+      throw job.error_at("model.kind",
+                         concat(quote(parameter.name), " has shape [", join(parameter.shape),
+                                "], and with its gradient exceeds this host's memory"));
+    }
   }
   return facts;
 }
@@ -70,7 +78,7 @@ JobFacts inspect(const job::Job& job) {
   models::State state(0, static_cast<int>(job.cluster.shards));
   for (const models::LayerRecipe& recipe : model.layers) {
     recipe.make(state);
-    facts.layers.push_back(facts_of(recipe));
+    facts.layers.push_back(facts_of(job, recipe));
   }
   check_names(job, state);
   InitialWeights(job, model).check(state.variables());

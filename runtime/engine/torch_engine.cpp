@@ -10,6 +10,7 @@
 #include "runtime/device/open.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/executor.hpp"
+#include "runtime/engine/flat.hpp"
 #include "runtime/engine/initial_weights.hpp"
 #include "runtime/engine/optimizer.hpp"
 #include "runtime/engine/state_copy.hpp"
@@ -165,6 +166,11 @@ class TorchEngine : public Engine {
 
   void save_model(const std::filesystem::path& file) override {
     checkpoint::TensorMap variables = gather_variables(groups(), own_->network.state());
+    for (const auto& [name, value] : variables) {
+      // No vote follows the last update, so nothing else would notice.
+      if (!is_finite(value))
+        throw std::runtime_error(quote(name) + " has ended as NaN or infinity");
+    }
     if (plan_.coordinate().shard == 0) checkpoint::write_tensors(file, std::move(variables));
   }
 

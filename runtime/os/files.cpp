@@ -28,10 +28,6 @@ struct stat status_of(const Descriptor& file, const Path& path) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
 void throw_system_error(const std::string& what) {
   throw std::system_error(errno, std::generic_category(), printable(what));
 }

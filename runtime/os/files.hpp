@@ -5,28 +5,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "runtime/os/descriptor.hpp"
 
 namespace troupe::os {
 
 using Path = std::filesystem::path;
-
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// Throws `std::system_error` for `errno`, as "`what`: the system's reason".
 [[noreturn]] void throw_system_error(const std::string& what);

@@ -35,6 +35,8 @@ int usable_cores() {
   return std::max(cores, 1);
 }
 
+std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+
 std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 double unix_time() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 
@@ -9,6 +10,8 @@ std::string host_name();
 
 /// The cores that this process may run on, or its control group's quota if that is less.
 int usable_cores();
+
+std::int64_t memory_bytes();
 
 /// The running program's own file.
 std::filesystem::path own_program();

@@ -50,7 +50,16 @@ void Publisher::on(const events::Planned& planned) {
   console_.show(planned);
 }
 
+void Publisher::on(const events::Stepped& stepped) {
+  if (stepped.report.outcome != StepOutcome::applied) ++skipped_steps_;
+  console_.show(stepped);
+}
+
 void Publisher::on(const events::Ended& ended) {
+  if (skipped_steps_ > 0) {
+    record(events::Notice{concat("skipped ", skipped_steps_, " of ", counted(ended.step, "step"),
+                                 ", as non-finite or with no target to learn from")});
+  }
   if (ended.status == ExitStatus::done) {
     write_metrics();
     publish_model();

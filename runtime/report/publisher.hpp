@@ -29,7 +29,7 @@ class Publisher {
 
  private:
   void on(const events::Planned& planned);
-  void on(const events::Stepped& stepped) { console_.show(stepped); }
+  void on(const events::Stepped& stepped);
   void on(const events::Evaluated& evaluated) { console_.show(evaluated); }
   void on(const events::MemberLost& /*lost*/) {}  // the end of the job follows, and names it
   void on(const events::Notice& notice) { console_.warn("notice: " + notice.text); }
@@ -45,6 +45,7 @@ class Publisher {
   SchedulerInfo scheduler_;
   Sampler sampler_;
   events::Planned planned_;
+  Step skipped_steps_ = 0;
   std::string unwritten_;
   std::set<std::string> noticed_;
   os::OutputFile metrics_;

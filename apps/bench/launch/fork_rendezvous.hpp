@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/comm/rendezvous.hpp"
-#include "runtime/comm/shm/descriptor.hpp"
+#include "runtime/os/descriptor.hpp"
 
 namespace troupe::bench {
 
@@ -22,7 +22,7 @@ class ForkRendezvous final : public comm::Rendezvous {
   std::optional<std::string> find(const std::string& key);
 
  private:
-  comm::Descriptor file_;
+  os::Descriptor file_;
   std::mutex mutex_;
   off_t read_bytes_ = 0;
   std::map<std::string, std::string> values_;

@@ -8,6 +8,8 @@ namespace {
 
 /// Nobody rings for a death or a deadline, so a stalled rank looks for them this often.
 constexpr std::chrono::milliseconds inspection_interval{2};
+/// A wait that has gone on for long looks less often, so that an idle group costs next to nothing.
+constexpr std::chrono::milliseconds longest_sleep{20};
 
 }  // namespace
 
@@ -57,16 +59,21 @@ class Engine::Visit {
 template <class Done>
 void Engine::drive_until(const Done& done) {
   Backoff backoff;
+  int sleeps = 0;
   while (!done()) {
     const auto own = advance();
     if (own == Motion::idle) return;
     const auto others = own == Motion::stalled ? run_errands(this) : Motion::idle;
     if (own == Motion::moved || others == Motion::moved) {
       backoff.reset();
+      sleeps = 0;
     } else if (!backoff.pause()) {
       const auto ticket = header_.bell.listen();
       if (advance() != Motion::stalled || done()) continue;
-      header_.bell.sleep(ticket, others == Motion::idle ? inspection_interval : errand_interval);
+      const auto usual = others == Motion::idle ? inspection_interval : errand_interval;
+      sleeps = std::min(sleeps + 1, 1000);
+      header_.bell.sleep(
+          ticket, std::min<std::chrono::microseconds>(usual * (1 + sleeps / 8), longest_sleep));
     }
   }
 }

@@ -26,13 +26,13 @@ namespace {
 }
 
 /// Words with which another process can open `file`.
-std::string advertise(const Descriptor& file) {
+std::string advertise(const os::Descriptor& file) {
   struct stat status = {};
   if (::fstat(file.number(), &status) != 0) fail("inspect a file");
   return concat(::getpid(), ' ', file.number(), ' ', status.st_dev, ' ', status.st_ino, ' ');
 }
 
-Descriptor open_advertised(std::istream& words, int flags) {
+os::Descriptor open_advertised(std::istream& words, int flags) {
   pid_t process = 0;
   int number = 0;
   dev_t device = 0;
@@ -43,17 +43,17 @@ Descriptor open_advertised(std::istream& words, int flags) {
   if (::stat(path.c_str(), &status) != 0) fail("reach " + path);
   // In another container the same numbers may lead to a stranger's file.
   if (status.st_dev != device || status.st_ino != inode) fail("reach " + path, ESRCH);
-  Descriptor file(::open(path.c_str(), flags | O_CLOEXEC));
+  os::Descriptor file(::open(path.c_str(), flags | O_CLOEXEC));
   if (file.number() < 0) fail("open " + path);
   return file;
 }
 
 /// Reserving now turns a shortage into an error here, and not into a signal in some later step.
-Descriptor reserve(std::size_t bytes) {
+os::Descriptor reserve(std::size_t bytes) {
   const auto what = concat("reserve ", bytes, " bytes of shared memory");
   rlimit limit = {};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) fail(what, EFBIG);
-  Descriptor file(::memfd_create("troupe-group", MFD_CLOEXEC));
+  os::Descriptor file(::memfd_create("troupe-group", MFD_CLOEXEC));
   if (file.number() < 0) fail(what);
   while (::fallocate(file.number(), 0, 0, static_cast<off_t>(bytes)) != 0) {
     if (errno != EINTR) fail(what);
@@ -61,7 +61,7 @@ Descriptor reserve(std::size_t bytes) {
   return file;
 }
 
-std::shared_ptr<std::byte> map(const Descriptor& file, std::size_t bytes) {
+std::shared_ptr<std::byte> map(const os::Descriptor& file, std::size_t bytes) {
   void* base =
       ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.number(), 0);
   if (base == MAP_FAILED) fail(concat("map ", bytes, " bytes of shared memory"));
@@ -83,8 +83,8 @@ class Handshake {
     if (size() == 1) return "";
     std::array<int, 2> ends = {};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("make a pipe");
-    lifeline_ = Descriptor(ends[0]);
-    segment_.heartbeat = Descriptor(ends[1]);
+    lifeline_ = os::Descriptor(ends[0]);
+    segment_.heartbeat = os::Descriptor(ends[1]);
     if (segment_.index != 0) return advertise(lifeline_);
 
     file_ = reserve(Layout::segment_bytes(size()));
@@ -117,8 +117,8 @@ class Handshake {
 
   std::uint64_t signature_;
   Segment segment_;
-  Descriptor lifeline_;
-  Descriptor file_;
+  os::Descriptor lifeline_;
+  os::Descriptor file_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/comm/backend.hpp"
-#include "runtime/comm/shm/descriptor.hpp"
+#include "runtime/os/descriptor.hpp"
 
 namespace troupe::comm::shm {
 
@@ -17,9 +17,9 @@ struct Segment {
   int index = 0;             ///< this rank's place among them
 
   /// The writing end of a pipe that carries nothing. The kernel closes it however this rank ends.
-  Descriptor heartbeat;
+  os::Descriptor heartbeat;
   /// By member, the reading end of its pipe.
-  std::vector<Descriptor> lifelines;
+  std::vector<os::Descriptor> lifelines;
 
   /// Whether that member has died or closed its group. A frozen one has done neither.
   bool is_gone(int member) const;

@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-namespace troupe::comm {
+namespace troupe::os {
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -26,4 +26,4 @@ class Descriptor {
   int number_ = -1;
 };
 
-}  // namespace troupe::comm
+}  // namespace troupe::os

@@ -1,0 +1,52 @@
+"""The rules for what may include what, checked on the sources themselves."""
+
+import re
+from pathlib import Path
+
+from tools.tidy import ROOT, files_reached
+
+LAYERS = ["messages", "runtime", "actors", "apps"]
+SYSTEM_INCLUDE = re.compile(r"^\s*#\s*include\s+<([^>]+)>", re.MULTILINE)
+LIBTORCH = ("ATen/", "c10/", "torch/")
+
+
+def sources(*folders):
+    found = [path for folder in folders for path in (ROOT / folder).rglob("*.?pp")]
+    assert found
+    return found
+
+
+def libraries_reached(source):
+    return {
+        name for path in files_reached(source) for name in SYSTEM_INCLUDE.findall(path.read_text())
+    }
+
+
+def uses(source, prefixes):
+    return any(name.startswith(prefixes) for name in libraries_reached(source))
+
+
+def layer_of(path: Path):
+    return LAYERS.index(path.relative_to(ROOT).parts[0])
+
+
+def test_no_file_includes_both_caf_and_libtorch():
+    everything = sources(*LAYERS, "tests")
+    with_caf = {source for source in everything if uses(source, "caf/")}
+    with_libtorch = {source for source in everything if uses(source, LIBTORCH)}
+    assert with_caf and with_libtorch
+    assert not with_caf & with_libtorch
+
+
+def test_includes_point_one_way():
+    for source in sources(*LAYERS):
+        assert all(layer_of(path) <= layer_of(source) for path in files_reached(source)), source
+
+
+def test_caf_stays_out_of_the_runtime():
+    assert not [source for source in sources("messages", "runtime") if uses(source, "caf/")]
+
+
+def test_decisions_need_only_the_standard_library():
+    for source in sources("messages", "runtime/plan", "runtime/control"):
+        assert not [name for name in libraries_reached(source) if "." in name], source
