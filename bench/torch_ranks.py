@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
 import torch
@@ -15,6 +14,7 @@ import torch._dynamo  # optimizers import it, which would cost every forked rank
 import torch.distributed as dist
 
 RANKS = 2
+PATIENCE_SECONDS = 120
 
 Step = Callable[[], None]
 
@@ -54,17 +54,15 @@ def run_rank(
     gc.freeze()  # a full collection would otherwise walk all of PyTorch's modules
     mean_seconds(step, 3)  # the first steps trace the graph and rebuild the buckets
     estimate = mean_seconds(step, warmup_steps)
-    result = mean_seconds(step, max(3, round(seconds / estimate)))
-    dist.destroy_process_group()
-    return result
+    # The group is left for the pool to end with its process: tearing it down has been seen to hang.
+    return mean_seconds(step, max(3, round(seconds / estimate)))
 
 
 def step_seconds(make_step: Callable[[int], Step], warmup_steps: int, seconds: float) -> float:
     """Each rank makes its step with `make_step(rank)`, and repeats it for about `seconds`."""
     fork = multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(RANKS, fork) as pool:
+    with tempfile.TemporaryDirectory() as folder, fork.Pool(RANKS) as pool:
         ranks = [
-            pool.submit(run_rank, rank, f"{folder}/store", make_step, warmup_steps, seconds)
-            for rank in range(RANKS)
+            (rank, f"{folder}/store", make_step, warmup_steps, seconds) for rank in range(RANKS)
         ]
-        return max(rank.result() for rank in ranks)
+        return max(pool.starmap_async(run_rank, ranks, chunksize=1).get(seconds + PATIENCE_SECONDS))
