@@ -96,6 +96,7 @@ def test_a_running_job_keeps_its_folder_and_an_unfinished_one_can_be_run_again(
     troupe: Troupe,
 ) -> None:
     case = mlp_case(troupe)
+    case.test = None
     first, run = case.start(ENDLESS)
     members = run.cluster()
     refusal = troupe.launch(case.job(), "--overwrite").expect(BAD_INPUT)
