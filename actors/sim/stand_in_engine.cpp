@@ -76,7 +76,6 @@ class StandInEngine : public engine::Engine {
   }
 
   void apply(const engine::Update& /*update*/) override { state() = stepped(state(), gradient_); }
-  void discard() override {}
   void average_weights() override { all_reduce(find(GroupUse::replicas), 0); }
   double idle_share() const override { return 0; }
 

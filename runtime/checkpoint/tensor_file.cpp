@@ -33,23 +33,31 @@ const TypeName& find_type(const Value& value, Field field) {
   return *found;
 }
 
+/// A view, or a copy where the file leaves the tensor unaligned.
+at::Tensor tensor_in(const std::shared_ptr<SafetensorsFile>& file, const RawTensor& raw) {
+  const at::ScalarType type = find_type(raw.dtype, &TypeName::name).type;
+  auto* data = const_cast<std::byte*>(raw.bytes.data());
+  if (reinterpret_cast<std::uintptr_t>(data) % at::elementSize(type) == 0) {
+    return at::from_blob(
+        data, raw.shape, [file](void* /*data*/) {}, type);
+  }
+  at::Tensor copy = at::empty(raw.shape, type);
+  std::memcpy(copy.data_ptr(), data, raw.bytes.size());
+  return copy;
+}
+
 }  // namespace
 
 TensorMap read_tensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<SafetensorsFile>(path);
   TensorMap tensors;
-  for (const auto& [name, raw] : file->tensors()) {
-    const at::ScalarType type = find_type(raw.dtype, &TypeName::name).type;
-    auto* data = const_cast<std::byte*>(raw.bytes.data());
-    if (reinterpret_cast<std::uintptr_t>(data) % at::elementSize(type) == 0) {
-      tensors[name] = at::from_blob(
-          data, raw.shape, [file](void* /*data*/) {}, type);
-    } else {
-      tensors[name] = at::empty(raw.shape, type);
-      std::memcpy(tensors[name].data_ptr(), data, raw.bytes.size());
-    }
-  }
+  for (const auto& [name, raw] : file->tensors()) tensors[name] = tensor_in(file, raw);
   return tensors;
+}
+
+at::Tensor read_tensor(const std::filesystem::path& path, const std::string& name) {
+  const auto file = std::make_shared<SafetensorsFile>(path);
+  return tensor_in(file, file->tensors().at(name));
 }
 
 void write_tensors(const std::filesystem::path& path, TensorMap tensors) {

@@ -14,6 +14,10 @@ using TensorMap = std::map<std::string, at::Tensor>;
 /// Throws `InputError`.
 TensorMap read_tensors(const std::filesystem::path& path);
 
+/// One of them. The mapping ends with the tensor, so a reader of one after another never holds more
+/// of the file than that.
+at::Tensor read_tensor(const std::filesystem::path& path, const std::string& name);
+
 /// Writes and syncs a safetensors file. The tensors may be on any device.
 void write_tensors(const std::filesystem::path& path, TensorMap tensors);
 

@@ -27,11 +27,7 @@ StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instr
   const engine::Vote vote = engine_.vote();
 
   const StepOutcome outcome = judge(vote, batch.step);
-  if (outcome == StepOutcome::applied) {
-    engine_.apply(update_for(vote, batch.step));
-  } else {
-    engine_.discard();
-  }
+  if (outcome == StepOutcome::applied) engine_.apply(update_for(vote, batch.step));
   if (averages_weights_after(batch.step)) engine_.average_weights();
   return {.step = batch.step,
           .outcome = outcome,

@@ -24,9 +24,9 @@ class ArraySource : public IndexedSource {
     const Field& first = fields_.front();
     for (const Field& field : fields_) {
       if (field.stored.size(0) != first.stored.size(0)) {
-        throw InputError(concat(field.origin, ": ", quote(field.name), " has ",
-                                counted(field.stored.size(0), "sample"), ", but ", quote(first.name),
-                                " in ", first.origin, " has ", first.stored.size(0)));
+        throw InputError(concat(
+            field.origin, ": ", quote(field.name), " has ", counted(field.stored.size(0), "sample"),
+            ", but ", quote(first.name), " in ", first.origin, " has ", first.stored.size(0)));
       }
     }
   }

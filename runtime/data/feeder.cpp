@@ -42,7 +42,8 @@ Feeder::Loan Feeder::take(const plan::Slice& slice, std::optional<std::uint64_t>
     order(slice, shuffle_seed);
   }
   if (ordered_.size() <= depth_ / 2 + 1) {
-    while (ordered_.size() <= depth_) order(deal_.slice_after(ordered_.back()->slice), shuffle_seed);
+    while (ordered_.size() <= depth_)
+      order(deal_.slice_after(ordered_.back()->slice), shuffle_seed);
     changed_.notify_all();
   }
 

@@ -87,10 +87,8 @@ class Engine {
   virtual void finish_reductions() = 0;
   /// A collective over the whole job. Whoever passes it knows that all ranks have entered it.
   virtual Vote vote() = 0;
-  /// Steps the optimizer. It waits for no one.
+  /// Steps the optimizer, waiting for no one. Until then a step has changed no state.
   virtual void apply(const Update& update) = 0;
-  /// Leaves the state as it was before the step.
-  virtual void discard() = 0;
   virtual void average_weights() = 0;
   /// The share of the time since `compute_gradients` began that went on peers.
   virtual double idle_share() const = 0;

@@ -106,8 +106,6 @@ void Executor::forward(const Batch& batch, const Instruction& instruction,
 
   const bool keeps = activations == Activations::keep;
   const auto loss = compute(flight, keeps ? std::move(flight.inputs) : copy_of(flight.inputs));
-  if (instruction.micro_batch == 0)
-    bench_.weights.propose_buffers(bench_.network.buffers_of(chunk));
   if (loss) {
     bench_.ballot.add(*loss);
   } else {
@@ -120,6 +118,9 @@ std::optional<models::Tally> Executor::compute(InFlight& flight, const Delivery&
   if (!inputs.wanting_gradients.empty()) catch_gradients(inputs, flight.input_gradients);
   flight.outputs = bench_.network.forward(inputs.tensors, flight.pass, bench_.groups.shards(),
                                           splits_backward_ ? &flight.deferred : nullptr);
+  const plan::Span buffers = bench_.network.buffers_of(flight.pass.chunk);
+  if (flight.pass.micro_batch == 0) bench_.weights.propose_buffers(buffers);
+  bench_.weights.restore_buffers(buffers);
   if (flight.pass.chunk < last_chunk_) return std::nullopt;
   const models::Tally loss = bench_.loss.loss(*flight.outputs, flight.targets);
   flight.outputs = {{loss.name, loss.sum}};

@@ -24,19 +24,6 @@ std::string some_of(std::vector<std::string> names) {
   return join(names) + (total > shown ? concat(" and ", total - shown, " more") : "");
 }
 
-/// One tensor, through a mapping that ends with the call, so that a worker never holds more of a
-/// file than that. `read_tensors` would copy all of an unaligned file, as the published GPT-2 is.
-at::Tensor read_tensor(const job::Path& path, const std::string& name) {
-  static const std::map<std::string, at::ScalarType> weight_types = {
-      {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16}};
-  const checkpoint::SafetensorsFile file(path);
-  const checkpoint::RawTensor& raw = file.tensors().at(name);
-  if (!weight_types.contains(raw.dtype)) return checkpoint::read_tensors(path).at(name);
-  at::Tensor tensor = at::empty(raw.shape, weight_types.at(raw.dtype));
-  std::ranges::copy(raw.bytes, static_cast<std::byte*>(tensor.data_ptr()));
-  return tensor;
-}
-
 }  // namespace
 
 InitialWeights::InitialWeights(const job::Job& job, const models::Model& model)
@@ -78,7 +65,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
       if (!variable->name.ends_with(".num_batches_tracked")) missing.push_back(variable->name);
       continue;
     }
-    const at::Tensor stored = read_tensor(file_, first->second);
+    const at::Tensor stored = checkpoint::read_tensor(file_, first->second);
     if (stored.sizes() != variable->shape) {
       throw error(quote(variable->name), " has shape [", join(stored.sizes()),
                   "], but the model needs [", join(variable->shape),
@@ -86,7 +73,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
     }
     if (!is_finite(stored)) throw error(quote(variable->name), " holds NaN or infinity");
     for (auto twin = std::next(first); twin != end; ++twin) {
-      if (read_tensor(file_, twin->second).to(stored.dtype()).equal(stored)) continue;
+      if (checkpoint::read_tensor(file_, twin->second).to(stored.dtype()).equal(stored)) continue;
       throw error(quote(first->second), " and ", quote(twin->second),
                   " differ, but are one tensor in the model");
     }
@@ -110,7 +97,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
 
 at::Tensor InitialWeights::value_of(const models::Variable& variable) const {
   if (const auto stored = stored_names_.find(variable.name); stored != stored_names_.end()) {
-    return read_tensor(file_, stored->second);
+    return checkpoint::read_tensor(file_, stored->second);
   }
   at::Generator generator =
       at::detail::createCPUGenerator(plan::parameter_key(job_.seed, variable.name));

@@ -145,8 +145,6 @@ class TorchEngine : public Engine {
     own_->weights.commit_buffers();
   }
 
-  void discard() override { own_->weights.restore_buffers(); }
-
   void average_weights() override {
     member_->idle.during(
         [this] { average_over_replicas(groups(), own_->weights.trained_values()); });

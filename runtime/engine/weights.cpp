@@ -75,19 +75,23 @@ std::optional<std::size_t> Weights::index_of(const std::string& name) const {
   return found == trained_.end() ? std::nullopt : std::optional(found - trained_.begin());
 }
 
-void Weights::propose_buffers(plan::Span buffers) {
+void Weights::copy_buffers(plan::Span buffers, const at::Tensor& from, const at::Tensor& to) const {
   if (buffers.size() == 0) return;
   const plan::Span bytes{buffer_layout_.places[buffers.begin].begin,
                          buffer_layout_.places[buffers.end - 1].end};
-  part_of(proposed_buffers_, bytes).copy_(part_of(buffers_, bytes));
+  part_of(to, bytes).copy_(part_of(from, bytes));
+}
+
+void Weights::propose_buffers(plan::Span buffers) {
+  copy_buffers(buffers, buffers_, proposed_buffers_);
+}
+
+void Weights::restore_buffers(plan::Span buffers) {
+  copy_buffers(buffers, committed_buffers_, buffers_);
 }
 
 void Weights::commit_buffers() {
   std::swap(committed_buffers_, proposed_buffers_);
-  restore_buffers();
-}
-
-void Weights::restore_buffers() {
   if (has_buffers()) buffers_.copy_(committed_buffers_);
 }
 

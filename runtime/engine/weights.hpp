@@ -13,8 +13,8 @@ namespace troupe::engine {
 /// The memory of a worker's variables: three flat arrays, of which each variable is a part.
 ///
 /// Buffers, such as batch-norm statistics, follow micro-batch 0 alone, so that all replicas hold
-/// one defined state. Forward passes scribble on the live copy; what micro-batch 0 left there is
-/// proposed, shared before the vote, and committed with the step.
+/// one defined state. Every forward pass starts from the committed values. What micro-batch 0 makes
+/// of them is proposed, shared before the vote, and committed with the step.
 class Weights {
  public:
   /// Gives each variable of `state` its `value`, all zeros.
@@ -37,12 +37,15 @@ class Weights {
   const at::Tensor& proposed_buffers() const { return proposed_buffers_; }
   /// Proposes the live values of these of the state's buffers.
   void propose_buffers(plan::Span buffers);
+  /// Undoes what a forward pass did to them.
+  void restore_buffers(plan::Span buffers);
   void commit_buffers();
   /// Commits the live values, which were written from outside.
   void adopt_buffers() { committed_buffers_.copy_(buffers_); }
-  void restore_buffers();
 
  private:
+  void copy_buffers(plan::Span buffers, const at::Tensor& from, const at::Tensor& to) const;
+
   std::vector<models::Parameter*> trained_;
   plan::FlatLayout layout_;
   at::Tensor trained_values_;

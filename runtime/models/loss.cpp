@@ -54,9 +54,11 @@ class CrossEntropy : public Loss {
     return {"loss", sum, count};
   }
 
-  std::vector<Tally> metrics(const NamedTensors& outputs, const NamedTensors& batch) const override {
+  std::vector<Tally> metrics(const NamedTensors& outputs,
+                             const NamedTensors& batch) const override {
     const at::Tensor wanted = classes(batch);
-    return {{"accuracy", scores(outputs).argmax(1).eq(wanted).sum(), wanted.ne(ignored_class).sum()}};
+    return {
+        {"accuracy", scores(outputs).argmax(1).eq(wanted).sum(), wanted.ne(ignored_class).sum()}};
   }
 
   void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {
@@ -105,10 +107,11 @@ class BinaryCrossEntropy : public Loss {
             count_of(output)};
   }
 
-  std::vector<Tally> metrics(const NamedTensors& outputs, const NamedTensors& batch) const override {
+  std::vector<Tally> metrics(const NamedTensors& outputs,
+                             const NamedTensors& batch) const override {
     const at::Tensor output = output_of(outputs);
-    return {{"accuracy", output.gt(0).eq(targets_like(output, batch).gt(0.5)).sum(),
-             count_of(output)}};
+    return {
+        {"accuracy", output.gt(0).eq(targets_like(output, batch).gt(0.5)).sum(), count_of(output)}};
   }
 
   void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {

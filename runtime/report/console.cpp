@@ -57,7 +57,7 @@ void Console::show(const events::Planned& planned) {
              mesh, ") on ", plan.gpu >= 0 ? "cuda" : "cpu", ", ", counted(plan.threads, "thread"),
              " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step")));
   for (int stage = 0; plan.mesh.stages > 1 && stage < plan.mesh.stages; ++stage) {
-    say(concat("  stage ", stage, ": layers ", layers_of(stage, plan.net_map, planned.layers)));
+    say(concat("  stage ", stage, ": ", layers_of(stage, plan.net_map, planned.layers)));
   }
 }
 

@@ -38,15 +38,22 @@ Json fingerprints_of(const std::vector<job::Path>& paths) {
   return list;
 }
 
+std::vector<job::Path> model_files_in(const job::Path& folder) {
+  if (folder.empty()) return {};
+  return {folder / "model.safetensors", folder / "config.json", folder / "vocab.json",
+          folder / "merges.txt", folder / "tokenizer.json"};
+}
+
 }  // namespace
 
 std::string fingerprint_inputs(const job::Job& job) {
-  const job::Path pretrained = job.model.path.empty() ? "" : job.model.path / "model.safetensors";
-  const Json document = {{"format", inputs_format},
-                         {"data.train", fingerprints_of(job.data.train)},
-                         {"data.test", fingerprints_of(job.data.test)},
-                         {"model.init", fingerprints_of({job.model.init})},
-                         {"model.path", fingerprints_of({pretrained})}};
+  const Json document = {
+      {"format", inputs_format},
+      {"data.train", fingerprints_of(job.data.train)},
+      {"data.test", fingerprints_of(job.data.test)},
+      {"model.init", fingerprints_of({job.model.init})},
+      {"model.path", fingerprints_of(model_files_in(job.model.path))},
+      {"data.tokenizer_path", fingerprints_of(model_files_in(job.data.tokenizer_path))}};
   return document.dump(2) + '\n';
 }
 

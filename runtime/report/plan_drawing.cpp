@@ -154,6 +154,7 @@ std::string layers_of(int stage, const std::vector<Chunk>& net_map,
     if (chunk.stage != stage) continue;
     runs.push_back(names[chunk.first_layer]);
     if (chunk.layers > 1) runs.back() += " to " + names[chunk.first_layer + chunk.layers - 1];
+    runs.back() += concat(" (", counted(chunk.layers, "layer"), ')');
   }
   return printable(join(runs));
 }

@@ -16,7 +16,7 @@ struct Canvas {
 std::string draw_plan(const WorkerPlan& plan, const engine::JobFacts& facts, std::int64_t batch,
                       const Canvas& canvas);
 
-/// The layers of a stage, as "0 to 4, 10 to 12".
+/// The layers of a stage, as "stem to layer1.1 (3 layers), fc (1 layer)".
 std::string layers_of(int stage, const std::vector<Chunk>& net_map,
                       const std::vector<std::string>& names);
 
