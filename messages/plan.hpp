@@ -86,7 +86,7 @@ struct WorkerPlan {
   std::int64_t micro_batch = 1;
   std::int32_t threads = 1;
   std::int32_t gpu = -1;    ///< the ordinal, or -1 for a CPU slot
-  bool shares_gpu = false;  ///< with another worker
+  bool shares_gpu = false;  ///< some two workers of the job do
   bool spare_core = false;  ///< its host has cores that no worker computes on
 
   Coordinate coordinate() const { return mesh.coordinate_of(rank); }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 # What ./dev installs, and how. `set_up` leaves the LibTorch folder in $libtorch.
 
 cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
@@ -11,7 +11,6 @@ build_packages=(
 data_packages=(dataset-fashion-mnist)
 lint_packages=(clang-format clang-tidy shellcheck)
 peer_packages=(libopenmpi-dev openmpi-bin)
-installed_packages=()
 
 fail() {
   echo "error: $*" >&2
@@ -47,13 +46,14 @@ install_packages() {
   ((${#missing[@]})) || return 0
 
   echo "Installing Debian packages: ${missing[*]}"
+  local by_hand="As root, run: apt-get update && apt-get install ${missing[*]}"
   if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    command -v sudo >/dev/null || fail "there is no sudo. $by_hand"
     as_root=(sudo "${as_root[@]}")
   fi
   "${as_root[@]}" apt-get update -qq || echo "Going on with the package lists that are there."
-  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-  installed_packages+=("${missing[@]}")
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+    fail "they were not installed. $by_hand"$'\n'"The names are those of Debian 12; CAF must be 0.17."
 }
 
 # Installs a requirements file into .venv, unless that very file already was.
@@ -97,10 +97,10 @@ find_libtorch() {
     return
   fi
 
-  [[ $named == /* || ! -e $OLDPWD/$named ]] || named=$OLDPWD/$named
+  [[ $named == /* || ! -e $callers_folder/$named ]] || named=$callers_folder/$named
   if [[ -f $named && $named == *.zip ]]; then
     local unpacked
-    unpacked=$cache/libtorch-$(name_for "$named")
+    unpacked=$cache/libtorch-$(name_for "$named")-$(stat --dereference --format %s-%Y "$named")
     if [[ ! -d $unpacked ]]; then
       python3 -m zipfile --extract "$named" "$unpacked.partial"
       mv "$unpacked.partial" "$unpacked"

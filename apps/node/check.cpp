@@ -2,9 +2,13 @@
 
 #include <iostream>
 
+#include "apps/node/process.hpp"
 #include "messages/text.hpp"
 #include "runtime/control/job_shape.hpp"
+#include "runtime/control/layout.hpp"
+#include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/plan/ranks.hpp"
 #include "runtime/report/plan_drawing.hpp"
 #include "runtime/report/terminal.hpp"
 
@@ -29,6 +33,15 @@ std::string describe(const job::Job& job, const engine::JobFacts& facts) {
                 counted(facts.test_samples, "test sample"));
 }
 
+void check_own_gpus(const job::Job& job) {
+  if (!job.cluster.device.front().starts_with("cuda") &&
+      job.cluster.transport != job::Transport::nccl)
+    return;
+  Member worker = this_process(worker_role);
+  worker.gpus = device::count_gpus();
+  control::choose_gpus(job, plan::assign_ranks(std::vector(job.cluster.workers, worker)));
+}
+
 CheckedJob check_job(const job::Job& job) {
   const engine::JobFacts facts = engine::inspect(job);
   return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers))};
@@ -49,6 +62,11 @@ ExitStatus run_plan(const NodeArguments& arguments) {
 
 ExitStatus run_check(const NodeArguments& arguments) {
   const job::Job job = load_job(arguments);
+  try {
+    check_own_gpus(job);
+  } catch (const InputError& error) {
+    print_notices({concat("it cannot run on this host: ", error.what())});  // it may be for another
+  }
   const auto [facts, shape] = check_job(job);
   print_notices(shape.notices);
   std::cout << printable(arguments.job) << " is ok: " << describe(job, facts) << "; "

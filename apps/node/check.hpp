@@ -13,6 +13,10 @@ job::Job load_job(const NodeArguments& arguments);
 /// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
 std::string describe(const job::Job& job, const engine::JobFacts& facts);
 
+/// Throws `InputError` if this host lacks a GPU that the job names. It may load CUDA, so it must
+/// come before LibTorch's first use.
+void check_own_gpus(const job::Job& job);
+
 struct CheckedJob {
   engine::JobFacts facts;
   control::JobShape shape;

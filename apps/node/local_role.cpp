@@ -59,7 +59,11 @@ class Supervisor {
       const auto dead = std::ranges::find_if(workers_, &os::Child::has_ended);
       if (dead != workers_.end() && dead->exit_status() != 0) start_grace();
       if (wait()) continue;
-      if (stop_signal_ != 0) return ExitStatus::stopped;
+      if (stop_signal_ != 0) {
+        std::cerr << concat("stopped: the scheduler did not end within ", grace.count(),
+                            " s, and is killed\n");
+        return ExitStatus::stopped;
+      }
       const auto index = dead - workers_.begin();
       return fail(concat("worker ", index, " (pid ", dead->pid(), ") ", dead->fate(), "; see ",
                          printable(log_of(index).string())));

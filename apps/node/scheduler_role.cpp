@@ -8,12 +8,9 @@
 #include "apps/cli.hpp"
 #include "apps/node/check.hpp"
 #include "apps/node/process.hpp"
-#include "runtime/control/layout.hpp"
-#include "runtime/device/open.hpp"
 #include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
-#include "runtime/plan/ranks.hpp"
 #include "runtime/report/publisher.hpp"
 
 namespace troupe::apps {
@@ -27,17 +24,6 @@ void announce(int descriptor, const Announcement& announcement) {
   std::string text;
   std::apply([&](const auto&... field) { ((text += field + '\0'), ...); }, fields_of(announcement));
   if (::write(descriptor, text.data(), text.size()) < 0) os::throw_system_error("cannot announce");
-}
-
-/// Under the local role the workers will be on this host, so a lack of GPUs shows before any
-/// starts. That loads CUDA, which must come before LibTorch's first use.
-void check_own_gpus(const job::Job& job) {
-  if (!job.cluster.device.front().starts_with("cuda") &&
-      job.cluster.transport != job::Transport::nccl)
-    return;
-  Member worker = this_process(worker_role);
-  worker.gpus = device::count_gpus();
-  control::choose_gpus(job, plan::assign_ranks(std::vector(job.cluster.workers, worker)));
 }
 
 ExitStatus publish_until_quit(Feed& feed, report::Publisher& publisher) {
@@ -85,6 +71,7 @@ ExitStatus serve(const NodeArguments& arguments, const job::Job& job, const engi
 ExitStatus run_scheduler(const NodeArguments& arguments) {
   StopSignals::instance();
   const job::Job job = load_job(arguments);
+  // Under the local role the workers will be on this host, so this shows before any starts.
   if (arguments.announce_descriptor >= 0) check_own_gpus(job);
   const CheckedJob checked = check_job(job);
   report::RunFolder folder(

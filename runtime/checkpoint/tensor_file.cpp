@@ -60,10 +60,11 @@ at::Tensor read_tensor(const std::filesystem::path& path, const std::string& nam
   return tensor_in(file, file->tensors().at(name));
 }
 
-void write_tensors(const std::filesystem::path& path, TensorMap tensors) {
+void write_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
   RawTensors raw;
-  for (auto& [name, tensor] : tensors) {
-    tensor = tensor.detach().cpu().contiguous();
+  std::vector<at::Tensor> on_host;
+  for (const auto& [name, anywhere] : tensors) {
+    const at::Tensor& tensor = on_host.emplace_back(anywhere.detach().cpu().contiguous());
     raw[name] = {std::string(find_type(tensor.scalar_type(), &TypeName::type).name),
                  tensor.sizes().vec(),
                  {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};

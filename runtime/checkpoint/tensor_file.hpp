@@ -19,6 +19,6 @@ TensorMap read_tensors(const std::filesystem::path& path);
 at::Tensor read_tensor(const std::filesystem::path& path, const std::string& name);
 
 /// Writes and syncs a safetensors file. The tensors may be on any device.
-void write_tensors(const std::filesystem::path& path, TensorMap tensors);
+void write_tensors(const std::filesystem::path& path, const TensorMap& tensors);
 
 }  // namespace troupe::checkpoint

@@ -131,6 +131,9 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   choose_micro_batch(job, facts, shape);
+  if (job.train.eval_every && facts.test_samples == 0) {
+    shape.notices.emplace_back("train.eval_every is ignored: there is no test set");
+  }
   if (job.optimizer.warmup_steps > timeline_of(job, facts).last_step) {
     shape.notices.emplace_back("the run ends within optimizer.warmup_steps, below optimizer.lr");
   }

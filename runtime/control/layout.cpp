@@ -1,7 +1,7 @@
 #include "runtime/control/layout.hpp"
 
 #include <algorithm>
-#include <map>
+#include <set>
 #include <utility>
 
 #include "messages/text.hpp"
@@ -37,12 +37,11 @@ bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& wor
 
 void assign_gpus(const job::Job& job, const std::vector<RankedMember>& workers, Layout& layout) {
   const std::vector<int> gpus = choose_gpus(job, workers);
-  std::map<std::pair<std::string, int>, int> users;
-  for (const RankedMember& row : workers) ++users[{row.member.host, gpus[row.rank]}];
-  for (const RankedMember& row : workers) {
-    WorkerPlan& plan = layout.plans[row.rank];
-    plan.gpu = gpus[row.rank];
-    plan.shares_gpu = users[{row.member.host, plan.gpu}] > 1;
+  std::set<std::pair<std::string, int>> taken;
+  for (const RankedMember& row : workers) taken.emplace(row.member.host, gpus[row.rank]);
+  for (WorkerPlan& plan : layout.plans) {
+    plan.gpu = gpus[plan.rank];
+    plan.shares_gpu = taken.size() < workers.size();
   }
 }
 

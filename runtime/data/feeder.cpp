@@ -68,8 +68,14 @@ void Feeder::order(const plan::Slice& slice, std::optional<std::uint64_t> shuffl
 
 std::shared_ptr<Feeder::Slot> Feeder::free_slot() {
   const auto unused = std::ranges::find(slots_, 1, &std::shared_ptr<Slot>::use_count);
-  if (unused != slots_.end()) return *unused;
+  return unused != slots_.end() ? *unused : add_slot();
+}
 
+void Feeder::reserve(std::size_t loans) {
+  while (slots_.size() < loans + depth_ + 1) add_slot();
+}
+
+std::shared_ptr<Feeder::Slot> Feeder::add_slot() {
   const auto slot = std::make_shared<Slot>();
   const std::int64_t rows = std::min(deal_.micro_batch, deal_.samples);
   for (const Field& field : source_->fields()) {

@@ -27,6 +27,9 @@ class Feeder {
   /// The samples at `slice` of the order that `shuffle_seed` gives, or of file order with none.
   Loan take(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed);
 
+  /// Allocates now all that it needs to have so many loans out at once.
+  void reserve(std::size_t loans);
+
   const plan::Deal& deal() const { return deal_; }
 
  private:
@@ -40,6 +43,7 @@ class Feeder {
 
   void order(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed);
   std::shared_ptr<Slot> free_slot();
+  std::shared_ptr<Slot> add_slot();
   void serve(const std::stop_token& stop);
   void fill(Slot& slot);
 

@@ -1,5 +1,7 @@
 #include "runtime/engine/executor.hpp"
 
+#include <algorithm>
+
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -38,7 +40,9 @@ class Totals {
 
 /// A layer may change its inputs in place, and a second pass must find them as they were.
 Delivery copy_of(Delivery delivery) {
-  for (auto& entry : delivery.tensors) entry.second = entry.second.clone();
+  for (auto& [name, tensor] : delivery.tensors) {
+    if (tensor.defined()) tensor = tensor.clone();
+  }
   return delivery;
 }
 
@@ -64,6 +68,7 @@ Executor::Executor(Workbench bench, const data::Sources& sources, const WorkerPl
 
 void Executor::train(const Batch& batch, const Instructions& instructions) {
   expect_transfers(instructions);
+  reserve_staging(train_, instructions);
   for (auto now = instructions.begin(); now != instructions.end(); ++now) {
     const auto next = now + 1;
     const std::pair key(now->micro_batch, now->chunk);
@@ -78,6 +83,10 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
         if (next == instructions.end()) bench_.reducer.expect_last_backward();
         backward(in_flight_.at(key));
         in_flight_.erase(key);
+        // A stage finishes its chunks from the last to the first, which is the buckets' order too.
+        if (now->micro_batch == instructions.back().micro_batch) {
+          bench_.reducer.complete_leading(bench_.network.trained_from(now->chunk));
+        }
         break;
       case Kind::backward_inputs:
         backward(in_flight_.at(key));
@@ -151,6 +160,7 @@ void Executor::backward(InFlight& flight) {
 Evaluation Executor::evaluate(const Instructions& instructions) {
   const c10::NoGradGuard no_gradients;
   expect_transfers(instructions);
+  reserve_staging(test_, instructions);
   Evaluation evaluation;
   Totals totals;
   for (const Instruction& instruction : instructions) {
@@ -206,6 +216,16 @@ void Executor::expect_transfers(const Instructions& instructions) {
       links_.at(chunk).expect();
     }
   }
+}
+
+// Pinning memory may wait for the whole GPU, so it is done while no transfer is in flight.
+void Executor::reserve_staging(std::optional<data::Feeder>& feeder,
+                               const Instructions& instructions) {
+  if (!feeder || bench_.device.kind() == device::Kind::cpu) return;
+  const auto flush = std::ranges::find(instructions, Kind::flush, &Instruction::kind);
+  feeder->reserve(std::count_if(instructions.begin(), flush, [](const Instruction& one) {
+    return one.kind == Kind::forward && one.chunk == 0;
+  }));
 }
 
 Delivery Executor::receive(Link& link) {

@@ -62,6 +62,7 @@ class Executor {
   void gather_inputs(InFlight& flight, std::optional<data::Feeder>& feeder, Cursor cursor,
                      std::optional<std::uint64_t> shuffle_seed);
   void expect_transfers(const Instructions& instructions);
+  void reserve_staging(std::optional<data::Feeder>& feeder, const Instructions& instructions);
   Delivery receive(Link& link);
   void advance_links();
   void flush_links();

@@ -86,6 +86,7 @@ JobFacts inspect(const job::Job& job) {
   for (const auto& source : {sources.train, sources.test}) {
     if (!source) continue;
     for (const std::string& name : loss->targets()) source->field(name);
+    if (model.check) model.check(*source);
     loss->check(try_model(job, model, *source), *source);
   }
   for (const models::Parameter& parameter : state.parameters()) {

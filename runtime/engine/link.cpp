@@ -15,6 +15,8 @@ namespace {
 /// How many lists are received before they are asked for.
 constexpr std::size_t receives_ahead = 2;
 
+constexpr auto undefined_type = static_cast<std::int8_t>(at::ScalarType::Undefined);
+
 comm::Buffer bytes_of(const at::Tensor& tensor) {
   return {tensor.data_ptr(), tensor.nbytes(), comm::DataType::uint8};
 }
@@ -33,9 +35,10 @@ Link::Link(const Groups& groups, const GroupPlan& plan, device::Device& device)
 const at::Tensor& Link::id_of(const NamedTensors& tensors) {
   ShapeTable::Shapes shapes;
   for (const auto& [name, tensor] : tensors) {
+    TensorShape& shape = shapes.emplace_back(TensorShape{name, undefined_type});
     if (!tensor.defined()) continue;
-    shapes.push_back({name, static_cast<std::int8_t>(tensor.scalar_type()), tensor.sizes().vec(),
-                      tensor.requires_grad()});
+    shape = {name, static_cast<std::int8_t>(tensor.scalar_type()), tensor.sizes().vec(),
+             tensor.requires_grad()};
   }
   if (const auto known = ids_.find(shapes); known != ids_.end()) return known->second;
 
@@ -53,7 +56,7 @@ void Link::send(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) continue;
     const at::Tensor& dense = transfer.content.tensors[name] =
-        tensor.detach().to(incoming_id_.device()).contiguous();
+        tensor.detach().to(incoming_id_.device()).resolve_conj().resolve_neg().contiguous();
     transfer.works.push_back(group_.send(bytes_of(dense), peer_));
   }
 }
@@ -74,8 +77,9 @@ bool Link::post_tensor_receives(comm::Clock::time_point deadline) {
 
   Transfer& transfer = receiving_.emplace_back();
   for (const TensorShape& shape : *shapes) {
-    const at::Tensor& tensor = transfer.content.tensors[shape.name] =
-        at::empty(shape.sizes, incoming_id_.options().dtype(at::ScalarType{shape.type}));
+    at::Tensor& tensor = transfer.content.tensors[shape.name];
+    if (shape.type == undefined_type) continue;
+    tensor = at::empty(shape.sizes, incoming_id_.options().dtype(at::ScalarType{shape.type}));
     if (shape.requires_gradient) transfer.content.wanting_gradients.insert(shape.name);
     transfer.works.push_back(group_.recv(bytes_of(tensor), peer_));
   }
@@ -87,9 +91,10 @@ void Link::advance() {
   while (!sending_.empty() && std::ranges::all_of(sending_.front().works, &comm::Work::poll)) {
     sending_.pop_front();
   }
-  post_id_receive();
-  // Reading an id makes the host wait for a GPU, so there it is left until it is needed.
+  // On a GPU a receive waits until it is needed: reading its id stalls the host, and its kernel
+  // would hold up any call that waits for the whole device, such as a kernel's first launch.
   if (device_.kind() != device::Kind::cpu) return;
+  post_id_receive();
   while (id_receive_ && id_receive_->poll() && post_tensor_receives({})) post_id_receive();
 }
 
@@ -105,7 +110,7 @@ Delivery Link::receive() {
   order_before_compute(receiving_.front().works);
   Delivery delivery = std::move(receiving_.front().content);
   receiving_.pop_front();
-  post_id_receive();
+  if (device_.kind() == device::Kind::cpu) post_id_receive();
   return delivery;
 }
 

@@ -21,7 +21,7 @@ struct Delivery {
 /// One end of the connection between two stages. It carries lists of named tensors of any shapes
 /// and types, in order, both ways. Each list goes as the id of its shapes and then its bytes.
 ///
-/// Sends never wait. Receives are posted ahead of need, so both overlap with computation.
+/// Sends never wait. On a CPU, receives are posted ahead of need, so both overlap with computation.
 class Link {
  public:
   Link(const Groups& groups, const GroupPlan& plan, device::Device& device);

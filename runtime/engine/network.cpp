@@ -36,12 +36,22 @@ Network::Network(const models::Model& model, const WorkerPlan& plan, job::Precis
     const Chunk& chunk = plan.net_map[index];
     if (chunk.rank != plan.rank) continue;
     OwnChunk& own = chunks_[index];
+    own.first_parameter = state_.parameters().size();
     own.buffers.begin = std::ssize(state_.buffers());
     for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
       own.layers[layer] = model.layers.at(layer).make(state_);
     }
     own.buffers.end = std::ssize(state_.buffers());
   }
+}
+
+std::size_t Network::trained_from(int chunk) const {
+  std::size_t count = 0;
+  const auto& parameters = state_.parameters();
+  for (std::size_t index = chunks_.at(chunk).first_parameter; index < parameters.size(); ++index) {
+    if (parameters[index].gradient.defined()) ++count;
+  }
+  return count;
 }
 
 NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,

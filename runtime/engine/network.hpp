@@ -28,6 +28,8 @@ class Network {
   models::State& state() { return state_; }
   /// Which of the state's buffers belong to a chunk.
   plan::Span buffers_of(int chunk) const { return chunks_.at(chunk).buffers; }
+  /// How many trained parameters no chunk before this one uses.
+  std::size_t trained_from(int chunk) const;
 
   NamedTensors forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,
                        models::DeferredWork* deferred) const;
@@ -36,6 +38,7 @@ class Network {
   struct OwnChunk {
     std::map<int, std::unique_ptr<models::Layer>> layers;  ///< by their place in the model
     plan::Span buffers;
+    std::size_t first_parameter = 0;
   };
 
   models::State state_;

@@ -1,5 +1,7 @@
 #include "runtime/engine/reducer.hpp"
 
+#include <algorithm>
+
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/utils/lambda_post_hook.h>
@@ -47,6 +49,7 @@ Reducer::~Reducer() = default;
 void Reducer::join(const Groups& groups, const WorkerPlan& plan, job::Average average) {
   replicas_ = groups.has_replicas() && average == job::Average::gradients ? &groups : nullptr;
   tied_.clear();
+  reductions_.clear();
   for (const GroupPlan& group : groups.connection().groups) {
     if (group.use != GroupUse::tie) continue;
     for (const std::string& name : plan.ties[group.number].parameters) {
@@ -101,9 +104,13 @@ void Reducer::upload_flags() {
   device_.upload(flags_.data_ptr(), staged_flags_.data_ptr(), flags_.nbytes());
 }
 
-void Reducer::finish() {
-  complete_.assign(parameters_.size(), true);
+void Reducer::complete_leading(std::size_t count) {
+  std::fill_n(complete_.begin(), count, true);
   start_complete_buckets();
+}
+
+void Reducer::finish() {
+  complete_leading(parameters_.size());
   if (reductions_.empty() && tied_.empty()) return;
   if (reductions_.empty()) upload_flags();
   order_before_compute(reductions_);

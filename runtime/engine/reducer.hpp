@@ -33,6 +33,8 @@ class Reducer {
   void begin_step();
   /// The next backward pass is the step's last, so the parameters that it visits are complete.
   void expect_last_backward() { in_last_backward_ = true; }
+  /// No more of this step's work touches the first `count` parameters.
+  void complete_leading(std::size_t count);
   /// Starts the remaining buckets, and orders all of them before the next computation.
   void finish();
 

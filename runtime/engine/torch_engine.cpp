@@ -163,13 +163,12 @@ class TorchEngine : public Engine {
   }
 
   void save_model(const std::filesystem::path& file) override {
-    checkpoint::TensorMap variables = gather_variables(groups(), own_->network.state());
-    for (const auto& [name, value] : variables) {
-      // No vote follows the last update, so nothing else would notice.
-      if (!is_finite(value))
-        throw std::runtime_error(quote(name) + " has ended as NaN or infinity");
+    // No vote follows the last update, so nothing else would notice.
+    if (!is_finite(own_->weights.trained_values())) {
+      throw std::runtime_error("the last step has left weights that are NaN or infinite");
     }
-    if (plan_.coordinate().shard == 0) checkpoint::write_tensors(file, std::move(variables));
+    const checkpoint::TensorMap variables = gather_variables(groups(), own_->network.state());
+    if (plan_.coordinate().shard == 0) checkpoint::write_tensors(file, variables);
   }
 
  private:

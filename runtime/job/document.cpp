@@ -40,11 +40,7 @@ toml::table parse_file(std::string_view text, const Path& file) {
 toml::table parse_value(const std::string& assignment, std::string_view text) {
   try {
     toml::table holder = toml::parse(concat("value = ", text));
-    const toml::node& value = *holder.get("value");
-    // No key takes a date, so one is a bare word such as a folder's name.
-    if (holder.size() == 1 && !value.is_date() && !value.is_time() && !value.is_date_time()) {
-      return holder;
-    }
+    if (holder.size() == 1) return holder;
   } catch (const toml::parse_error& error) {
     if (text.find_first_of("[{\"'") == 0) {
       throw InputError(concat(override_origin, ' ', quote(assignment),
@@ -54,7 +50,7 @@ toml::table parse_value(const std::string& assignment, std::string_view text) {
   return toml::table{{"value", text}};
 }
 
-void apply_override(toml::table& document, const std::string& assignment) {
+void apply_override(Document& document, const std::string& assignment) {
   const auto fail = [&](std::string_view cause) {
     return InputError(concat(override_origin, ' ', quote(assignment), ": ", cause));
   };
@@ -63,23 +59,24 @@ void apply_override(toml::table& document, const std::string& assignment) {
   if (equals == assignment.npos || key.empty() || std::ranges::count(key, '.') > 16) {
     throw fail("expected KEY=VALUE, as in train.epochs=3");
   }
-  toml::table* table = &document;
+  const std::string_view value = trim(std::string_view(assignment).substr(equals + 1));
+  document.typed[std::string(key)] = value;
+  toml::table* table = &document.table;
   for (auto dot = key.find('.'); dot != key.npos; dot = key.find('.')) {
     const std::string_view name = key.substr(0, dot);
     table = table->emplace<toml::table>(name).first->second.as_table();
     if (!table) throw fail(quote(name) + " is not a table");
     key.remove_prefix(dot + 1);
   }
-  const toml::table holder =
-      parse_value(assignment, trim(std::string_view(assignment).substr(equals + 1)));
+  const toml::table holder = parse_value(assignment, value);
   table->insert_or_assign(key, *holder.get("value"));
 }
 
 }  // namespace
 
-toml::table read_document(std::string_view text, const Path& file,
-                          const std::vector<std::string>& overrides) {
-  toml::table document = parse_file(text, file);
+Document read_document(std::string_view text, const Path& file,
+                       const std::vector<std::string>& overrides) {
+  Document document{parse_file(text, file)};
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   return document;
 }

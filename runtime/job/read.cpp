@@ -23,6 +23,17 @@ std::string describe(const Range& range) {
   return low + (range.below_high ? " and below " : " and at most ") + number(range.high);
 }
 
+/// Workers get the job as TOML, which holds nothing else.
+bool is_utf8(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char byte) { return byte < 0x80; }, ' ');
+  try {
+    return toml::parse('#' + text).empty();
+  } catch (const toml::parse_error&) {
+    return false;
+  }
+}
+
 /// Fills a job from a document, key by key.
 class Reader {
  public:
@@ -31,7 +42,11 @@ class Reader {
     job_.origins[""] = printable(file.string());
   }
 
-  void read(const toml::table& document) { read_table(document, "", job_keys_); }
+  void read(const Document& document) {
+    typed_ = document.typed;
+    read_table(document.table, "", job_keys_);
+    release_stale_net_map();
+  }
 
  private:
   void read_table(const toml::table& table, const std::string& prefix,
@@ -57,6 +72,7 @@ class Reader {
       const std::string name = prefix + std::string(word.str());
       const bool quoted_dots = word.str().find('.') != std::string_view::npos;
       if (!quoted_dots && std::ranges::count(keys, name, &Key::name) > 0) continue;
+      if (node.is_table() && node.as_table()->empty()) continue;  // its keys are commented out
       job_.origins[name] = origin_of(node);
       if (quoted_dots) throw job_.error_at(name, "unknown key; leave out the quotes around it");
       const bool holds_keys = std::ranges::any_of(
@@ -71,6 +87,10 @@ class Reader {
 
   static std::string unknown(const std::string& name, const toml::node& node,
                              const std::vector<Key>& keys) {
+    for (const char* planned : {"checkpoint", "train.reproducible", "cluster.spares",
+                                "cluster.interface", "cluster.hosts", "cluster.servers"}) {
+      if (name == planned) return "is not supported by this version";
+    }
     const bool is_section = node.is_table() && name.find('.') == name.npos;
     std::vector<std::string> known;
     known.reserve(keys.size());
@@ -80,15 +100,32 @@ class Reader {
     return concat("unknown key; did you mean ", quote(nearest(name, known)), '?');
   }
 
+  bool is_overridden(const std::string& name) const {
+    return job_.origins.contains(name) && job_.origins.at(name) == override_origin;
+  }
+
+  /// A run's job.toml records its cut of the model, which suits only the pipeline that it ran on.
+  void release_stale_net_map() {
+    Cluster& cluster = job_.cluster;
+    const bool interleaves = cluster.schedule == Schedule::interleaved;
+    const std::int64_t chunks = cluster.stages * (interleaves ? cluster.chunks.value_or(2) : 1);
+    const bool reshaped = is_overridden("cluster.stages") || is_overridden("cluster.schedule") ||
+                          is_overridden("cluster.chunks");
+    if (!reshaped || is_overridden("cluster.net_map") || cluster.net_map.empty() ||
+        std::ssize(cluster.net_map) == chunks) {
+      return;
+    }
+    cluster.net_map.clear();
+    notices_.emplace_back(
+        "cluster.net_map is ignored: it is for another pipeline than --set asks for");
+  }
+
   // `--set` cannot remove a key, so changing a kind with it must not trip over the file's options.
   void reject_meaningless(const Key& key) {
     const Condition& condition = key.only_with;
     const std::string cause =
         concat("does not apply when ", condition.key, " is ",
                quote(value_for(condition, job_keys_)), "; it is for ", join(condition.values));
-    const auto is_overridden = [&](const std::string& name) {
-      return job_.origins.contains(name) && job_.origins[name] == override_origin;
-    };
     if (is_overridden(key.name) || !is_overridden(condition.key)) {
       throw job_.error_at(key.name, cause);
     }
@@ -98,6 +135,7 @@ class Reader {
   [[noreturn]] void reject(const Key& key, const toml::node& node, std::string_view wanted) const {
     std::string found = node.is_table() ? "a table" : node.is_array() ? "a list" : "";
     if (node.is_string()) found = "the text " + quote(node.as_string()->get());
+    if (node.is_floating_point()) found = concat(node.as_floating_point()->get());
     if (found.empty()) node.visit([&](const auto& value) { found = concat(value); });
     throw job_.error_at(key.name, concat("must be ", wanted, ", not ", found));
   }
@@ -136,23 +174,22 @@ class Reader {
   }
 
   void assign(const Key& key, const toml::node& node, std::string* slot) const {
-    if (!node.is_string()) reject(key, node, "text in quotes");
-    *slot = node.as_string()->get();
+    // On the command line, 2030_01_31 or 0.10 is a bare word if the key wants one.
+    const bool is_word = !node.is_string() && node.is_value() && typed_.contains(key.name);
+    if (!node.is_string() && !is_word) reject(key, node, "text in quotes");
+    *slot = is_word ? typed_.at(key.name) : node.as_string()->get();
     if (slot->empty() || slot->find('\0') != slot->npos) reject(key, node, "a name");
   }
 
   void assign(const Key& key, const toml::node& node, Path* slot) const {
     const bool is_override = origin_of(node) == override_origin;
     std::string text;
-    if (is_override && node.is_integer()) {
-      text = concat(node.as_integer()->get());
-    } else {
-      assign(key, node, &text);
-    }
+    assign(key, node, &text);
     const char* home = std::getenv("HOME");
     if (text.starts_with("~/") && home) text.replace(0, 1, home);
     const bool beside_file = !is_override && key.name != "output";
     *slot = std::filesystem::absolute(beside_file ? file_.parent_path() / text : Path(text));
+    if (!is_utf8(slot->native())) throw job_.error_at(key.name, "the path is not valid UTF-8");
   }
 
   template <class Value>
@@ -199,6 +236,7 @@ class Reader {
   Job& job_;
   std::vector<std::string>& notices_;
   std::vector<Key> job_keys_;
+  std::map<std::string, std::string> typed_;
 };
 
 }  // namespace

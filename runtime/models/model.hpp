@@ -67,6 +67,8 @@ struct Model {
   job::Path pretrained;  ///< optional: the starting weights, unless `model.init` names others
   /// Optional: the variable that a tensor in a file of weights is for, or none to pass it over.
   std::function<std::optional<std::string>(const std::string&)> variable_of;
+  /// Optional: throws `InputError` if a data set holds inputs that the model cannot take.
+  std::function<void(const data::IndexedSource&)> check;
 };
 
 /// Throws `InputError` if the job's model does not suit the training data.

@@ -56,6 +56,7 @@ class State {
   Variable& buffer(Variable declaration);
 
   std::deque<Parameter>& parameters() { return parameters_; }
+  const std::deque<Parameter>& parameters() const { return parameters_; }
   std::deque<Variable>& buffers() { return buffers_; }
   /// The parameters, then the buffers.
   std::vector<Variable*> variables();

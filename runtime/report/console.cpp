@@ -37,13 +37,13 @@ Console::Console(const os::Path& log_file)
 
 void Console::say(const std::string& line) {
   clear_bar();
-  std::cout << line << std::endl;
+  printer_.print(std::cout, line + '\n');
   log_.write(log_line(line));
 }
 
 void Console::warn(const std::string& line) {
   clear_bar();
-  std::cerr << line + '\n';
+  printer_.print(std::cerr, line + '\n');
   log_.write(log_line(line));
 }
 
@@ -84,7 +84,7 @@ void Console::show(const events::Stepped& stepped) {
 
   if (is_due(for_line_, seconds_between_lines)) {
     const std::string line = status(stepped, for_line_);
-    if (!on_terminal_) std::cout << line << std::endl;
+    if (!on_terminal_) printer_.print(std::cout, line + '\n');
     log_.write(log_line(line));
     for_line_ = {.start_time = report.time};
   }
@@ -117,12 +117,12 @@ void Console::draw_bar(const events::Stepped& stepped) {
   std::string line = status(stepped, for_bar_);
   if (width > 0)
     line = concat('[', std::string(filled, '='), std::string(width - filled, ' '), "] ", line);
-  std::cout << '\r' << line.substr(0, columns) << "\x1b[K" << std::flush;
+  printer_.print(std::cout, concat('\r', line.substr(0, columns), "\x1b[K"));
   bar_shown_ = true;
 }
 
 void Console::clear_bar() {
-  if (std::exchange(bar_shown_, false)) std::cout << "\r\x1b[K" << std::flush;
+  if (std::exchange(bar_shown_, false)) printer_.print(std::cout, "\r\x1b[K");
 }
 
 void Console::show(const events::Evaluated& evaluated) {

@@ -6,6 +6,7 @@
 
 #include "messages/events.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/report/printer.hpp"
 
 namespace troupe::report {
 
@@ -42,6 +43,7 @@ class Console {
   void draw_bar(const events::Stepped& stepped);
   void clear_bar();
 
+  Printer printer_;
   os::OutputFile log_;
   bool on_terminal_;
   bool bar_shown_ = false;

@@ -62,7 +62,12 @@ std::string stage_table(const WorkerPlan& plan, const engine::JobFacts& facts,
                     percent(rehearsal.idle_share(stage))});
     if (all_seconds > 0) rows.back().push_back(percent(seconds / all_seconds));
   }
-  return table_of(rows);
+  if (plan.mesh.stages == 1) return table_of(rows);
+  std::vector<int> counts(plan.net_map.size());
+  std::ranges::transform(plan.net_map, counts.begin(), &Chunk::layers);
+  return concat(table_of(rows), "cluster.net_map = [", join(counts), ']',
+                all_seconds > 0 ? "  # measured anew at each start, unless the job gives it" : "",
+                '\n');
 }
 
 /// One unit of a stage's time.

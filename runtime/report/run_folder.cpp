@@ -11,7 +11,6 @@
 #include <sys/file.h>
 
 #include "runtime/job/job_file.hpp"
-#include "runtime/report/fingerprints.hpp"
 
 namespace troupe::report {
 namespace {
@@ -50,7 +49,7 @@ RunFolder::RunFolder(const job::Job& job, IfPresent if_present,
     : files_{job.output},
       if_present_(if_present),
       companions_(std::move(companions)),
-      inputs_(fingerprint_inputs(job)) {
+      inputs_(Inputs::of(job)) {
   const auto error = [&](const auto&... cause) {
     return job.error_at("output", concat(printable(job.output.string()), cause...));
   };
@@ -81,7 +80,7 @@ RunFolder::RunFolder(const job::Job& job, IfPresent if_present,
     if (errno == EWOULDBLOCK) throw error(" is in use by a job that is still running");
     throw error(" cannot be locked: ", std::strerror(errno));
   }
-  if (if_present == IfPresent::keep && fs::exists(files_.job())) compare_with_stored(job);
+  if (if_present == IfPresent::keep) compare_with_stored(job);
 }
 
 void RunFolder::protect_inputs(const job::Job& job) const {
@@ -106,16 +105,19 @@ void RunFolder::protect_inputs(const job::Job& job) const {
 }
 
 void RunFolder::compare_with_stored(const job::Job& job) {
-  const job::Job stored = job::load(files_.job()).job;
   finished_ = fs::exists(files_.model());
-
-  std::vector<std::string> changes = job::differences(stored, job, job::KeyClass::identity);
-  if (fs::exists(files_.inputs())) {
-    const auto inputs = changed_inputs(os::read_all(os::open_input(files_.inputs())), inputs_);
-    changes.insert(changes.end(), inputs.begin(), inputs.end());
+  if (!fs::exists(files_.inputs())) {
+    if (!finished_) return;
+    throw job.error_at("output", concat(printable(job.output.string()),
+                                        " holds a model of an unknown job. Choose another output, "
+                                        "or pass --overwrite to destroy it."));
   }
+
+  const Inputs stored = Inputs::read(files_.inputs());
+  std::vector<std::string> changes = stored.identity_differences(inputs_);
   const bool is_other_job = !changes.empty();
-  if (!is_other_job && finished_) changes = job::differences(stored, job, job::KeyClass::tunable);
+  if (!is_other_job && finished_)
+    changes = job::differences(stored.job, job, job::KeyClass::tunable);
   if (changes.empty()) return;
   throw job.error_at(
       "output",
@@ -140,7 +142,7 @@ std::optional<std::string> RunFolder::begin() {
     for (const fs::path& path : contents_of(files_)) fs::remove_all(path);
   }
   replace_companions();
-  os::replace_file(files_.inputs(), inputs_);
+  os::replace_file(files_.inputs(), inputs_.to_json());
   fs::remove_all(files_.unpublished());
   fs::create_directories(files_.unpublished());
   fs::create_directories(files_.logs());

@@ -8,6 +8,7 @@
 #include "runtime/job/job.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/report/inputs.hpp"
 
 namespace troupe::report {
 
@@ -38,7 +39,7 @@ class RunFolder {
   job::RunFiles files_;
   IfPresent if_present_;
   std::map<std::string, std::string> companions_;
-  std::string inputs_;
+  Inputs inputs_;
   os::Descriptor lock_;
   bool finished_ = false;
 };

@@ -161,3 +161,29 @@ def test_overwrite_destroys_nothing_when_the_new_job_has_no_device(troupe: Troup
     before = contents_of(run.folder)
     troupe.launch(case.job({"cluster.device": "cuda:99"}), "--overwrite").expect(BAD_INPUT)
     assert contents_of(run.folder) == before
+
+
+def test_a_finished_run_is_safe_from_changes_to_its_job_file(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    run = case.run()
+    model, stored = run.model_file.read_bytes(), run.folder / "job.toml"
+    stored.write_text(re.sub(r"seed = \d+", "seed = 77", stored.read_text()))
+    assert "-> 77" in troupe.start(NODE, "--job", stored).expect(BAD_INPUT).stderr
+
+    stored.unlink()
+    assert "-> 77" in troupe.launch(case.job({"seed": 77})).expect(BAD_INPUT).stderr
+    (run.folder / "inputs.json").unlink()
+    assert "unknown job" in troupe.launch(case.job()).expect(BAD_INPUT).stderr
+    assert run.model_file.read_bytes() == model
+
+
+def test_output_that_nobody_reads_holds_up_neither_metrics_nor_model(troupe: Troupe) -> None:
+    ours, theirs = os.pipe()
+    os.write(theirs, bytes(fcntl.fcntl(theirs, fcntl.F_GETPIPE_SZ)))
+    process = troupe.launch(mlp_case(troupe).job(), stdout=theirs)
+    os.close(theirs)
+    process.wait_for(lambda: troupe.run().events("done"), "the end of the run")
+    assert troupe.run().model_file.exists()
+    with os.fdopen(ours, "rb") as pipe:
+        assert b"done: 20 steps" in pipe.read()
+    process.expect(DONE)

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from tests.end_to_end.cases import SCHEDULES, pipeline
-from tests.end_to_end.harness import Troupe
+from tests.end_to_end.harness import BAD_INPUT, Troupe
 from tests.end_to_end.reference import assert_same_weights, largest_difference
 from tests.text.language import ALPHABET, CONTEXT, Language, Logits, samples_of
 
@@ -86,3 +86,13 @@ def test_a_greedy_sample_is_what_transformers_predicts(troupe: Troupe) -> None:
         tokens.append(model(torch.tensor([tokens[start:]])).logits[0, -1].argmax().item())
     assert len(set(tokens[5:])) > 2, "a model that repeats itself proves little"
     assert run.column("sample", "text") == ["".join(ALPHABET[token] for token in tokens)]
+
+
+def test_a_test_token_beyond_the_vocabulary_is_found_before_training(troupe: Troupe) -> None:
+    language = Language(troupe)
+    samples = samples_of(language.tokens)
+    train = troupe.save("train", samples)
+    samples["input"][-1, 0] = 999
+    data = {"data.kind": "tensors", "data.train": train, "data.test": troupe.save("test", samples)}
+    refusal = troupe.ctl("check", language.job(data)).expect(BAD_INPUT).stderr
+    assert "test.safetensors: holds the token 999" in refusal

@@ -1,4 +1,5 @@
 #include "runtime/job/learning_rate.hpp"
+#include "runtime/os/files.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -38,6 +39,9 @@ TEST_CASE("--set takes TOML values, and a bare word as a string") {
   CHECK(!job.data.shuffle);
   CHECK(job.output == "/a/2030-01-01");
   CHECK(job.model.options == "depth = 3");
+  for (const std::string name : {"2030_01_31", "0.10", "2030-01-31", "true"}) {
+    CHECK(small_job({"output=" + name}).output.filename() == name);
+  }
 }
 
 TEST_CASE("optimizers have PyTorch's defaults, and groups inherit from their optimizer") {
@@ -104,6 +108,8 @@ TEST_CASE("a mistake is reported with its place and its cause") {
   };
   for (const auto& [added, message] : cases) check_contains(error_for(small + added), message);
 
+  check_contains(error_for(small + "reproducible = true"), "is not supported by this version");
+  check_contains(error_for(small, {"output=caf\xe9"}), "not valid UTF-8");
   check_contains(error_for(""), "job.toml: model.kind: is missing");
   check_contains(error_for("\xff\xfe["), "UTF-16");
   check_contains(error_for(small, {"train.batch=-1"}), "--set: train.batch: must be at least 1");
@@ -117,6 +123,26 @@ TEST_CASE("--set can change a kind although the file has options of the old one"
       job::parse(small + "[optimizer]\nmomentum = 0.9", "job.toml", {"optimizer.kind=adam"});
   REQUIRE(loaded.notices.size() == 1);
   check_contains(loaded.notices[0], "optimizer.momentum is ignored");
+}
+
+TEST_CASE("--set can change the pipeline although the file has a net_map") {
+  const std::string text =
+      small + "[cluster]\nworkers = 4\nstages = 2\nnet_map = [3, 5]\n[checkpoint]";
+  CHECK(job::parse(text, "job.toml", {"cluster.schedule=gpipe"}).job.cluster.net_map.size() == 2);
+  const auto loaded = job::parse(text, "job.toml", {"cluster.stages=4"});
+  CHECK(loaded.job.cluster.net_map.empty());
+  check_contains(loaded.notices.at(0), "cluster.net_map is ignored");
+}
+
+TEST_CASE("the docs name every key") {
+  std::string docs;
+  for (const char* page : {"job-file.md", "gpt2.md"}) {
+    docs += os::read_all(os::open_input(job::Path(TROUPE_DOCS) / page));
+  }
+  job::Job job;
+  for (const job::Key& key : job::keys_of(job)) {
+    CHECK_MESSAGE(docs.find('`' + key.name + '`') != docs.npos, key.name);
+  }
 }
 
 TEST_CASE("learning rates warm up, and then follow their schedule") {

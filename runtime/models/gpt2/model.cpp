@@ -29,9 +29,11 @@ void check_tokens(const data::Field& input, const gpt2::Config& config) {
 Model make_gpt2(const job::Job& job, const data::IndexedSource& train) {
   const data::Field& input = train.field("input");
   const gpt2::Config config = gpt2::config_of(job, input.vocabulary);
-  check_tokens(input, config);
 
   Model model{.pretrained = gpt2::pretrained_weights_of(job), .variable_of = gpt2::variable_of};
+  model.check = [config](const data::IndexedSource& source) {
+    check_tokens(source.field("input"), config);
+  };
   model.layers.push_back(recipe<gpt2::Embedding>("embedding", config));
   for (std::int64_t index = 0; index < config.layers; ++index) {
     model.layers.push_back(recipe<gpt2::Block>(concat("h.", index), config, index));
