@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--memory-steps", type=int, default=50_000)
-    options, given = parse_options(parser, rounds=3)
+    options, given = parse_options(parser, rounds=7)
     if given.memory_steps < 10:
         parser.error("--memory-steps must be 10 or more")
     keep_to_two_cores()

@@ -5,9 +5,18 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
+#include "runtime/os/host.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::engine {
+
+/// A flat array of zeros. Each step streams through all of these, so on a CPU they ask for huge
+/// pages, which must happen before the memory is first touched.
+inline at::Tensor flat_zeros(std::int64_t size, const at::TensorOptions& options) {
+  at::Tensor flat = at::empty({size}, options);
+  if (flat.is_cpu()) os::prefer_huge_pages(flat.data_ptr(), flat.nbytes());
+  return flat.zero_();
+}
 
 /// A tensor on part of a flat one's memory. Unlike a view, autograd sees no link between them, so
 /// a change to one part does not spoil what was saved of another.

@@ -40,14 +40,16 @@ const at::Tensor& Link::id_of(const NamedTensors& tensors) {
     shape = {name, static_cast<std::int8_t>(tensor.scalar_type()), tensor.sizes().vec(),
              tensor.requires_grad()};
   }
-  if (const auto known = ids_.find(shapes); known != ids_.end()) return known->second;
+  const auto known = std::ranges::find(ids_, shapes, &KnownShapes::shapes);
+  if (known != ids_.end()) return known->id;
 
   if (std::ssize(ids_) == ShapeTable::ids_remembered) ids_.clear();
   const ShapeUse use = plan_.use == GroupUse::targets ? ShapeUse::targets
                        : group_.rank() == 0           ? ShapeUse::outputs
                                                       : ShapeUse::gradients;
   groups_.connection().define_shapes(use, {plan_.stages[peer_], plan_.index, next_id_, shapes});
-  return ids_[std::move(shapes)] = at::scalar_tensor(next_id_++, incoming_id_.options());
+  ids_.push_back({std::move(shapes), at::scalar_tensor(next_id_++, incoming_id_.options())});
+  return ids_.back().id;
 }
 
 void Link::send(const NamedTensors& tensors) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -37,6 +36,11 @@ class Link {
   void flush();
 
  private:
+  struct KnownShapes {
+    ShapeTable::Shapes shapes;
+    at::Tensor id;
+  };
+
   struct Transfer {
     std::vector<comm::Work> works;
     Delivery content;
@@ -55,7 +59,7 @@ class Link {
   device::Device& device_;
   int peer_;
 
-  std::map<ShapeTable::Shapes, at::Tensor> ids_;
+  std::vector<KnownShapes> ids_;
   std::int64_t next_id_ = 0;
   std::deque<Transfer> sending_;
 

@@ -10,6 +10,8 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "runtime/engine/flat.hpp"
+
 namespace troupe::engine {
 
 using job::OptimizerKind;
@@ -27,7 +29,7 @@ Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights)
     for (std::size_t slot = 0; slot < slots_in(group); ++slot) {
       if (!slots_[slot].empty()) continue;
       slots_[slot] =
-          weights.like_trained(arrays_.emplace_back(at::zeros_like(weights.trained_values())));
+          weights.like_trained(arrays_.emplace_back(flat_zeros(weights.layout().size, options)));
     }
     if (settings.kind == OptimizerKind::adagrad) {
       slots_[0][index].fill_(job::options_of(settings, group).initial_accumulator_value);

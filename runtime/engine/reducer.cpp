@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/utils/lambda_post_hook.h>
 #include <torch/csrc/autograd/variable.h>
@@ -24,7 +23,7 @@ Reducer::Reducer(const Weights& weights, device::Device& device, std::int64_t bu
       used_(parameters_.size()) {
   const plan::Span flags{weights.layout().size, weights.layout().size + std::ssize(parameters_)};
   if (!buckets_.empty()) buckets_.back().elements.end = flags.end;
-  gradients_ = at::zeros({flags.end}, weights.trained_values().options());
+  gradients_ = flat_zeros(flags.end, weights.trained_values().options());
   flags_ = part_of(gradients_, flags);
   staged_flags_ = data::staging_tensor(device, flags_.sizes(), at::kFloat);
   for (const plan::Bucket& bucket : buckets_) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/util/accumulate.h>
 
@@ -29,7 +28,7 @@ FlatArray flatten(const models::State& state, const std::vector<Variable*>& vari
                      static_cast<std::int64_t>(at::elementSize(variable->type)) / unit_bytes);
   }
   FlatArray flat{plan::lay_out(counts, unit_bytes)};
-  flat.values = at::zeros({flat.layout.size}, at::dtype(unit).device(device));
+  flat.values = flat_zeros(flat.layout.size, at::dtype(unit).device(device));
   for (std::size_t index = 0; index < variables.size(); ++index) {
     Variable& variable = *variables[index];
     variable.value = alias(flat.values, flat.layout.places[index].begin * unit_bytes,

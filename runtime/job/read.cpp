@@ -18,7 +18,7 @@ std::string describe(const Range& range) {
     return value == std::floor(value) ? concat(static_cast<std::int64_t>(value)) : concat(value);
   };
   if (range.low == range.high) return number(range.low);
-  const std::string low = (range.above_low ? "above " : "at least ") + number(range.low);
+  std::string low = (range.above_low ? "above " : "at least ") + number(range.low);
   if (range.high == Range{}.high) return low;
   return low + (range.below_high ? " and below " : " and at most ") + number(range.high);
 }

@@ -38,7 +38,7 @@ class Dense : public SimpleLayer {
 
  private:
   at::Tensor transform(const at::Tensor& input, Context& context) override {
-    const at::Tensor output = linear_(
+    at::Tensor output = linear_(
         options_.first ? input.reshape({input.size(0), -1}).to(at::kFloat) : input, context);
     if (options_.last) return output;
     const Part part = options_.sharding == Sharding::opens_pair ? Part::own_block : Part::whole;

@@ -6,10 +6,12 @@
 #include <climits>
 #include <cmath>
 #include <fstream>
+#include <memory>
 #include <thread>
 
 #include <malloc.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/os/files.hpp"
@@ -49,6 +51,12 @@ void keep_freed_memory() {
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
   // A thread's own arena unmaps its empty heaps whatever the trim threshold, unless padded so.
   ::mallopt(M_TOP_PAD, 64 << 20);
+}
+
+void prefer_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t huge_page_bytes = 2 << 20;
+  if (!std::align(huge_page_bytes, huge_page_bytes, memory, bytes)) return;
+  ::madvise(memory, bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
 }
 
 }  // namespace troupe::os

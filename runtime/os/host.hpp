@@ -23,4 +23,7 @@ double unix_time();
 /// step, and by default each would go back to the system and be faulted in again.
 void keep_freed_memory();
 
+/// A hint, for the whole huge pages within this memory.
+void prefer_huge_pages(void* memory, std::size_t bytes);
+
 }  // namespace troupe::os

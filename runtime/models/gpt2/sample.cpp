@@ -4,6 +4,7 @@
 #include <deque>
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/tensor.h>
 #include <c10/core/GradMode.h>
 
