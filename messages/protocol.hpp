@@ -227,7 +227,7 @@ struct TensorShape {
   std::vector<std::int64_t> sizes;
   bool requires_gradient = false;
 
-  auto operator<=>(const TensorShape&) const = default;
+  bool operator==(const TensorShape&) const = default;
 };
 
 /// Gives an id to a list of tensors. Each transfer on that link then names its id in band.

@@ -85,6 +85,9 @@ struct Train {
   OnNonFinite non_finite = OnNonFinite::fail;
   Average average = Average::gradients;
   std::int64_t average_every = 1;
+  bool reproducible = false;
+  std::optional<std::int64_t> patience;  ///< evaluations with no gain, after which the run ends
+  double min_delta = 0;                  ///< the least change that counts as a gain
 };
 
 enum class OptimizerKind { sgd, adam, adamw, adagrad };
@@ -142,6 +145,25 @@ struct Cluster {
   bool check_collectives = false;
   double lease = 10;
   double timeout = 600;
+  std::int64_t spares = 0;
+  std::int64_t max_restarts = 10;
+};
+
+/// A number of steps, or else a time.
+struct Period {
+  std::optional<std::int64_t> steps;
+  double seconds = 0;
+};
+
+enum class Goal { automatic, lowest, highest };
+
+struct Checkpoint {
+  Period every{.seconds = 600};
+  std::int64_t keep = 3;
+  std::string best;  ///< the metric whose best checkpoint is kept too
+  Goal goal = Goal::automatic;
+  double grace = 30;
+  Path from;
 };
 
 struct Job {
@@ -153,6 +175,7 @@ struct Job {
   Train train;
   Optimizer optimizer;
   Cluster cluster;
+  Checkpoint checkpoint;
   Sample sample;
 
   /// Where each key was given, as "file:line:column" or "--set"; under "", the file itself.

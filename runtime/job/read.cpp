@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "messages/text.hpp"
@@ -32,6 +33,17 @@ bool is_utf8(std::string text) {
   } catch (const toml::parse_error&) {
     return false;
   }
+}
+
+/// The seconds in "90s", "1.5 h" or "10min", from a millisecond to a year.
+std::optional<double> parse_time(std::string_view text) {
+  static const std::map<std::string_view, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                                           {"min", 60},  {"h", 3600}, {"d", 86'400}};
+  double count = 0;
+  text.remove_prefix(std::from_chars(text.begin(), text.end(), count).ptr - text.begin());
+  const auto unit = units.find(text.substr(text.starts_with(' ') ? 1 : 0));
+  const double seconds = unit == units.end() ? 0 : count * unit->second;
+  return seconds >= 1e-3 && seconds <= 366 * 86'400 ? std::optional(seconds) : std::nullopt;
 }
 
 /// Fills a job from a document, key by key.
@@ -87,8 +99,7 @@ class Reader {
 
   static std::string unknown(const std::string& name, const toml::node& node,
                              const std::vector<Key>& keys) {
-    for (const char* planned : {"checkpoint", "train.reproducible", "cluster.spares",
-                                "cluster.interface", "cluster.hosts", "cluster.servers"}) {
+    for (const char* planned : {"cluster.interface", "cluster.hosts", "cluster.servers"}) {
       if (name == planned) return "is not supported by this version";
     }
     const bool is_section = node.is_table() && name.find('.') == name.npos;
@@ -203,6 +214,15 @@ class Reader {
     slot->clear();
     if (!node.is_array()) return assign(key, node, &slot->emplace_back());
     for (const toml::node& item : *node.as_array()) assign(key, item, &slot->emplace_back());
+  }
+
+  void assign(const Key& key, const toml::node& node, Period* slot) const {
+    if (node.is_number()) return assign(key, node, &slot->steps);
+    const auto seconds = parse_time(node.value_or(std::string_view()));
+    if (!seconds) {
+      reject(key, node, R"(a number of steps, or a time such as "30s", "10m" or "2h")");
+    }
+    *slot = {.seconds = *seconds};
   }
 
   void assign(const Key& key, const toml::node& node, const Choice& slot) const {

@@ -15,6 +15,10 @@ constexpr Range fraction{.high = 1, .below_high = true};
 constexpr Range step_count{1, 1e12};
 constexpr Range size{1, 1e9};
 constexpr Range worker_count{1, 100'000};
+constexpr Range seconds{0.1, 1e7};
+
+/// The class of a key that is free to change, except where the same bits are promised.
+KeyClass shapes_bits(const Train& train) { return train.reproducible ? identity : placement; }
 
 template <class Enum>
 Choice choice(Enum& value, std::vector<std::string> names) {
@@ -102,7 +106,7 @@ std::vector<Key> train_keys(Train& train) {
       {"train.epochs", tunable, &train.epochs, size},
       {"train.steps", tunable, &train.steps, step_count},
       {"train.batch", identity, &train.batch, size},
-      {"train.micro_batch", placement, &train.micro_batch, size},
+      {"train.micro_batch", shapes_bits(train), &train.micro_batch, size},
       {"train.loss", identity, &train.loss},
       {"train.clip_norm", tunable, &train.clip_norm, positive},
       {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16"})},
@@ -110,6 +114,9 @@ std::vector<Key> train_keys(Train& train) {
       {"train.non_finite", tunable, choice(train.non_finite, {"fail", "skip"})},
       {"train.average", identity, choice(train.average, {"gradients", "weights"})},
       {"train.average_every", tunable, &train.average_every, step_count, averages_weights},
+      {"train.reproducible", identity, &train.reproducible},
+      {"train.patience", tunable, &train.patience, size},
+      {"train.min_delta", tunable, &train.min_delta},
   };
 }
 
@@ -159,8 +166,7 @@ std::vector<Key> optimizer_keys(Optimizer& optimizer) {
   return keys;
 }
 
-std::vector<Key> cluster_keys(Cluster& cluster) {
-  constexpr Range seconds{0.1, 1e7};
+std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
   return {
       {"cluster.workers", placement, &cluster.workers, worker_count},
       {"cluster.stages", placement, &cluster.stages, {1, 1024}},
@@ -170,8 +176,15 @@ std::vector<Key> cluster_keys(Cluster& cluster) {
       {"cluster.net_map", placement, &cluster.net_map, size},
       {"cluster.balance", placement, choice(cluster.balance, {"time", "parameters"})},
       {"cluster.recompute", placement, &cluster.recompute},
-      {"cluster.shards", placement, &cluster.shards, worker_count},
-      {"cluster.threads", placement, &cluster.threads, {1, 1024}},
+      {"cluster.shards", shapes_bits(train), &cluster.shards, worker_count},
+      {.name = "cluster.threads",
+       .key_class = shapes_bits(train),
+       .slot = &cluster.threads,
+       .range = {1, 1024},
+       .once_read =
+           [&] {
+             if (train.reproducible && !cluster.threads) cluster.threads = 1;
+           }},
       {"cluster.device", placement, &cluster.device},
       {"cluster.transport", placement, choice(cluster.transport, {"auto", "shm", "gloo", "nccl"})},
       {"cluster.rings", placement, &cluster.rings, {1, 32}},
@@ -179,6 +192,19 @@ std::vector<Key> cluster_keys(Cluster& cluster) {
       {"cluster.check_collectives", placement, &cluster.check_collectives},
       {"cluster.lease", placement, &cluster.lease, seconds},
       {"cluster.timeout", placement, &cluster.timeout, seconds},
+      {"cluster.spares", placement, &cluster.spares, {0, worker_count.high}},
+      {"cluster.max_restarts", placement, &cluster.max_restarts, {0, 1e6}},
+  };
+}
+
+std::vector<Key> checkpoint_keys(Checkpoint& checkpoint) {
+  return {
+      {"checkpoint.every", tunable, &checkpoint.every, step_count},
+      {"checkpoint.keep", tunable, &checkpoint.keep, {1, 1e6}},
+      {"checkpoint.best", tunable, &checkpoint.best},
+      {"checkpoint.goal", tunable, choice(checkpoint.goal, {"auto", "min", "max"})},
+      {"checkpoint.grace", tunable, &checkpoint.grace, seconds},
+      {"checkpoint.from", placement, &checkpoint.from},
   };
 }
 
@@ -194,7 +220,8 @@ std::vector<Key> keys_of(Job& job) {
   append(keys, data_keys(job.data));
   append(keys, train_keys(job.train));
   append(keys, optimizer_keys(job.optimizer));
-  append(keys, cluster_keys(job.cluster));
+  append(keys, cluster_keys(job.cluster, job.train));
+  append(keys, checkpoint_keys(job.checkpoint));
   append(keys, sample_keys(job.sample));
   return keys;
 }

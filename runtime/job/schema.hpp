@@ -34,7 +34,7 @@ struct FreeTable {
 using Slot = std::variant<bool*, std::int64_t*, std::optional<std::int64_t>*, double*,
                           std::optional<double>*, std::string*, Path*, std::vector<std::int64_t>*,
                           std::vector<double>*, std::vector<std::string>*, std::vector<Path>*,
-                          std::vector<ParameterGroup>*, Choice, FreeTable>;
+                          std::vector<ParameterGroup>*, Period*, Choice, FreeTable>;
 
 /// The numbers that a key takes. A bound can be left out of the range.
 struct Range {

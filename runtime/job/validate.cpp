@@ -25,6 +25,15 @@ void validate_train(const Job& job) {
     throw job.error_at("train.micro_batch", concat("must be at most train.batch (", train.batch,
                                                    "), not ", *train.micro_batch));
   }
+  if (train.reproducible && !train.micro_batch) {
+    throw job.error_at("train.reproducible",
+                       "needs train.micro_batch, which would otherwise follow the worker count");
+  }
+  if (train.reproducible && train.average == Average::weights) {
+    throw job.error_at("train.reproducible",
+                       "needs train.average = \"gradients\": what replicas that step alone arrive "
+                       "at depends on how many they are");
+  }
 }
 
 void validate_options(const Job& job, const OptimizerOptions& options, const std::string& prefix) {

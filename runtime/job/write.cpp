@@ -46,6 +46,13 @@ struct Speller {
   std::string operator()(const Path* value) const { return (*this)(&value->native()); }
   std::string operator()(const Choice& value) const { return (*this)(&value.names[value.get()]); }
 
+  std::string operator()(Period* value) const {
+    if (value->steps) return (*this)(&value->steps);
+    std::string seconds = (*this)(&value->seconds);
+    if (seconds.ends_with(".0")) seconds.resize(seconds.size() - 2);
+    return concat('"', seconds, "s\"");
+  }
+
   std::string operator()(const FreeTable& value) const {
     if (value.text->empty()) return {};
     toml::table table = toml::parse(*value.text);

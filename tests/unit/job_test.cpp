@@ -108,7 +108,9 @@ TEST_CASE("a mistake is reported with its place and its cause") {
   };
   for (const auto& [added, message] : cases) check_contains(error_for(small + added), message);
 
-  check_contains(error_for(small + "reproducible = true"), "is not supported by this version");
+  check_contains(error_for(small + "[cluster]\nservers = 2"), "is not supported by this version");
+  check_contains(error_for(small + "reproducible = true"), "needs train.micro_batch");
+  check_contains(error_for(small + "[checkpoint]\nevery = \"soon\""), "or a time such as");
   check_contains(error_for(small, {"output=caf\xe9"}), "not valid UTF-8");
   check_contains(error_for(""), "job.toml: model.kind: is missing");
   check_contains(error_for("\xff\xfe["), "UTF-16");

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/engine/executor.hpp"
+#include "runtime/engine/replica.hpp"
+
+namespace troupe::engine {
+
+/// What lasts for one generation: the groups, and all that depends on this worker's rank. It runs a
+/// step up to the vote. Its end leaves the replica's state, and any finished gradients, as they are.
+class Membership {
+ public:
+  Membership(Replica& own, const WorkerPlan& plan, const Connection& connection);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership();
+
+  void compute_gradients(const Batch& batch, const Instructions& instructions);
+  void finish_reductions();
+  Vote vote();
+  Evaluation evaluate(const Instructions& instructions) { return executor_.evaluate(instructions); }
+
+  const Groups& groups() const { return groups_; }
+  IdleClock& idle() { return idle_; }
+  double idle_share() const { return idle_.share(); }
+
+ private:
+  Replica& own_;
+  IdleClock idle_;
+  Ballot ballot_;
+  Groups groups_;
+  Executor executor_;
+};
+
+}  // namespace troupe::engine
