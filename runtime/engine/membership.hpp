@@ -6,7 +6,8 @@
 namespace troupe::engine {
 
 /// What lasts for one generation: the groups, and all that depends on this worker's rank. It runs a
-/// step up to the vote. Its end leaves the replica's state, and any finished gradients, as they are.
+/// step up to the vote. Its end leaves the replica's state, and any finished gradients, as they
+/// are.
 class Membership {
  public:
   Membership(Replica& own, const WorkerPlan& plan, const Connection& connection);

@@ -37,8 +37,8 @@ bool is_utf8(std::string text) {
 
 /// The seconds in "90s", "1.5 h" or "10min", from a millisecond to a year.
 std::optional<double> parse_time(std::string_view text) {
-  static const std::map<std::string_view, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
-                                                           {"min", 60},  {"h", 3600}, {"d", 86'400}};
+  static const std::map<std::string_view, double> units = {
+      {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86'400}};
   double count = 0;
   text.remove_prefix(std::from_chars(text.begin(), text.end(), count).ptr - text.begin());
   const auto unit = units.find(text.substr(text.starts_with(' ') ? 1 : 0));
