@@ -16,14 +16,14 @@ class DeviceState {
  public:
   using Interface = device_actor;
 
-  DeviceState(Interface::pointer self, scheduler_actor scheduler, MemberId member,
-              const DeviceSetup& setup)
+  DeviceState(Interface::pointer self, MemberId member, const DeviceSetup& setup,
+              const std::shared_ptr<engine::ActivityBoard>& activity)
       : self_(self),
-        scheduler_(std::move(scheduler)),
         thread_(*setup.thread),
+        activity_(activity),
         outbox_(std::make_shared<Outbox>(waker(self->address()))),
-        work_(std::make_shared<DeviceWork>(member, setup.make_engine(), outbox_,
-                                           stop_.get_token())) {}
+        work_(std::make_shared<DeviceWork>(member, setup.make_engine(), *setup.writer, outbox_,
+                                           activity)) {}
   DeviceState(const DeviceState&) = delete;
   DeviceState& operator=(const DeviceState&) = delete;
   ~DeviceState() { close(); }
@@ -33,11 +33,20 @@ class DeviceState {
         [this](const outputs_shapes& shapes) { define(shapes); },
         [this](const target_shapes& shapes) { define(shapes); },
         [this](const grads_shapes& shapes) { define(shapes); },
+        [this](const worker_admitted& order, const caf::strong_actor_ptr& scheduler) {
+          scheduler_ = caf::actor_cast<scheduler_actor>(scheduler);
+          open_generation(0);
+          queue(order);
+        },
+        [this](const freeze& order) {
+          open_generation(order.generation);
+          queue(order);
+        },
         [this](const init_train& order) {
-          generation_ = order.generation;
+          if (order.generation != generation_) return;
           store_ = std::make_shared<StoreClient>(outbox_, generation_, order.plan.rank);
           shapes_ = std::make_shared<engine::ShapeTable>();
-          post(order);
+          queue(order);
         },
         [this](const stop_train& /*order*/) { close(); },
         [this](const create_comm_id& order) { post(order); },
@@ -46,12 +55,9 @@ class DeviceState {
           if (answer.generation == generation_) store_->receive(answer);
         },
         [this](const weights_sync& order) { post(order); },
-        [this](const save_model& order) { post(order); },
-        [this](const run_steps& order) {
-          stage_ = caf::actor_cast<shape_listener>(self_->current_sender());
-          post(order);
-        },
-        [this](const run_evaluation& order) { post(order); },
+        [this](const run_steps& order) { post_for_stage(order); },
+        [this](const run_evaluation& order) { post_for_stage(order); },
+        [this](const checkpoint_start& order) { post_for_stage(order); },
         [this](caf::flush_atom) { send_reports(); },
         [this](tick) { self_->delayed_send(self_, report_delay, caf::flush_atom::value); },
     };
@@ -69,14 +75,34 @@ class DeviceState {
     };
   }
 
+  /// Interrupts what the thread does for the last one, and voids what it has yet to do.
+  void open_generation(Generation generation) {
+    generation_ = generation;
+    if (!is_closing_) std::exchange(stop_, {}).request_stop();
+  }
+
+  template <class Order>
+  void post_for_stage(const Order& order) {
+    if (order.generation != generation_) return;
+    stage_ = caf::actor_cast<shape_listener>(self_->current_sender());
+    queue(order);
+  }
+
   template <class Order, class... Extra>
   void post(const Order& order, const Extra&... extra) {
-    if (order.generation != generation_) return;
+    if (order.generation == generation_) queue(order, extra...);
+  }
+
+  template <class... Order>
+  void queue(const Order&... order) {
     ++*queued_;
-    thread_.post([work = work_, queued = queued_, outbox = outbox_, order, extra...] {
-      work->perform(order, extra...);
+    thread_.post([work = work_, queued = queued_, outbox = outbox_, activity = activity_,
+                  stop = stop_.get_token(), order...] {
+      work->perform(stop, order...);
+      if (--*queued > 0) return;
       // With nothing more to do, it is the scheduler that must not be kept waiting.
-      if (--*queued == 0) outbox->flush();
+      activity->show(Activity::Kind::idle);
+      outbox->flush();
     });
   }
 
@@ -97,7 +123,8 @@ class DeviceState {
   }
 
   void close() {
-    if (!stop_.request_stop()) return;
+    if (std::exchange(is_closing_, true)) return;
+    stop_.request_stop();
     thread_.post([work = work_, address = self_->address()] {
       work->close();
       caf::anon_send_exit(address, caf::exit_reason::user_shutdown);
@@ -107,7 +134,9 @@ class DeviceState {
   Interface::pointer self_;
   scheduler_actor scheduler_;
   DeviceThread& thread_;
-  std::stop_source stop_;
+  std::shared_ptr<engine::ActivityBoard> activity_;
+  std::stop_source stop_;  ///< this generation's
+  bool is_closing_ = false;
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<DeviceWork> work_;
   std::shared_ptr<std::atomic<int>> queued_ = std::make_shared<std::atomic<int>>(0);
@@ -119,9 +148,9 @@ class DeviceState {
 
 }  // namespace
 
-device_actor spawn_device(caf::actor_system& system, const scheduler_actor& scheduler,
-                          MemberId member, const DeviceSetup& setup) {
-  return spawn_actor<DeviceState>(system, scheduler, member, setup);
+device_actor spawn_device(caf::actor_system& system, MemberId member, const DeviceSetup& setup,
+                          const std::shared_ptr<engine::ActivityBoard>& activity) {
+  return spawn_actor<DeviceState>(system, member, setup, activity);
 }
 
 }  // namespace troupe::actors

@@ -10,12 +10,14 @@
 namespace troupe::actors {
 
 struct DeviceSetup {
-  DeviceThread* thread = nullptr;  ///< outlives the actor
+  // Both outlive the actor.
+  DeviceThread* thread = nullptr;
+  DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
   std::function<std::unique_ptr<engine::Engine>()> make_engine;
 };
 
 /// The actor quits after a `stop_train`, once its thread has freed the device.
-device_actor spawn_device(caf::actor_system& system, const scheduler_actor& scheduler,
-                          MemberId member, const DeviceSetup& setup);
+device_actor spawn_device(caf::actor_system& system, MemberId member, const DeviceSetup& setup,
+                          const std::shared_ptr<engine::ActivityBoard>& activity);
 
 }  // namespace troupe::actors

@@ -15,5 +15,7 @@ class DeviceThread {
 };
 
 std::unique_ptr<DeviceThread> start_device_thread();
+/// A thread that gives way to training where cores are short.
+std::unique_ptr<DeviceThread> start_writer_thread();
 
 }  // namespace troupe::actors

@@ -1,5 +1,6 @@
 #include "actors/device_work.hpp"
 
+#include <chrono>
 #include <utility>
 
 #include "runtime/job/job_file.hpp"
@@ -7,20 +8,51 @@
 
 namespace troupe::actors {
 
+using Doing = Activity::Kind;
+
 DeviceWork::DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine,
-                       std::shared_ptr<Outbox> outbox, std::stop_token stop)
+                       DeviceThread& writer, std::shared_ptr<Outbox> outbox,
+                       std::shared_ptr<engine::ActivityBoard> activity)
     : member_(member),
       engine_(std::move(engine)),
+      writer_(writer),
       outbox_(std::move(outbox)),
-      stop_(std::move(stop)) {}
+      activity_(std::move(activity)) {}
+
+void DeviceWork::run(const worker_admitted& order) {
+  generation_ = 0;
+  disconnect();
+  if (!runner_ || order.job != job_text_) {
+    activity_->show(Doing::loading);
+    runner_.reset();
+    const job::Job job = job::parse(order.job, "the scheduler's job").job;
+    engine_->prepare(job);
+    job_text_ = order.job;
+    files_.folder = job.output;
+    runner_.emplace(*engine_, job, order.last_step, *activity_, os::unix_time);
+  }
+  outbox_->send(worker_ready{member_});
+}
+
+void DeviceWork::run(const freeze& order) {
+  generation_ = order.generation;
+  disconnect();
+  runner_.value().freeze(generation_);
+  const auto& steps = runner_->unrecorded();
+  outbox_->send(state_report{
+      generation_, member_, runner_->holding(), plan_.gpu, {steps.begin(), steps.end()}});
+}
+
+void DeviceWork::disconnect() {
+  is_disconnecting_ = true;
+  engine_->disconnect();
+  is_disconnecting_ = false;
+}
 
 void DeviceWork::run(const init_train& order) {
-  generation_ = order.generation;
+  activity_->show(Doing::loading);
   plan_ = order.plan;
-  const job::Job job = job::parse(order.job, "the scheduler's job").job;
-  files_.folder = job.output;
-  engine_->load(job, plan_);
-  runner_.emplace(*engine_, job, order.last_step);
+  runner_->enter(order);
   outbox_->send(task_done{generation_, plan_.rank, Task::init_train});
 }
 
@@ -41,38 +73,58 @@ void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezv
         return outbox_->send(grads_shapes{generation_, std::move(definition)});
     }
   };
-  engine_->connect({order.groups, order.host_starts, store, stop_, tell, shapes, define});
+  activity_->show(Doing::connecting);
+  engine_->connect({order.groups, order.hosts, store, stop_, tell, shapes, define, activity_});
   outbox_->send(task_done{generation_, plan_.rank, Task::init_comm});
 }
 
 void DeviceWork::run(const weights_sync& order) {
-  engine_->sync_weights(order.source_replica);
+  activity_->show(Doing::copying_state);
+  runner_->sync(order);
   outbox_->send(task_done{generation_, plan_.rank, Task::weights_sync});
 }
 
 void DeviceWork::run(const run_steps& order) {
+  runner_->forget_up_to(order.recorded);
   engine::Batch batch{order.first, order.seed, order.cursor};
   for (; batch.step <= order.last && !stop_.stop_requested(); ++batch.step) {
-    StepReport report = runner_->run(batch, order.instructions);
-    report.time = os::unix_time();
-    outbox_->send_soon(generation_, plan_.rank, report);
+    outbox_->send_soon(generation_, plan_.rank, runner_->run(batch, order.instructions));
     batch.cursor.offset += order.samples;
   }
 }
 
 void DeviceWork::run(const run_evaluation& order) {
+  activity_->show(Doing::evaluating);
   engine::Evaluation share = engine_->evaluate(order.instructions);
   outbox_->send(evaluation_done{generation_, plan_.rank, order.step, share.samples,
                                 std::move(share.totals), os::unix_time()});
 }
 
-void DeviceWork::run(const save_model& /*order*/) {
-  engine_->save_model(files_.model_part(generation_, plan_.coordinate().stage));
-  outbox_->send(task_done{generation_, plan_.rank, Task::save_model});
+void DeviceWork::run(const checkpoint_start& order) {
+  using Clock = std::chrono::steady_clock;
+  activity_->show(Doing::saving);
+  const auto start = Clock::now();
+  std::shared_ptr<engine::Snapshot> snapshot =
+      engine_->snapshot(order.is_last ? engine::Afterwards::rests : engine::Afterwards::trains_on);
+  checkpoint_done report{generation_, plan_.rank, order.step, {},
+                         std::chrono::duration<double>(Clock::now() - start).count()};
+  if (!snapshot) return outbox_->send(report);
+
+  writer_.post([snapshot = std::move(snapshot), report, outbox = outbox_, stop = stop_,
+                folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
+    if (stop.stop_requested()) return;
+    try {
+      report.part = snapshot->write(folder);
+    } catch (const std::exception& error) {
+      report.error = headline_of(error);
+    }
+    snapshot.reset();  // first, so that the next one finds its memory free
+    outbox->send(std::move(report));
+  });
 }
 
 void DeviceWork::report_failure() {
-  failed_ = true;
+  has_failed_ = true;
   member_failed failure{generation_, member_, Fault::own, "an exception of an unknown type"};
   const auto blame = [&](Fault fault, const std::exception& error) {
     failure.fault = fault;
@@ -90,6 +142,8 @@ void DeviceWork::report_failure() {
     blame(Fault::own, error);
   } catch (...) {
   }
+  // Operations that cannot be ended may yet write to any buffer.
+  if (is_disconnecting_) failure.fault = Fault::fatal;
   outbox_->send(std::move(failure));
 }
 

@@ -3,7 +3,9 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
 
+#include "actors/device_thread.hpp"
 #include "actors/outbox.hpp"
 #include "runtime/control/step_runner.hpp"
 #include "runtime/engine/engine.hpp"
@@ -14,13 +16,16 @@ namespace troupe::actors {
 /// The half of a device actor that runs on its thread, and may block there.
 class DeviceWork {
  public:
-  DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine,
-             std::shared_ptr<Outbox> outbox, std::stop_token stop);
+  DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine, DeviceThread& writer,
+             std::shared_ptr<Outbox> outbox, std::shared_ptr<engine::ActivityBoard> activity);
 
-  /// Carries out an order. The first failure is reported, and later orders are then ignored.
+  /// Carries out an order of the generation that `stop` belongs to. A generation's first failure is
+  /// reported, and its later orders are then ignored.
   template <class... Order>
-  void perform(const Order&... order) {
-    if (failed_ || stop_.stop_requested()) return;
+  void perform(const std::stop_token& stop, const Order&... order) {
+    if (stop.stop_requested() || (stop == stop_ && has_failed_)) return;
+    stop_ = stop;
+    has_failed_ = false;
     try {
       run(order...);
     } catch (...) {
@@ -32,6 +37,8 @@ class DeviceWork {
   void close();
 
  private:
+  void run(const worker_admitted& order);
+  void run(const freeze& order);
   void run(const init_train& order);
   void run(const create_comm_id& order);
   void run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
@@ -39,19 +46,24 @@ class DeviceWork {
   void run(const weights_sync& order);
   void run(const run_steps& order);
   void run(const run_evaluation& order);
-  void run(const save_model& order);
+  void run(const checkpoint_start& order);
+  void disconnect();
   void report_failure();
 
   MemberId member_;
   std::unique_ptr<engine::Engine> engine_;
+  DeviceThread& writer_;
   std::shared_ptr<Outbox> outbox_;
+  std::shared_ptr<engine::ActivityBoard> activity_;
   std::stop_token stop_;
-  bool failed_ = false;
+  bool has_failed_ = false;
+  bool is_disconnecting_ = false;
 
-  Generation generation_ = 0;
-  WorkerPlan plan_;
+  std::string job_text_;
   job::RunFiles files_;
   std::optional<control::StepRunner> runner_;
+  Generation generation_ = 0;
+  WorkerPlan plan_;
 };
 
 }  // namespace troupe::actors

@@ -59,43 +59,56 @@ using shape_listener =
                      caf::reacts_to<grads_shapes>>;
 
 /// One per GPU or CPU slot. It owns a thread, and on that the streams, groups and tensors. Its own
-/// handlers never block, so a stop reaches it while that thread waits on a peer.
+/// handlers never block, so a freeze or a stop reaches it while that thread waits on a peer.
 using device_actor = shape_listener::extend<
-    // From its worker.
+    // From its worker. An admission comes with the scheduler to report to from then on.
+    caf::reacts_to<worker_admitted, caf::strong_actor_ptr>, caf::reacts_to<freeze>,
     caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
     // From the scheduler.
     caf::reacts_to<create_comm_id>, caf::reacts_to<init_comm>, caf::reacts_to<store_value>,
-    caf::reacts_to<weights_sync>, caf::reacts_to<save_model>,
+    caf::reacts_to<weights_sync>,
     // From its stage.
-    caf::reacts_to<run_steps>, caf::reacts_to<run_evaluation>,
-    // From its thread: there is something to report, now or soon.
+    caf::reacts_to<run_steps>, caf::reacts_to<run_evaluation>, caf::reacts_to<checkpoint_start>,
+    // From its threads: there is something to report, now or soon.
     caf::reacts_to<caf::flush_atom>, caf::reacts_to<tick>>;
 
-/// One per pipeline stage of a replica, created by the scheduler with a remote spawn. It turns
-/// grants into instruction lists for its device, and agrees on shapes with its neighbours.
+/// One per pipeline stage of a replica and generation, created by the scheduler with a remote
+/// spawn. It turns grants into instruction lists for its device, and agrees on shapes with its
+/// neighbours.
 using stage_actor =
     shape_listener::extend<caf::reacts_to<stage_peer, shape_listener>, caf::reacts_to<sampler_sync>,
                            caf::reacts_to<next_epoch_start>, caf::reacts_to<one_step_start>,
-                           caf::reacts_to<next_epoch_end>, caf::reacts_to<evaluation_start>>;
+                           caf::reacts_to<next_epoch_end>, caf::reacts_to<evaluation_start>,
+                           caf::reacts_to<checkpoint_start>>;
 
 /// One per process. It registers, keeps the lease, and supervises the stage and the device.
 using worker_actor = caf::typed_actor<
     // From the scheduler.
-    caf::reacts_to<worker_accepted>, caf::reacts_to<worker_refused>, caf::reacts_to<heartbeat>,
+    caf::reacts_to<worker_admitted>, caf::reacts_to<worker_refused>, caf::reacts_to<worker_dropped>,
+    caf::reacts_to<worker_accepted>, caf::reacts_to<heartbeat>, caf::reacts_to<freeze>,
     caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
-    // From its own process.
-    caf::reacts_to<stage_started>, caf::reacts_to<stop_request>, caf::reacts_to<tick>>;
+    // From its own process. A `connect_atom` brings a scheduler in place of one that was lost.
+    caf::reacts_to<caf::connect_atom, caf::strong_actor_ptr>, caf::reacts_to<stage_started>,
+    caf::reacts_to<stop_request>, caf::reacts_to<tick>>;
 
-/// One per job. It owns ranks, the plan, progress and the rendezvous store.
+/// One per job. It owns ranks, the plan, progress, checkpoints and the rendezvous store.
 using scheduler_actor = caf::typed_actor<
     // From workers.
     caf::reacts_to<worker_reg, worker_actor, device_actor>, caf::reacts_to<heartbeat>,
+    caf::reacts_to<worker_leaving>,
     // From devices.
-    caf::reacts_to<task_done>, caf::reacts_to<comm_id_created>, caf::reacts_to<store_set>,
-    caf::reacts_to<store_get>, caf::reacts_to<one_step_done>, caf::reacts_to<evaluation_done>,
+    caf::reacts_to<worker_ready>, caf::reacts_to<state_report>, caf::reacts_to<task_done>,
+    caf::reacts_to<comm_id_created>, caf::reacts_to<store_set>, caf::reacts_to<store_get>,
+    caf::reacts_to<one_step_done>, caf::reacts_to<evaluation_done>, caf::reacts_to<checkpoint_done>,
+    // From the run folder.
+    caf::reacts_to<checkpoint_found>, caf::reacts_to<journal_synced>,
+    caf::reacts_to<history_written>, caf::reacts_to<checkpoint_published>,
     // From anyone.
     caf::reacts_to<notice>, caf::reacts_to<member_failed>, caf::reacts_to<stop_request>,
-    caf::replies_to<ranks_get>::with<ranks>, caf::reacts_to<tick>>;
+    caf::replies_to<checkpoint_request>::with<command_result>,
+    caf::replies_to<scale_request>::with<command_result>,
+    caf::replies_to<status_get>::with<job_status>, caf::replies_to<ranks_get>::with<ranks>,
+    caf::reacts_to<tick>>;
 
 }  // namespace actors
 }  // namespace troupe
@@ -103,11 +116,17 @@ using scheduler_actor = caf::typed_actor<
 // clang-format off
 CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::worker_reg))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_admitted))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_ready))
   CAF_ADD_TYPE_ID(troupe, (troupe::worker_accepted))
   CAF_ADD_TYPE_ID(troupe, (troupe::worker_refused))
   CAF_ADD_TYPE_ID(troupe, (troupe::heartbeat))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_dropped))
+  CAF_ADD_TYPE_ID(troupe, (troupe::worker_leaving))
   CAF_ADD_TYPE_ID(troupe, (troupe::ranks_get))
   CAF_ADD_TYPE_ID(troupe, (troupe::ranks))
+  CAF_ADD_TYPE_ID(troupe, (troupe::freeze))
+  CAF_ADD_TYPE_ID(troupe, (troupe::state_report))
   CAF_ADD_TYPE_ID(troupe, (troupe::init_train))
   CAF_ADD_TYPE_ID(troupe, (troupe::init_stage))
   CAF_ADD_TYPE_ID(troupe, (troupe::stage_started))
@@ -132,7 +151,17 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::outputs_shapes))
   CAF_ADD_TYPE_ID(troupe, (troupe::target_shapes))
   CAF_ADD_TYPE_ID(troupe, (troupe::grads_shapes))
-  CAF_ADD_TYPE_ID(troupe, (troupe::save_model))
+  CAF_ADD_TYPE_ID(troupe, (troupe::checkpoint_start))
+  CAF_ADD_TYPE_ID(troupe, (troupe::checkpoint_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::journal_synced))
+  CAF_ADD_TYPE_ID(troupe, (troupe::history_written))
+  CAF_ADD_TYPE_ID(troupe, (troupe::checkpoint_published))
+  CAF_ADD_TYPE_ID(troupe, (troupe::checkpoint_found))
+  CAF_ADD_TYPE_ID(troupe, (troupe::checkpoint_request))
+  CAF_ADD_TYPE_ID(troupe, (troupe::scale_request))
+  CAF_ADD_TYPE_ID(troupe, (troupe::command_result))
+  CAF_ADD_TYPE_ID(troupe, (troupe::status_get))
+  CAF_ADD_TYPE_ID(troupe, (troupe::job_status))
   CAF_ADD_TYPE_ID(troupe, (troupe::notice))
   CAF_ADD_TYPE_ID(troupe, (troupe::member_failed))
   CAF_ADD_TYPE_ID(troupe, (troupe::stop_request))

@@ -27,7 +27,7 @@ scheduler_actor connect(caf::actor_system& system, const Endpoint& endpoint,
                         std::chrono::duration<double> patience,
                         const std::function<void(const std::string&)>& log) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds pause{200};
+  constexpr std::chrono::milliseconds pause{100};
   const auto deadline = Clock::now() + as_timespan(patience);
   const caf::scoped_actor self(system);
   for (int attempt = 0; Clock::now() < deadline; ++attempt) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include <caf/io/middleman.hpp>
+#include <caf/typed_response_promise.hpp>
 
 #include "actors/shell.hpp"
 #include "actors/stage.hpp"
@@ -20,8 +21,9 @@ class SchedulerState {
   SchedulerState(Interface::pointer self, SchedulerSetup setup)
       : self_(self),
         publish_(std::move(setup.publish)),
+        staff_(std::move(setup.staff)),
         timeout_(as_timespan(control::Seconds(setup.job.cluster.timeout))),
-        coordinator_(std::move(setup.job), std::move(setup.facts), self->clock().now()) {
+        coordinator_(std::move(setup.job), std::move(setup.facts), setup.past, now()) {
     self_->set_down_handler([this](caf::down_msg& down) {
       if (const auto watched = watched_.extract(down.source)) {
         decide(control::MemberDown{watched.mapped()});
@@ -33,18 +35,31 @@ class SchedulerState {
   Interface::behavior_type behavior() {
     return {
         [this](const worker_reg& request, const worker_actor& worker, const device_actor& device) {
-          on_registration(request, {worker, device});
+          decide_for({worker, device}, request);
         },
-        decide_on<heartbeat>(),
+        [this](const heartbeat& beat) {
+          decide_for({caf::actor_cast<worker_actor>(self_->current_sender())}, beat);
+        },
+        decide_on<worker_leaving>(),
+        decide_on<worker_ready>(),
+        decide_on<state_report>(),
         decide_on<task_done>(),
         decide_on<comm_id_created>(),
         decide_on<store_set>(),
         decide_on<store_get>(),
         decide_on<one_step_done>(),
         decide_on<evaluation_done>(),
+        decide_on<checkpoint_done>(),
+        decide_on<checkpoint_found>(),
+        decide_on<journal_synced>(),
+        decide_on<history_written>(),
+        decide_on<checkpoint_published>(),
         decide_on<notice>(),
         decide_on<member_failed>(),
         decide_on<stop_request>(),
+        [this](const checkpoint_request& request) { return command(request); },
+        [this](const scale_request& request) { return command(request); },
+        [this](const status_get& /*request*/) { return coordinator_.status(now()); },
         [this](const ranks_get& /*request*/) { return coordinator_.rank_table(); },
         [this](tick) {
           self_->delayed_send(self_, as_timespan(coordinator_.tick_period()), tick::value);
@@ -54,10 +69,11 @@ class SchedulerState {
   }
 
  private:
+  using Promise = caf::typed_response_promise<command_result>;
+
   struct Handles {
     worker_actor worker;
     device_actor device;
-    stage_actor stage;
   };
 
   template <class Message>
@@ -71,34 +87,32 @@ class SchedulerState {
     return {this};
   }
 
-  void on_registration(const worker_reg& request, const Handles& handles) {
-    const MemberId id = request.member.id;
-    const bool was_member = coordinator_.has_member(id);
-    const control::Actions actions = answer_to(request);
-    if (!was_member && coordinator_.has_member(id)) {
-      members_[id] = handles;
-      watched_[handles.worker.address()] = id;
-      self_->monitor(handles.worker);
-    }
-    applicant_ = handles.worker;
-    carry_out(actions);
-    applicant_ = nullptr;
+  control::Instant now() const { return self_->clock().now(); }
+
+  template <class Request>
+  Promise command(const Request& request) {
+    Promise promise = promises_[++last_request_] = self_->make_response_promise<Promise>();
+    decide(control::Command<Request>{last_request_, request});
+    return promise;
   }
 
-  void decide(const control::Input& input) { carry_out(answer_to(input)); }
+  void decide_for(const Handles& sender, const control::Input& input) {
+    sender_ = sender;
+    decide(input);
+    sender_ = {};
+  }
+
+  void decide(const control::Input& input) {
+    for (const control::Action& action : answer_to(input)) {
+      std::visit([this](const auto& one) { act(one); }, action);
+    }
+  }
 
   control::Actions answer_to(const control::Input& input) {
     try {
-      return coordinator_.handle(input, self_->clock().now());
+      return coordinator_.handle(input, now());
     } catch (const std::exception& error) {
-      return coordinator_.handle(stop_request{ExitStatus::failed, error.what()},
-                                 self_->clock().now());
-    }
-  }
-
-  void carry_out(const control::Actions& actions) {
-    for (const control::Action& action : actions) {
-      std::visit([this](const auto& one) { act(one); }, action);
+      return coordinator_.handle(stop_request{ExitStatus::failed, error.what()}, now());
     }
   }
 
@@ -107,35 +121,45 @@ class SchedulerState {
     std::visit([&](const auto& one) { self_->send(receiver, one); }, message);
   }
 
-  void act(const control::ToWorker& action) {
-    if (std::holds_alternative<worker_refused>(action.message)) {
-      send(applicant_, action.message);
-    } else if (const auto member = members_.find(action.member); member != members_.end()) {
-      send(member->second.worker, action.message);
-    }
+  void act(const control::Admit& action) {
+    members_[action.member] = sender_;
+    watched_[sender_.worker.address()] = action.member;
+    self_->monitor(sender_.worker);
   }
 
+  void act(const control::Forget& action) {
+    const worker_actor worker = members_.extract(action.member).mapped().worker;
+    watched_.erase(worker.address());
+    self_->demonitor(worker.address());
+  }
+
+  void act(const control::ToSender& action) { send(sender_.worker, action.message); }
+  void act(const control::ToWorker& action) {
+    send(members_.at(action.member).worker, action.message);
+  }
   void act(const control::ToDevice& action) {
     send(members_.at(action.member).device, action.message);
   }
 
   void act(const control::ToAllStages& action) {
-    for (const auto& member : members_) send(member.second.stage, action.message);
+    for (const auto& stage : stages_) send(stage.second, action.message);
   }
 
   void act(const control::SpawnStage& action) {
-    const Handles& handles = members_.at(action.member);
-    const control::StageSpawned spawned{action.arguments.generation, action.member};
-    const auto succeed = [this, spawned](const caf::strong_actor_ptr& stage) {
-      members_.at(spawned.member).stage = caf::actor_cast<stage_actor>(stage);
+    const control::StageSpawned spawned{action.arguments.generation, action.arguments.plan.rank};
+    if (std::exchange(stages_generation_, spawned.generation) != spawned.generation) stages_.clear();
+    const auto succeed = [this, spawned, member = action.member](caf::strong_actor_ptr& stage) {
+      if (spawned.generation != stages_generation_) return;
+      stages_[member] = caf::actor_cast<stage_actor>(stage);
       decide(spawned);
     };
-    const auto fail = [this, spawned](const caf::error& error) {
-      decide(member_failed{spawned.generation, spawned.member, Fault::peer,
+    const auto fail = [this, spawned, member = action.member](const caf::error& error) {
+      decide(member_failed{spawned.generation, member, Fault::peer,
                            "its stage did not start: " + self_->system().render(error)});
     };
 
     caf::actor_system& system = self_->system();
+    const Handles& handles = members_.at(action.member);
     auto arguments = caf::make_message(action.arguments, handles.worker, handles.device);
     if (handles.worker.node() != system.node()) {
       // `middleman::remote_spawn` makes this same request, but blocks for the answer.
@@ -145,33 +169,49 @@ class SchedulerState {
                     system.message_types<stage_actor>())
           .then(succeed, fail);
     } else if (const auto stage = system.spawn<stage_actor>(stage_type_name, arguments)) {
-      succeed(caf::actor_cast<caf::strong_actor_ptr>(*stage));
+      auto handle = caf::actor_cast<caf::strong_actor_ptr>(*stage);
+      succeed(handle);
     } else {
       fail(stage.error());
     }
   }
 
   void act(const control::IntroduceStage& action) {
-    self_->send(members_.at(action.member).stage, action.message,
-                shape_listener(members_.at(action.peer).stage));
+    self_->send(stages_.at(action.member), action.message, shape_listener(stages_.at(action.peer)));
+  }
+
+  void act(const control::Answer& action) {
+    promises_.extract(action.request).mapped().deliver(action.result);
   }
 
   void act(const control::Publish& action) { publish_(action.event); }
+  void act(const control::Staff& action) {
+    if (staff_) staff_(action.staffing);
+  }
   void act(const control::Quit& /*action*/) { self_->quit(); }
 
   Interface::pointer self_;
   std::function<void(events::Event)> publish_;
+  std::function<void(const events::Staffing&)> staff_;
   caf::timespan timeout_;
   control::Coordinator coordinator_;
   std::map<MemberId, Handles> members_;
   std::unordered_map<caf::actor_addr, MemberId> watched_;
-  worker_actor applicant_;  ///< whose registration is being answered
+  Handles sender_;  ///< of the message that is being answered
+  Generation stages_generation_ = 0;
+  std::map<MemberId, stage_actor> stages_;
+  control::RequestId last_request_ = 0;
+  std::map<control::RequestId, Promise> promises_;
 };
 
 }  // namespace
 
 scheduler_actor spawn_scheduler(caf::actor_system& system, const SchedulerSetup& setup) {
   return spawn_actor<SchedulerState>(system, setup);
+}
+
+void send_receipt(const scheduler_actor& scheduler, const events::Receipt& receipt) {
+  std::visit([&](const auto& one) { caf::anon_send(scheduler, one); }, receipt);
 }
 
 }  // namespace troupe::actors

@@ -11,10 +11,15 @@ namespace troupe::actors {
 struct SchedulerSetup {
   job::Job job;
   engine::JobFacts facts;
-  std::function<void(events::Event)> publish;  ///< must not block
+  events::Past past;
+  /// Neither may block. Whoever takes the events sends their receipts back to the actor.
+  std::function<void(events::Event)> publish;
+  std::function<void(const events::Staffing&)> staff;  ///< optional; called before workers are told
 };
 
 /// The actor quits when the job has ended and its members have left.
 scheduler_actor spawn_scheduler(caf::actor_system& system, const SchedulerSetup& setup);
+
+void send_receipt(const scheduler_actor& scheduler, const events::Receipt& receipt);
 
 }  // namespace troupe::actors

@@ -46,6 +46,9 @@ class StageState {
         [this](const evaluation_start& message) {
           if (is_current(message)) self_->send(device_, planner_.plan(message));
         },
+        [this](const checkpoint_start& message) {
+          if (is_current(message)) self_->send(device_, message);
+        },
     };
   }
 

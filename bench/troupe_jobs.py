@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -57,9 +58,9 @@ class Node:
     def wait_for_step(self, step: int) -> None:
         self.wait_for(lambda: self.latest_step() >= step)
 
-    def steps(self) -> list[dict[str, Any]]:
+    def events(self, kind: str) -> list[dict[str, Any]]:
         whole_lines = (self.folder / "run/metrics.jsonl").read_text().split("\n")[:-1]
-        return [record for record in map(json.loads, whole_lines) if record["event"] == "step"]
+        return [record for record in map(json.loads, whole_lines) if record["event"] == kind]
 
     def pids(self) -> dict[str, int]:
         members = json.loads((self.folder / "run/cluster.json").read_text())["members"]
@@ -92,6 +93,7 @@ class Troupe:
         finally:
             process.terminate()
             process.wait()
+            shutil.rmtree(folder / "run/checkpoints", ignore_errors=True)
 
     def endless_job(self, workload: Workload, settings: Settings) -> Settings:
         return {
@@ -125,7 +127,7 @@ class Troupe:
 
         times, idle_shares = [], []
         for node, first, last in zip(nodes, firsts, lasts, strict=True):
-            before, *steps = node.steps()[first - 1 : last]
+            before, *steps = node.events("step")[first - 1 : last]
             times.append((steps[-1]["time"] - before["time"]) / len(steps))
             idle_shares += [step["idle"] for step in steps]
         return Pace(statistics.mean(times), statistics.mean(idle_shares))

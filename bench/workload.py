@@ -35,6 +35,10 @@ class Workload:
         return torch.nn.Sequential(*modules)
 
 
+SMALL = Workload((256, 128), batch=128, warmup_steps=100)
+LARGE = Workload((2048, 2048, 2048), batch=128, warmup_steps=4)
+
+
 def make_samples() -> tuple[torch.Tensor, torch.Tensor]:
     generator = torch.Generator().manual_seed(0)
     images = torch.randn(SAMPLES, PIXELS, generator=generator)

@@ -1,25 +1,44 @@
 #pragma once
 
-// What the scheduler publishes: the one history of a run, in order.
+// What the scheduler publishes: the one history of a run, in order. Where it must know that an
+// event has reached the run folder, it waits for a `Receipt`.
 
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "messages/journal.hpp"
 #include "messages/protocol.hpp"
 
 namespace troupe::events {
+
+/// Some stage has no live copy. Answered by `checkpoint_found`.
+struct CheckpointWanted {
+  Generation generation = 0;
+};
+
+/// In this order: the history so far is written, the journal is synced, and steps and evaluations
+/// after `journal.step` leave the history, as they will run again. Answered by `journal_synced`.
+struct Decided {
+  Journal journal;
+};
 
 /// A generation's members have their ranks.
 struct Planned {
   Generation generation = 0;
   std::vector<RankedMember> members;
   WorkerPlan plan;  ///< rank 0's
+  Step step = 0;    ///< that it starts from
   Step last_step = 0;
   std::vector<std::string> layers;  ///< their names
 };
 
-/// Every rank has finished this step.
+/// The workers that now wait for a place.
+struct SparesChanged {
+  std::vector<Member> spares;
+};
+
+/// This step has been applied, or skipped, for good, unless a `Decided` goes back before it.
 struct Stepped {
   StepReport report;
   std::int64_t epoch = 0;
@@ -35,8 +54,42 @@ struct Evaluated {
   double time = 0;
 };
 
+/// Every part of a checkpoint is synced, in `RunFiles::unpublished_checkpoint`, and the history has
+/// reached its step. Answered by `checkpoint_published`.
+struct Saved {
+  Generation generation = 0;
+  Step step = 0;
+  Cursor cursor;  ///< of the next step
+  std::vector<CheckpointPart> parts;
+  bool is_best = false;      ///< so far, by `checkpoint.best`
+  double stall_seconds = 0;  ///< the longest that it held up a worker
+};
+
+/// A checkpoint could not be written. Its parts can go.
+struct NotSaved {
+  Generation generation = 0;
+  Step step = 0;
+  std::string cause;
+};
+
 struct MemberLost {
   RankedMember row;
+  std::string cause;
+};
+
+/// On its own request, or as the job has shrunk.
+struct MemberLeft {
+  RankedMember row;
+  std::string cause;
+};
+
+/// The job has made headway again after a failure.
+struct Recovered {
+  Generation generation = 0;
+  Step step = 0;  ///< that it went on from
+  std::int32_t workers = 0;
+  bool from_checkpoint = false;
+  double seconds = 0;  ///< since the failure was noticed
   std::string cause;
 };
 
@@ -49,13 +102,36 @@ struct Sample {
   std::string text;
 };
 
-/// Always the last event. With `ExitStatus::done`, the final model is ready to be published.
+/// Always the last event. With `ExitStatus::done`, the checkpoint of `step` has been published, and
+/// holds the final model; `reason` is then empty unless the run has stopped early by itself.
 struct Ended {
   ExitStatus status = ExitStatus::done;
   Step step = 0;
   std::string reason;
 };
 
-using Event = std::variant<Planned, Stepped, Evaluated, MemberLost, Notice, Sample, Ended>;
+using Event =
+    std::variant<CheckpointWanted, Decided, Planned, SparesChanged, Stepped, Evaluated, Saved,
+                 NotSaved, MemberLost, MemberLeft, Recovered, Notice, Sample, Ended>;
+
+using Receipt =
+    std::variant<checkpoint_found, journal_synced, history_written, checkpoint_published>;
+
+/// What a scheduler finds in the run folder when it starts.
+struct Past {
+  Journal journal;  ///< less the members that are known to have ended
+  Step step = 0;    ///< the last in the history
+  /// In order. A total that was read back has its mean and a count of 1.
+  std::vector<Evaluated> evaluations;
+  Step best_step = 0;  ///< of the checkpoint that is kept as the best
+};
+
+/// What a scheduler tells whoever starts its workers, whenever it changes.
+struct Staffing {
+  std::int64_t workers = 0;  ///< how many of its processes the job has use for; 0 once it has ended
+  // Since the last:
+  std::vector<Member> ready;
+  std::vector<Member> lost;  ///< they count no longer, even if their processes last
+};
 
 }  // namespace troupe::events

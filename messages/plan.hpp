@@ -14,6 +14,8 @@ namespace troupe {
 
 /// The role of the processes that train.
 inline constexpr const char* worker_role = "worker";
+/// How a worker is listed while it has no place in the mesh.
+inline constexpr const char* spare_role = "spare";
 
 /// What a process says of itself when it registers.
 struct Member {
@@ -33,6 +35,14 @@ struct RankedMember {
   std::int32_t global_rank = 0;
   std::int32_t local_rank = 0;   ///< among the members of its role on its host
   std::int32_t local_count = 1;  ///< how many those are
+};
+
+/// The ranks from `first_rank` up to the next run's fill one host after another. A cluster of equal
+/// hosts is a single run, so what a worker is told does not grow with the job.
+struct HostRun {
+  std::int32_t first_rank = 0;
+  std::int32_t first_host = 0;  ///< a number that names it
+  std::int32_t ranks_per_host = 1;
 };
 
 /// A worker's place in the mesh.
@@ -63,12 +73,18 @@ struct Chunk {
   std::int32_t layers = 0;
   std::int32_t stage = 0;
   std::int32_t rank = 0;
+  std::int64_t first_use = 0;  ///< how many parameters the layers before it use, ties each time
+};
+
+struct TiedParameter {
+  std::string name;
+  std::vector<std::int32_t> users;  ///< the stage of each layer that uses it, in model order
 };
 
 /// Parameters of which several stages hold a copy.
 struct Tie {
   std::vector<std::int32_t> stages;
-  std::vector<std::string> parameters;
+  std::vector<TiedParameter> parameters;
 };
 
 /// The order in which the stages of a pipeline work through their micro-batches.
@@ -88,8 +104,19 @@ struct WorkerPlan {
   std::int32_t gpu = -1;    ///< the ordinal, or -1 for a CPU slot
   bool shares_gpu = false;  ///< some two workers of the job do
   bool spare_core = false;  ///< its host has cores that no worker computes on
+  std::int64_t uses = 0;    ///< of parameters by all layers, counted as for `Chunk::first_use`
 
   Coordinate coordinate() const { return mesh.coordinate_of(rank); }
+
+  /// Null unless several stages hold that parameter.
+  const TiedParameter* find_tied(const std::string& name) const {
+    for (const Tie& tie : ties) {
+      for (const TiedParameter& parameter : tie.parameters) {
+        if (parameter.name == name) return &parameter;
+      }
+    }
+    return nullptr;
+  }
 };
 
 enum class GroupUse : std::uint8_t {

@@ -10,24 +10,40 @@
 #include "messages/errors.hpp"
 #include "messages/ids.hpp"
 #include "messages/plan.hpp"
+#include "messages/state.hpp"
 
 namespace troupe {
 
 // -- Register -------------------------------------------------------------------------------------
 
-/// Worker to scheduler. Answered once all expected members are in.
+/// Worker to scheduler. Sent again to a scheduler that was restarted, or that has dropped it.
 struct worker_reg {
   Member member;
   std::string group;  ///< which of a scheduler's jobs; empty for its only one
   std::string version;
-  std::string job_digest;  ///< empty to join whatever job the scheduler runs
+  std::string job_digest;       ///< empty to join whatever job the scheduler runs
+  bool only_if_needed = false;  ///< it fills a vacancy, and does not make the job grow
 };
 
+/// Scheduler to worker, and on to its device, at once: open the job's data.
+struct worker_admitted {
+  std::string job;  ///< as TOML, with defaults filled in and absolute paths
+  std::string job_digest;
+  Step last_step = 0;
+  double lease_seconds = 0;
+  double timeout_seconds = 0;
+  double grace_seconds = 0;
+};
+
+/// Device to scheduler: it could now take a rank without holding up the others.
+struct worker_ready {
+  MemberId member = 0;
+};
+
+/// Scheduler to worker, in each generation in which it has a rank.
 struct worker_accepted {
   Generation generation = 0;
   RankedMember row;
-  double lease_seconds = 0;
-  double timeout_seconds = 0;
 };
 
 struct worker_refused {
@@ -37,6 +53,18 @@ struct worker_refused {
 /// Worker to scheduler, which echoes it. Renews the lease.
 struct heartbeat {
   MemberId member = 0;
+  Activity activity;
+};
+
+/// Scheduler to a worker that it no longer counts as a member. That may register again, as empty.
+struct worker_dropped {
+  std::string reason;
+};
+
+/// Worker to scheduler: let it go at a step boundary.
+struct worker_leaving {
+  MemberId member = 0;
+  std::string reason;
 };
 
 /// Any member may ask for the other rows of the rank table.
@@ -47,14 +75,37 @@ struct ranks {
   std::vector<RankedMember> rows;  ///< by global rank; empty until all have registered
 };
 
-// -- Set up ---------------------------------------------------------------------------------------
+// -- Recover and set up ---------------------------------------------------------------------------
 
-/// Scheduler to worker, and on to its device: build the model and open the data.
+/// Scheduler to worker, and on to its device. It opens every generation, the first too: abort what
+/// is in flight, leave the groups, and report.
+struct freeze {
+  Generation generation = 0;
+};
+
+struct state_report {
+  Generation generation = 0;
+  MemberId member = 0;
+  Holding holding;
+  std::int32_t gpu = -1;          ///< the one that it has opened, if any
+  std::vector<StepReport> steps;  ///< its last, which the history may still lack
+};
+
+/// Where a worker's state comes from in a new generation.
+enum class Origin : std::uint8_t {
+  own,         ///< it keeps what it has, after rolling forward if that is a step behind
+  peer,        ///< it receives a copy
+  checkpoint,  ///< it reads one
+};
+
+/// Scheduler to worker, and on to its device: build this part of the model, unless it has it.
 struct init_train {
   Generation generation = 0;
-  std::string job;  ///< as TOML, with defaults filled in and absolute paths
   WorkerPlan plan;
-  Step last_step = 0;
+  Step step = 0;  ///< the generation starts from the state at this step
+  Origin origin = Origin::peer;
+  Vote vote;               ///< that of `step`, to roll forward with
+  std::string checkpoint;  ///< its folder; empty for the initial weights
 };
 
 /// The argument of a stage actor's remote spawn.
@@ -94,16 +145,17 @@ struct comm_id_created {
 struct init_comm {
   Generation generation = 0;
   std::vector<GroupPlan> groups;
-  std::vector<std::int32_t> host_starts;  ///< the first rank of each host
+  std::vector<HostRun> hosts;
 };
 
-/// Scheduler to device: copy all state from one replica to the others.
+/// Scheduler to device: among the replicas of its stage, copy all state to those that have none.
 struct weights_sync {
   Generation generation = 0;
   std::int32_t source_replica = 0;
+  std::int32_t holders = 1;  ///< how many replicas have the state; if all do, nothing is copied
 };
 
-enum class Task : std::uint8_t { init_train, init_comm, weights_sync, save_model };
+enum class Task : std::uint8_t { init_train, init_comm, weights_sync };
 
 /// Device to scheduler.
 struct task_done {
@@ -150,6 +202,7 @@ struct one_step_start {
   Generation generation = 0;
   Step first = 0;
   Step last = 0;
+  Step recorded = 0;  ///< the history has the steps up to this one, so their reports can go
 };
 
 struct next_epoch_end {
@@ -172,6 +225,7 @@ struct run_steps {
   Cursor cursor;  ///< of the first
   std::int64_t samples = 0;
   Instructions instructions;
+  Step recorded = 0;
 };
 
 /// Stage to device: run these instructions over the test set.
@@ -181,32 +235,11 @@ struct run_evaluation {
   Instructions instructions;
 };
 
-enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
-
-/// A step that passed the vote. All ranks give the same figures but for the last two.
-struct StepReport {
-  Step step = 0;
-  StepOutcome outcome = StepOutcome::applied;
-  double loss = 0;
-  double gradient_norm = 0;  ///< before clipping
-  double time = 0;           ///< Unix seconds
-  double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
-};
-
 /// Device to scheduler. Reports travel together, to keep small steps cheap.
 struct one_step_done {
   Generation generation = 0;
   std::int32_t rank = 0;
   std::vector<StepReport> steps;
-};
-
-/// A loss or a metric, not yet divided.
-struct Total {
-  std::string name;
-  double sum = 0;
-  std::int64_t count = 0;
-
-  double mean() const { return sum / static_cast<double>(count); }
 };
 
 /// Device to scheduler: its own share of the test set.
@@ -255,12 +288,92 @@ struct grads_shapes {
   ShapeDefinition definition;
 };
 
-// -- End ------------------------------------------------------------------------------------------
+// -- Checkpoints ----------------------------------------------------------------------------------
 
-/// Scheduler to device: write the final weights aside, for the scheduler to publish.
-struct save_model {
+/// Scheduler to stage, and on to its device: save once the steps granted so far have run.
+struct checkpoint_start {
+  Generation generation = 0;
+  Step step = 0;
+  bool is_last = false;  ///< no step follows in this generation, so the state need not be copied
+};
+
+/// Device to scheduler, from every rank.
+struct checkpoint_done {
+  Generation generation = 0;
+  std::int32_t rank = 0;
+  Step step = 0;
+  CheckpointPart part;  ///< with no file, if this rank has none to write
+  double stall_seconds = 0;
+  std::string error;
+};
+
+// -- Receipts: the run folder's answers to the scheduler's events ---------------------------------
+
+/// For `events::Decided`.
+struct journal_synced {
   Generation generation = 0;
 };
+
+/// For `events::Stepped` and `events::Evaluated`, of the generation that was last decided.
+struct history_written {
+  Generation generation = 0;
+  Step step = 0;
+  Step evaluated_step = 0;  ///< 0 until this generation has an evaluation
+};
+
+/// For `events::Saved`.
+struct checkpoint_published {
+  Generation generation = 0;
+  Step step = 0;
+  std::string folder;
+  std::string error;   ///< why it is not, after all
+  Step best_step = 0;  ///< of the checkpoint that is kept as the best; 0 if there is none
+};
+
+/// For `events::CheckpointWanted`: the newest that is intact.
+struct checkpoint_found {
+  Generation generation = 0;
+  Step step = 0;
+  std::string folder;  ///< empty if there is none, and the run starts from its initial weights
+  Step best_step = 0;
+};
+
+// -- Commands -------------------------------------------------------------------------------------
+
+/// Answered once a checkpoint of the coming step boundary is published.
+struct checkpoint_request {};
+
+/// Answered once the job has taken the new size as its aim.
+struct scale_request {
+  std::int64_t workers = 0;
+};
+
+struct command_result {
+  ExitStatus status = ExitStatus::done;
+  std::string text;
+};
+
+struct status_get {};
+
+struct MemberStatus {
+  RankedMember row;  ///< with the role `spare_role` if it has no place in the mesh
+  Coordinate at;
+  Step step = 0;
+  std::string doing;  ///< or what it waits for, in words
+  double silent_seconds = 0;
+};
+
+struct job_status {
+  Generation generation = 0;
+  std::string phase;
+  Step step = 0;
+  Step last_step = 0;
+  Step saved_step = 0;  ///< of the newest checkpoint that this scheduler knows of
+  double samples_per_second = 0;
+  std::vector<MemberStatus> members;
+};
+
+// -- End ------------------------------------------------------------------------------------------
 
 /// To the scheduler: something that the user should know.
 struct notice {
@@ -273,6 +386,7 @@ enum class Fault : std::uint8_t {
   job,    ///< the training itself, on all ranks alike
   own,    ///< anything else that began in this process
   peer,   ///< the effect of another process's failure
+  fatal,  ///< this process is of no further use, in any generation
 };
 
 /// To the scheduler.
@@ -283,7 +397,7 @@ struct member_failed {
   std::string cause;
 };
 
-/// To the scheduler: end the job early.
+/// To the scheduler: end the job early. With `ExitStatus::stopped`, it saves first.
 struct stop_request {
   ExitStatus status = ExitStatus::stopped;
   std::string reason;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <boost/context/pooled_fixedsize_stack.hpp>
+
 namespace troupe::sim {
 
 void FiberQueue::run(std::size_t index) {
@@ -18,7 +20,7 @@ std::optional<Instant> FiberQueue::next_alarm() const {
 void FiberQueue::advance_to(Instant time) {
   now_ = time;
   while (!alarms_.empty() && alarms_.begin()->first <= now_) {
-    alarms_.extract(alarms_.begin()).mapped()->wake();
+    alarms_.extract(alarms_.begin()).mapped()();
   }
 }
 
@@ -31,7 +33,7 @@ void Fiber::wait() { simulator_ = std::move(simulator_).resume(); }
 
 void Fiber::sleep(Instant::duration duration) {
   const Instant end = queue_.now() + duration;
-  queue_.alarms_.emplace(end, this);
+  queue_.after(duration, [this] { wake(); });
   while (queue_.now() < end) wait();
 }
 
@@ -47,7 +49,8 @@ void Fiber::set_frozen(bool frozen) {
 void Fiber::resume() {
   if (!own_ && tasks_.empty()) return;
   if (!own_) {
-    own_ = boost::context::fiber([this](boost::context::fiber&& simulator) {
+    static boost::context::pooled_fixedsize_stack stacks(256 << 10);
+    own_ = boost::context::fiber(std::allocator_arg, stacks, [this](boost::context::fiber&& simulator) {
       simulator_ = std::move(simulator);
       for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
       return std::move(simulator_);

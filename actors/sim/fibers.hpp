@@ -17,9 +17,14 @@ namespace troupe::sim {
 using Instant = std::chrono::steady_clock::time_point;
 using Random = std::mt19937_64;
 
+/// From one microsecond up to `longest`.
+inline std::chrono::microseconds up_to(std::chrono::microseconds longest, Random& random) {
+  return std::chrono::microseconds(random() % longest.count() + 1);
+}
+
 class Fiber;
 
-/// Which fibers can run, and which sleep until when.
+/// Which fibers can run, and what is to happen when.
 class FiberQueue {
  public:
   std::size_t runnable() const { return runnable_.size(); }
@@ -27,6 +32,9 @@ class FiberQueue {
   void run(std::size_t index);
 
   Instant now() const { return now_; }
+  void after(Instant::duration delay, std::function<void()> action) {
+    alarms_.emplace(now_ + delay, std::move(action));
+  }
   std::optional<Instant> next_alarm() const;
   void advance_to(Instant time);
 
@@ -34,7 +42,7 @@ class FiberQueue {
   friend class Fiber;
 
   std::vector<Fiber*> runnable_;
-  std::multimap<Instant, Fiber*> alarms_;
+  std::multimap<Instant, std::function<void()>> alarms_;
   Instant now_;
 };
 

@@ -1,199 +1,333 @@
 #include "actors/sim/simulation.hpp"
 
-#include <algorithm>
 #include <deque>
-#include <set>
 
 #include <caf/event_based_actor.hpp>
-#include <caf/scheduler/test_coordinator.hpp>
 
-#include "actors/config.hpp"
 #include "actors/scheduler.hpp"
 #include "actors/shell.hpp"
+#include "actors/sim/clockwork.hpp"
 #include "actors/worker.hpp"
+#include "messages/text.hpp"
 #include "messages/version.hpp"
+#include "runtime/control/crew.hpp"
+#include "runtime/control/job_shape.hpp"
 
 namespace troupe::sim {
 namespace {
 
-class TestingConfig : public actors::Config {
- public:
-  TestingConfig() { set("scheduler.policy", caf::atom("testing")); }
+using namespace std::chrono_literals;
+
+constexpr int first_pid = 1000;
+constexpr int workers_per_host = 8;
+
+struct WorkerProcess {
+  WorkerProcess(FiberQueue& fibers, Fabric& fabric, Random& random, worker_reg registration)
+      : registration(std::move(registration)),
+        fiber(fibers),
+        writer(fibers),
+        port(fabric, fiber, random, reach) {}
+
+  worker_reg registration;
+  Reach reach;
+  Fiber fiber;
+  Fiber writer;
+  Port port;
+  std::shared_ptr<Wire> wire;
+  actors::worker_actor worker;  ///< null until it has found a scheduler
+  actors::device_actor device;  ///< known once it has been frozen
+  bool is_frozen = false;
+  bool is_searching = false;
+  std::optional<Simulation::Exit> exit;
 };
 
-template <class Handle>
-caf::resumable* job_of(const Handle& actor) {
-  return dynamic_cast<caf::resumable*>(caf::actor_cast<caf::abstract_actor*>(actor));
-}
-
-struct Process {
-  explicit Process(FiberQueue& fibers) : fiber(fibers) {}
-
-  Fiber fiber;
-  actors::worker_actor worker;
-  std::optional<Simulation::Exit> exit;
+struct SchedulerProcess {
+  actors::scheduler_actor actor;
+  bool is_alive = true;
+  bool is_frozen = false;
+  bool is_writing = false;
+  std::deque<std::optional<events::Event>> unwritten;  ///< an empty one is the actor's end
 };
 
 }  // namespace
 
 struct Simulation::World {
-  /// Runs one actor or fiber, if any can run.
-  bool run_one() {
-    auto& jobs = coordinator.jobs;
-    const std::size_t choices = jobs.size() + fibers.runnable();
-    if (choices == 0) return false;
-    const std::size_t choice = fabric.random() % choices;
-    if (choice >= jobs.size()) {
-      fibers.run(choice - jobs.size());
-      return true;
-    }
-    std::swap(jobs.front(), jobs[choice]);
-    if (frozen.contains(jobs.front())) {
-      held.push_back(jobs.front());
-      jobs.pop_front();
-    } else {
-      coordinator.run_once();
-    }
-    return true;
+  World(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed)
+      : shared{facts, Random(seed)}, folder(shared, job, control::timeline_of(job, facts)) {}
+
+  void after(std::chrono::microseconds longest, std::function<void()> action) {
+    clockwork.fibers().after(up_to(longest, shared.random), std::move(action));
   }
 
-  /// Moves the clock to the next timer, or to `limit` if that comes first.
-  void advance(Instant limit) {
-    Instant next = std::min(limit, fibers.next_alarm().value_or(limit));
-    if (const auto& timers = coordinator.clock().schedule(); !timers.empty()) {
-      next = std::min(next, timers.begin()->first);
-    }
-    coordinator.advance_time(next - now());
-    fibers.advance_to(next);
+  SchedulerProcess& scheduler() { return schedulers.back(); }
+
+  void start_scheduler(const job::Job& job) {
+    SchedulerProcess& process = schedulers.emplace_back();
+    const auto publish = [this, &process](std::optional<events::Event> event) {
+      process.unwritten.push_back(std::move(event));
+      write_soon(process);
+    };
+    const auto staff = [this, &process](const events::Staffing& staffing) {
+      if (!process.is_alive) return;
+      crew.on(staffing);
+      fill_vacancies();
+    };
+    // As on another host, it cannot always tell that a process has ended.
+    const bool can_tell = shared.random() % 4 > 0;
+    const events::Past past =
+        folder.past([&](int pid) { return !can_tell || !workers[pid - first_pid].port.is_dead(); });
+    process.actor =
+        actors::spawn_scheduler(clockwork.system(), {job, shared.facts, past, publish, staff});
+    process.actor->attach_functor([publish] { publish(std::nullopt); });
+    clockwork.time(process.actor);
+    for (WorkerProcess& worker : workers) connect_soon(worker);
   }
 
-  void set_frozen(caf::resumable* actor, bool is_frozen) {
-    if (is_frozen) {
-      frozen.insert(actor);
-    } else {
-      frozen.erase(actor);
-    }
-    for (caf::resumable* job : std::exchange(held, {})) coordinator.jobs.push_back(job);
+  /// The folder takes events a moment after they are published, so a kill can lose some.
+  void write_soon(SchedulerProcess& process) {
+    if (process.unwritten.empty() || std::exchange(process.is_writing, true)) return;
+    after(500us, [this, &process] {
+      process.is_writing = false;
+      if (!process.is_alive || process.is_frozen) return;
+      for (auto count = shared.random() % process.unwritten.size() + 1; count > 0; --count) {
+        const auto event = std::move(process.unwritten.front());
+        process.unwritten.pop_front();
+        if (!event) return kill_scheduler();
+        folder.take(*event, [&](const auto& receipt) { actors::send_receipt(process.actor, receipt); });
+      }
+      write_soon(process);
+    });
   }
 
-  Instant now() { return coordinator.clock().now(); }
+  void kill_scheduler() {
+    if (!std::exchange(scheduler().is_alive, false)) return;
+    crew.on_scheduler_gone();
+    clockwork.set_frozen(scheduler().actor, false);
+    caf::anon_send_exit(scheduler().actor, caf::exit_reason::kill);
+    for (const WorkerProcess& worker : workers) {
+      if (worker.wire) worker.wire->close();
+    }
+  }
 
+  worker_reg next_registration() const {
+    const auto number = static_cast<int>(workers.size());
+    return {.member = {.id = MemberId{first_pid} + number,
+                       .role = worker_role,
+                       .host = concat("host-", 1'000'000 + number / workers_per_host),
+                       .local_index = number,
+                       .pid = first_pid + number},
+            .version = version()};
+  }
+
+  void start_worker(const worker_reg& registration) {
+    WorkerProcess& process =
+        workers.emplace_back(clockwork.fibers(), fabric, shared.random, registration);
+    process.is_searching = true;
+    connect_soon(process);
+  }
+
+  void fill_vacancies() {
+    if (!is_supervised) return;
+    for (const int index : crew.vacancies()) {
+      worker_reg registration = next_registration();
+      registration.only_if_needed = true;
+      crew.on_start(registration.member.pid, index);
+      start_worker(registration);
+    }
+  }
+
+  void connect_soon(WorkerProcess& process) {
+    if (!process.is_searching) return;
+    after(10ms, [this, &process] {
+      if (!scheduler().is_alive || process.is_frozen || process.port.is_dead()) return;
+      if (std::exchange(process.is_searching, false)) connect(process);
+    });
+  }
+
+  void connect(WorkerProcess& process) {
+    process.wire = std::make_shared<Wire>(clockwork.system(), clockwork.fibers(), shared.random,
+                                          process.reach, messages);
+    const actors::scheduler_actor proxy = process.wire->proxy_of(scheduler().actor);
+    if (process.worker) return actors::offer_scheduler(process.worker, proxy);
+    const auto make_engine = [this, &process] {
+      return make_stand_in_engine(shared, {process.fiber, process.writer, process.port});
+    };
+    const auto find_scheduler = [this, &process] {
+      process.is_searching = true;
+      connect_soon(process);
+    };
+    const auto finish = [this, &process](ExitStatus status, const std::string& reason) {
+      end_worker(process, Exit{status, reason});
+    };
+    process.worker = actors::spawn_worker(
+        clockwork.system(), proxy,
+        {process.registration, {&process.fiber, &process.writer, make_engine},
+         [](const std::string& /*text*/) {}, find_scheduler, finish});
+  }
+
+  void end_worker(WorkerProcess& process, const std::optional<Exit>& exit) {
+    if (process.port.is_dead()) return;
+    process.exit = exit;
+    process.port.die();
+    set_frozen(process, false);
+    if (process.wire) process.wire->close();
+    if (process.worker) caf::anon_send_exit(process.worker, caf::exit_reason::kill);
+    if (!process.registration.only_if_needed) return;
+    crew.on_exit(process.registration.member.pid,
+                 exit ? std::optional(static_cast<int>(exit->status)) : std::nullopt);
+    fill_vacancies();
+  }
+
+  void set_frozen(WorkerProcess& process, bool frozen) {
+    process.is_frozen = frozen = frozen && !process.port.is_dead();
+    if (process.wire && process.wire->device()) process.device = process.wire->device();
+    process.fiber.set_frozen(frozen);
+    process.writer.set_frozen(frozen);
+    clockwork.set_frozen(process.worker, frozen);
+    clockwork.set_frozen(process.device, frozen);
+    if (!frozen) connect_soon(process);
+  }
+
+  template <class Answer, class Request>
+  void ask(const Request& request, std::function<void(const Answer&)> take) {
+    clockwork.system().spawn([request, take, actor = scheduler().actor](caf::event_based_actor* self) {
+      self->request(actor, caf::infinite, request)
+          .then([take](const Answer& answer) { take(answer); }, [](const caf::error& /*error*/) {});
+      self->monitor(actor);
+      self->set_down_handler([self](caf::down_msg& /*down*/) { self->quit(); });
+    });
+  }
+
+  Shared shared;
   Fabric fabric;
-  FiberQueue fibers;
-  std::vector<events::Event> history;
-  bool scheduler_has_quit = false;
-
-  TestingConfig config;
-  caf::actor_system system{config};
-  caf::scheduler::test_coordinator& coordinator =
-      dynamic_cast<caf::scheduler::test_coordinator&>(system.scheduler());
-  Instant start = now();
-  actors::scheduler_actor scheduler;
-  std::deque<Process> processes;
-  std::set<caf::resumable*> frozen;
-  std::vector<caf::resumable*> held;  ///< frozen actors that have mail
+  StandInFolder folder;
+  control::Crew crew;
+  bool is_supervised = false;
+  std::int64_t messages = 0;
+  Clockwork clockwork{shared.random};
+  Instant start = clockwork.now();
+  std::deque<SchedulerProcess> schedulers;
+  std::deque<WorkerProcess> workers;
 };
 
 Simulation::Simulation(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed)
-    : world_(std::make_unique<World>()) {
-  World& world = *world_;
-  world.fabric.facts = facts;
-  world.fabric.random.seed(seed);
-  world.fibers.advance_to(world.now());
-  world.scheduler = actors::spawn_scheduler(
-      world.system,
-      {job, facts, [&world](events::Event event) { world.history.push_back(std::move(event)); }});
-  world.scheduler->attach_functor([&world] { world.scheduler_has_quit = true; });
+    : world_(std::make_unique<World>(job, facts, seed)) {
+  start_scheduler(job);
 }
 
 // The actor system waits for its actors, and a fiber must be idle to end.
 Simulation::~Simulation() {
-  set_scheduler_frozen(false);
+  world_->shared.before_step = nullptr;
+  is_ending_ = true;
   kill_scheduler();
-  for (int worker = 0; worker < std::ssize(world_->processes); ++worker) kill_worker(worker);
-  run_until([this] {
-    return world_->coordinator.jobs.empty() && world_->fibers.runnable() == 0 &&
-           !world_->fibers.next_alarm();
-  });
-  world_->coordinator.clock().cancel_all();
+  for (int worker = 0; worker < std::ssize(world_->workers); ++worker) {
+    kill_worker(worker);
+    set_worker_cut_off(worker, false);
+  }
+  run_until([this] { return world_->clockwork.is_at_rest(); }, std::chrono::years(1));
 }
 
-worker_reg Simulation::next_registration() const {
-  const auto number = static_cast<int>(world_->processes.size());
-  return {.member = {.id = MemberId{1000} + number,
-                     .role = worker_role,
-                     .host = "simulated",
-                     .local_index = number,
-                     .pid = 1000 + number},
-          .version = version()};
+void Simulation::supervise() {
+  world_->is_supervised = true;
+  world_->fill_vacancies();
 }
+
+worker_reg Simulation::next_registration() const { return world_->next_registration(); }
 
 int Simulation::add_worker(const worker_reg& registration) {
-  Process& process = world_->processes.emplace_back(world_->fibers);
-  const auto make_engine = [&process, &fabric = world_->fabric] {
-    return make_stand_in_engine(fabric, process.fiber);
-  };
-  process.worker =
-      actors::spawn_worker(world_->system, world_->scheduler,
-                           {.registration = registration,
-                            .device = {&process.fiber, make_engine},
-                            .log = [](const std::string& /*text*/) {},
-                            .finish =
-                                [&process](ExitStatus status, const std::string& reason) {
-                                  process.exit = {status, reason};
-                                }});
-  return static_cast<int>(world_->processes.size()) - 1;
+  world_->start_worker(registration);
+  return static_cast<int>(world_->workers.size()) - 1;
 }
 
 void Simulation::add_workers(int count) {
   for (int added = 0; added < count; ++added) add_worker(next_registration());
 }
 
-void Simulation::kill_worker(int worker) {
-  set_worker_frozen(worker, false);
-  caf::anon_send_exit(world_->processes.at(worker).worker, caf::exit_reason::kill);
-  if (!world_->fabric.meetings.empty()) world_->fabric.lose_a_peer();
-}
+void Simulation::kill_worker(int worker) { world_->end_worker(world_->workers.at(worker), {}); }
 
-void Simulation::kill_scheduler() {
-  caf::anon_send_exit(world_->scheduler, caf::exit_reason::kill);
+void Simulation::ask_to_leave(int worker) {
+  WorkerProcess& process = world_->workers.at(worker);
+  if (!process.worker) return world_->end_worker(process, Exit{ExitStatus::stopped});
+  caf::anon_send(process.worker, stop_request{ExitStatus::stopped, "received SIGTERM"});
 }
 
 void Simulation::set_worker_frozen(int worker, bool frozen) {
-  Process& process = world_->processes.at(worker);
-  process.fiber.set_frozen(frozen);
-  world_->set_frozen(job_of(process.worker), frozen);
+  world_->set_frozen(world_->workers.at(worker), frozen);
 }
 
+void Simulation::set_worker_cut_off(int worker, bool cut_off) {
+  WorkerProcess& process = world_->workers.at(worker);
+  process.reach.is_cut = cut_off;
+  process.fiber.wake();
+  if (process.wire) process.wire->resume();
+}
+
+void Simulation::set_worker_delay(int worker, Seconds longest) {
+  world_->workers.at(worker).reach.longest_delay = std::chrono::ceil<std::chrono::microseconds>(longest);
+}
+
+void Simulation::stall_worker(int worker, Seconds duration) {
+  world_->workers.at(worker).fiber.sleep(actors::as_timespan(duration));
+}
+
+void Simulation::reset_connection(int worker) {
+  if (const auto& wire = world_->workers.at(worker).wire) wire->close();
+}
+
+void Simulation::kill_scheduler() { world_->kill_scheduler(); }
+void Simulation::start_scheduler(const job::Job& job) { world_->start_scheduler(job); }
+bool Simulation::has_scheduler() const { return world_->scheduler().is_alive; }
+
 void Simulation::set_scheduler_frozen(bool frozen) {
-  world_->set_frozen(job_of(world_->scheduler), frozen);
+  SchedulerProcess& process = world_->scheduler();
+  if (!process.is_alive) return;
+  process.is_frozen = frozen;
+  world_->clockwork.set_frozen(process.actor, frozen);
+  world_->write_soon(process);
 }
 
 void Simulation::send_to_scheduler(const stop_request& request) {
-  caf::anon_send(world_->scheduler, request);
+  caf::anon_send(world_->scheduler().actor, request);
 }
 
 void Simulation::send_to_scheduler(const one_step_done& report) {
-  caf::anon_send(world_->scheduler, report);
+  caf::anon_send(world_->scheduler().actor, report);
 }
 
-ranks Simulation::ask_for_ranks() {
-  std::optional<ranks> answer;
-  world_->system.spawn([&](caf::event_based_actor* self) {
-    self->request(world_->scheduler, caf::infinite, ranks_get{}).then([&](const ranks& table) {
-      answer = table;
-    });
+void Simulation::command(const scale_request& request,
+                         std::function<void(const command_result&)> take) {
+  world_->ask(request, std::move(take));
+}
+
+void Simulation::command(const checkpoint_request& request,
+                         std::function<void(const command_result&)> take) {
+  world_->ask(request, std::move(take));
+}
+
+template <class Answer, class Request>
+Answer Simulation::ask_and_wait(const Request& request) {
+  const auto answer = std::make_shared<std::optional<Answer>>();
+  world_->ask<Answer>(request, [answer](const Answer& one) { *answer = one; });
+  ensure(run_until([&] { return answer->has_value(); }), "the scheduler answers");
+  return **answer;
+}
+
+ranks Simulation::ask_for_ranks() { return ask_and_wait<ranks>(ranks_get{}); }
+job_status Simulation::ask_for_status() { return ask_and_wait<job_status>(status_get{}); }
+
+void Simulation::after(Seconds delay, std::function<void()> action) {
+  world_->clockwork.fibers().after(actors::as_timespan(delay), [this, action = std::move(action)] {
+    if (!is_ending_) action();
   });
-  ensure(run_until([&] { return answer.has_value(); }), "the scheduler answers");
-  return *answer;
 }
 
 bool Simulation::run_until(const std::function<bool()>& condition, Seconds limit) {
-  const Instant end = world_->now() + actors::as_timespan(limit);
+  Clockwork& clockwork = world_->clockwork;
+  const Instant end = clockwork.now() + actors::as_timespan(limit);
   while (!condition()) {
-    if (world_->run_one()) continue;
-    if (world_->now() >= end) return false;
-    world_->advance(end);
+    if (clockwork.run_one()) continue;
+    if (clockwork.now() >= end) return false;
+    clockwork.advance(end);
   }
   return true;
 }
@@ -203,16 +337,26 @@ void Simulation::run_for(Seconds duration) {
 }
 
 events::Ended Simulation::run_to_end() {
-  ensure(run_until([this] { return world_->scheduler_has_quit; }), "the job ends");
-  return std::get<events::Ended>(world_->history.back());
+  ensure(run_until([this] { return !has_scheduler(); }), "the job ends");
+  return std::get<events::Ended>(history().back());
 }
 
-Simulation::Seconds Simulation::elapsed() const { return world_->now() - world_->start; }
-Fabric& Simulation::fabric() { return world_->fabric; }
-const std::vector<events::Event>& Simulation::history() const { return world_->history; }
+Simulation::Seconds Simulation::elapsed() const { return world_->clockwork.now() - world_->start; }
+Simulation::Load Simulation::load() const { return {world_->messages, world_->clockwork.timed()}; }
+Shared& Simulation::shared() { return world_->shared; }
+StandInFolder& Simulation::folder() { return world_->folder; }
+const std::vector<events::Event>& Simulation::history() const { return world_->folder.events(); }
+
+std::vector<int> Simulation::live_workers() const {
+  std::vector<int> live;
+  for (int worker = 0; worker < std::ssize(world_->workers); ++worker) {
+    if (!world_->workers[worker].port.is_dead()) live.push_back(worker);
+  }
+  return live;
+}
 
 const std::optional<Simulation::Exit>& Simulation::exit_of(int worker) const {
-  return world_->processes.at(worker).exit;
+  return world_->workers.at(worker).exit;
 }
 
 }  // namespace troupe::sim

@@ -7,14 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "actors/sim/stand_in_engine.hpp"
-#include "messages/events.hpp"
+#include "actors/sim/stand_in_folder.hpp"
 
 namespace troupe::sim {
 
 /// A whole job on one thread, in virtual time: the production actors and control classes on CAF's
-/// testing scheduler. The seed picks which actor or device runs next and how long each pass takes,
-/// so it replays a run exactly.
+/// testing scheduler. The seed picks which actor or device runs next and how long each pass, message
+/// and write takes, so it replays a run exactly. Workers are numbered as they are started.
 class Simulation {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -24,24 +23,50 @@ class Simulation {
     std::string reason;
   };
 
+  /// What the schedulers have cost.
+  struct Load {
+    std::int64_t messages = 0;  ///< between them and the workers
+    Seconds real_time{};
+  };
+
   /// Starts the scheduler.
   Simulation(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed);
   ~Simulation();
 
+  /// From now on, workers are started as the scheduler asks for them, as under the local role.
+  void supervise();
   /// What the next worker would register with.
   worker_reg next_registration() const;
-  /// Starts a worker, and returns its number. With the usual registration that is also its rank.
+  /// Starts a worker by hand, and returns its number.
   int add_worker(const worker_reg& registration);
   void add_workers(int count);
 
   void kill_worker(int worker);
-  void kill_scheduler();
+  /// As SIGTERM does.
+  void ask_to_leave(int worker);
   void set_worker_frozen(int worker, bool frozen);
+  void set_worker_cut_off(int worker, bool cut_off);
+  void set_worker_delay(int worker, Seconds longest);
+  /// From `before_step`: its device takes so much longer.
+  void stall_worker(int worker, Seconds duration);
+  /// Closes its connection to the scheduler, as a firewall might.
+  void reset_connection(int worker);
+
+  void kill_scheduler();
+  /// In place of one that was killed or has quit. The job may have another layout.
+  void start_scheduler(const job::Job& job);
   void set_scheduler_frozen(bool frozen);
+  bool has_scheduler() const;
+
   void send_to_scheduler(const stop_request& request);
   void send_to_scheduler(const one_step_done& report);
+  /// The answer, if there ever is one, is given to `take`.
+  void command(const scale_request& request, std::function<void(const command_result&)> take);
+  void command(const checkpoint_request& request, std::function<void(const command_result&)> take);
   ranks ask_for_ranks();
+  job_status ask_for_status();
 
+  void after(Seconds delay, std::function<void()> action);
   /// Tells whether `condition` came true within so much virtual time.
   bool run_until(const std::function<bool()>& condition, Seconds limit = std::chrono::hours(1));
   void run_for(Seconds duration);
@@ -49,13 +74,22 @@ class Simulation {
   events::Ended run_to_end();
 
   Seconds elapsed() const;
-  Fabric& fabric();
+  Load load() const;
+  Shared& shared();
+  StandInFolder& folder();
   const std::vector<events::Event>& history() const;
+  /// The numbers of those that have neither exited nor been killed.
+  std::vector<int> live_workers() const;
   const std::optional<Exit>& exit_of(int worker) const;
 
  private:
   struct World;
+
+  template <class Answer, class Request>
+  Answer ask_and_wait(const Request& request);
+
   std::unique_ptr<World> world_;
+  bool is_ending_ = false;
 };
 
 }  // namespace troupe::sim

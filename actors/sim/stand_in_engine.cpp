@@ -14,12 +14,10 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr std::uint64_t initial_state = 1;
-
-std::uint64_t gradient_of(const plan::Slice& slice) {
+std::uint64_t gradient_of(const plan::Slice& slice, std::uint32_t flavour) {
   std::uint64_t sum = 0;
   for (std::int64_t place = 0; place < slice.count; ++place) {
-    sum += plan::layer_key(0, slice.start.epoch, slice.start.offset + place, 0);
+    sum += plan::layer_key(flavour, slice.start.epoch, slice.start.offset + place, 0);
   }
   return sum;
 }
@@ -28,59 +26,114 @@ std::uint64_t stepped(std::uint64_t state, std::uint64_t gradient) {
   return plan::layer_key(state, 0, static_cast<std::int64_t>(gradient), 0);
 }
 
-class StandInEngine : public engine::Engine {
+class StandInSnapshot : public engine::Snapshot {
  public:
-  StandInEngine(Fabric& fabric, Fiber& fiber) : fabric_(fabric), fiber_(fiber) {}
+  StandInSnapshot(Shared& shared, Hardware own, std::uint64_t state, int rank)
+      : shared_(shared), own_(own), state_(state), rank_(rank) {}
 
-  void load(const job::Job& job, const WorkerPlan& plan) override {
-    plan_ = plan;
-    training_ = plan::training_deal(plan, fabric_.facts.train_samples, job.train.batch);
-    state() = plan.coordinate().replica == 0 ? initial_state : 0;
+  CheckpointPart write(const std::filesystem::path& folder) override {
+    own_.writer.sleep(up_to(10 * shared_.longest_pass, shared_.random));
+    if (own_.port.is_dead()) throw std::runtime_error("killed");
+    if (shared_.failing_writes > 0) {
+      --shared_.failing_writes;
+      throw std::runtime_error(full_disk);
+    }
+    shared_.disk[folder].push_back(state_);
+    return {std::to_string(rank_)};
   }
 
-  std::string create_comm_id() override { return concat(plan_.rank, '-', fabric_.random()); }
+ private:
+  Shared& shared_;
+  Hardware own_;
+  std::uint64_t state_;
+  int rank_;
+};
+
+class StandInEngine : public engine::Engine {
+ public:
+  StandInEngine(Shared& shared, Hardware own) : shared_(shared), own_(own) {}
+
+  void prepare(const job::Job& job) override {
+    batch_ = job.train.batch;
+    state_ = poison;
+    take_time(10);
+  }
+
+  void load(const WorkerPlan& plan) override {
+    const Coordinate before = plan_.coordinate();
+    plan_ = plan;
+    if (at().stage != before.stage || at().shard != before.shard) state_ = poison;
+    training_ = plan::training_deal(plan, shared_.facts.train_samples, batch_);
+    take_time();
+  }
+
+  void restore(const std::filesystem::path& checkpoint) override {
+    state_ = poison;
+    take_time(3);
+    state_ = checkpoint.empty() ? initial_state : shared_.disk.at(checkpoint).front();
+  }
+
+  std::string create_comm_id() override { return std::to_string(shared_.random()); }
 
   void connect(const engine::Connection& connection) override {
     connection_ = connection;
-    on_stop_.emplace(connection.stop, [this] { fiber_.wake(); });
-    for (const GroupPlan& group : connection.groups) {
-      const std::uint64_t id = plan::hash_of(group.comm_id);
-      ensure(all_reduce(&group, id) == id * size_of(&group), "a group's ranks have one id");
-    }
+    has_defined_.clear();
+    own_.port.open(connection.stop);
+    on_stop_.emplace(connection.stop, [this] { own_.fiber.wake(); });
+    for (const GroupPlan& group : connection.groups) all_reduce(&group, {});
+    flavour_ = plan::hash_of(connection.groups.front().comm_id) % (1U << 24);
   }
 
-  void sync_weights(int source_replica) override {
-    const bool is_source = plan_.coordinate().replica == source_replica;
-    state() = all_reduce(find(GroupUse::replicas), is_source ? state() : 0);
+  void disconnect() override {
+    own_.port.close();
+    on_stop_.reset();
+  }
+
+  void sync_weights(const engine::Transfer& transfer) override {
+    if (transfer.holders == plan_.mesh.replicas) return;
+    const bool receives = transfer.origin == Origin::peer;
+    const std::uint64_t offered = at().replica == transfer.source_replica ? state_ : 0;
+    if (receives) state_ = poison;
+    take_time(5);
+    const std::uint64_t copy = all_reduce(find(GroupUse::replicas), {offered, 0}).first;
+    if (receives) state_ = copy;
   }
 
   void compute_gradients(const engine::Batch& batch, const Instructions& instructions) override {
-    if (fabric_.before_step) fabric_.before_step(plan_.rank, batch.step);
+    own_.port.throw_if_stopped();
+    if (shared_.before_step) shared_.before_step(plan_.rank, batch.step);
+    step_ = batch.step;
     gradient_ = count_ = 0;
     for (const Instruction& instruction : instructions) {
       run(instruction);
       const bool ends =
           instruction.kind == Kind::backward || instruction.kind == Kind::backward_weights;
-      if (!ends || instruction.chunk != plan_.coordinate().stage) continue;
+      if (!ends || instruction.chunk != at().stage) continue;
       const plan::Slice slice = training_.slice_of(batch.cursor, instruction.micro_batch);
-      gradient_ += gradient_of(slice);
+      gradient_ += gradient_of(slice, flavour_);
       if (reports_totals()) count_ += slice.count;
     }
   }
 
-  void finish_reductions() override { gradient_ = all_reduce(find(GroupUse::replicas), gradient_); }
-
-  engine::Vote vote() override {
-    const auto count = static_cast<std::int64_t>(all_reduce(find(GroupUse::job), count_));
-    return {.loss = static_cast<double>(count), .count = count, .gradient_count = count};
+  void finish_reductions() override {
+    gradient_ = all_reduce(find(GroupUse::replicas), {std::exchange(gradient_, poison), 0}).first;
   }
 
-  void apply(const engine::Update& /*update*/) override { state() = stepped(state(), gradient_); }
-  void average_weights() override { all_reduce(find(GroupUse::replicas), 0); }
+  Vote vote() override {
+    const auto [sum, states] = all_reduce(find(GroupUse::job), {count_, state_});
+    if (states != state_ * plan_.mesh.size()) {
+      shared_.violations.push_back(concat("the workers' states differ before step ", step_));
+    }
+    const auto count = static_cast<std::int64_t>(sum);
+    return {.loss = static_cast<double>(count) * flavour_, .count = count, .gradient_count = count};
+  }
+
+  void apply(const engine::Update& /*update*/) override { state_ = stepped(state_, gradient_); }
+  void average_weights() override { all_reduce(find(GroupUse::replicas), {}); }
   double idle_share() const override { return 0; }
 
   engine::Evaluation evaluate(const Instructions& instructions) override {
-    const plan::Deal deal = plan::evaluation_deal(plan_, fabric_.facts.test_samples);
+    const plan::Deal deal = plan::evaluation_deal(plan_, shared_.facts.test_samples);
     engine::Evaluation evaluation;
     for (const Instruction& instruction : instructions) {
       run(instruction);
@@ -88,17 +141,20 @@ class StandInEngine : public engine::Engine {
         evaluation.samples += deal.slice_of({}, instruction.micro_batch).count;
       }
     }
+    const double loss = loss_of_evaluating(state_) * static_cast<double>(evaluation.samples);
+    evaluation.totals = {{"loss", loss, evaluation.samples}};
     return evaluation;
   }
 
-  void save_model(const std::filesystem::path& /*file*/) override { take_time(); }
+  std::unique_ptr<engine::Snapshot> snapshot(engine::Afterwards /*afterwards*/) override {
+    return std::make_unique<StandInSnapshot>(shared_, own_, state_, plan_.rank);
+  }
 
  private:
-  std::uint64_t& state() { return fabric_.states[plan_.rank]; }
-  bool reports_totals() const { return plan_.coordinate().stage + plan_.coordinate().shard == 0; }
-
-  void take_time() {
-    fiber_.sleep(std::chrono::microseconds(fabric_.random() % fabric_.longest_pass.count() + 1));
+  Coordinate at() const { return plan_.coordinate(); }
+  bool reports_totals() const { return at().stage + at().shard == 0; }
+  void take_time(int passes = 1) {
+    own_.fiber.sleep(up_to(passes * shared_.longest_pass, shared_.random));
   }
 
   void run(const Instruction& instruction) {
@@ -109,7 +165,10 @@ class StandInEngine : public engine::Engine {
     const GroupPlan* source = find(GroupUse::link, forward ? chunk - 1 : chunk);
     const GroupPlan* sink = find(GroupUse::link, forward ? chunk : chunk - 1);
     const int receiver = forward ? 1 : 0;  // its rank in a link's group
-    if (source) receive(*source, receiver, instruction.micro_batch);
+    if (source) {
+      connection_.activity->during(Activity::Kind::receiving, source->stages[1 - receiver],
+                                   [&] { receive(*source, receiver, instruction.micro_batch); });
+    }
     take_time();
     if (sink) send(*sink, receiver, instruction.micro_batch);
   }
@@ -120,47 +179,22 @@ class StandInEngine : public engine::Engine {
           receiver == 1 ? engine::ShapeUse::outputs : engine::ShapeUse::gradients,
           {link.stages[receiver], link.index});
     }
-    arrive(next_meeting(link, 1 + receiver), micro_batch);
+    own_.port.send(link.comm_id, receiver, micro_batch);
   }
 
   void receive(const GroupPlan& link, int receiver, int micro_batch) {
-    ensure(await(next_meeting(link, 1 + receiver), 1) == static_cast<std::uint64_t>(micro_batch),
-           "transfers arrive in order");
-    while (!connection_.shapes->await(link.index, 0, {}, {})) {
-      throw_if_broken();
-      take_time();
+    if (own_.port.receive(link.comm_id, receiver) != static_cast<std::uint64_t>(micro_batch)) {
+      shared_.violations.emplace_back("transfers arrived out of order");
+    }
+    for (int passes = 1; !connection_.shapes->await(link.index, 0, {}, {}); passes += passes / 2 + 1) {
+      own_.port.throw_if_stopped();
+      take_time(passes = std::min(passes, 1000));
     }
   }
 
-  std::uint64_t all_reduce(const GroupPlan* group, std::uint64_t value) {
-    if (!group) return value;
-    Fabric::Meeting& meeting = next_meeting(*group, 0);
-    arrive(meeting, value, size_of(group));
-    return await(meeting, size_of(group));
-  }
-
-  Fabric::Meeting& next_meeting(const GroupPlan& group, int lane) {
-    return fabric_.meetings[{group.index, lane, meetings_held_[{group.index, lane}]++}];
-  }
-
-  static void arrive(Fabric::Meeting& meeting, std::uint64_t value, int expected = 1) {
-    meeting.sum += value;
-    if (++meeting.arrived < expected) return;
-    for (Fiber* fiber : std::exchange(meeting.waiting, {})) fiber->wake();
-  }
-
-  std::uint64_t await(Fabric::Meeting& meeting, int expected) {
-    if (meeting.arrived < expected) meeting.waiting.push_back(&fiber_);
-    while (meeting.arrived < expected) {
-      throw_if_broken();
-      fiber_.wait();
-    }
-    return meeting.sum;
-  }
-
-  void throw_if_broken() const {
-    if (connection_.stop.stop_requested()) throw PeerError("the group was aborted");
-    if (fabric_.has_lost_a_peer) throw PeerError("a peer closed its connection");
+  Port::Sums all_reduce(const GroupPlan* group, Port::Sums values) {
+    if (!group) return values;
+    return own_.port.all_reduce(group->comm_id, plan::size_of(*group, plan_.mesh), values);
   }
 
   const GroupPlan* find(GroupUse use, int number = 0) const {
@@ -170,39 +204,31 @@ class StandInEngine : public engine::Engine {
     return found == connection_.groups.end() ? nullptr : &*found;
   }
 
-  int size_of(const GroupPlan* group) const { return plan::size_of(*group, plan_.mesh); }
-
-  Fabric& fabric_;
-  Fiber& fiber_;
+  Shared& shared_;
+  Hardware own_;
+  std::int64_t batch_ = 0;
   WorkerPlan plan_;
   plan::Deal training_;
   engine::Connection connection_;
+  std::uint32_t flavour_ = 0;
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
-  std::map<std::pair<std::int64_t, int>, std::int64_t> meetings_held_;
   std::set<std::int64_t> has_defined_;
+  Step step_ = 0;
+  std::uint64_t state_ = poison;
   std::uint64_t gradient_ = 0;
   std::uint64_t count_ = 0;
 };
 
 }  // namespace
 
-void Fabric::lose_a_peer() {
-  has_lost_a_peer = true;
-  for (const auto& entry : meetings) {
-    for (Fiber* fiber : entry.second.waiting) fiber->wake();
-  }
+std::uint64_t state_after(std::uint64_t state, const plan::Slice& batch, std::uint32_t flavour) {
+  return stepped(state, gradient_of(batch, flavour));
 }
 
-std::unique_ptr<engine::Engine> make_stand_in_engine(Fabric& fabric, Fiber& fiber) {
-  return std::make_unique<StandInEngine>(fabric, fiber);
-}
+double loss_of_evaluating(std::uint64_t state) { return static_cast<double>(state % (1U << 24)); }
 
-std::uint64_t state_after(const plan::Timeline& timeline) {
-  std::uint64_t state = initial_state;
-  for (Step step = 1; step <= timeline.last_step; ++step) {
-    state = stepped(state, gradient_of({timeline.cursor_of(step), timeline.samples_of(step)}));
-  }
-  return state;
+std::unique_ptr<engine::Engine> make_stand_in_engine(Shared& shared, Hardware own) {
+  return std::make_unique<StandInEngine>(shared, own);
 }
 
 }  // namespace troupe::sim

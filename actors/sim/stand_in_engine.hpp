@@ -1,49 +1,54 @@
 #pragma once
 
-// What the simulator has in place of tensors and transports.
+// What the simulator has in place of tensors.
 
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
-#include <tuple>
+#include <string>
 #include <vector>
 
-#include "actors/sim/fibers.hpp"
+#include "actors/sim/fabric.hpp"
 #include "runtime/engine/engine.hpp"
-#include "runtime/plan/timeline.hpp"
+#include "runtime/plan/shares.hpp"
 
 namespace troupe::sim {
 
-/// What the stand-in engines of one job share.
-struct Fabric {
-  /// A collective or a transfer: complete when enough ranks have added their part.
-  struct Meeting {
-    int arrived = 0;
-    std::uint64_t sum = 0;
-    std::vector<Fiber*> waiting;
-  };
-
+/// What the stand-ins of one job share.
+struct Shared {
   engine::JobFacts facts;
   Random random;
-  std::chrono::microseconds longest_pass{1000};
+  std::chrono::microseconds longest_pass{300};
   /// Called by each rank before each step. It may throw, as a model might.
   std::function<void(int rank, Step step)> before_step;
 
-  /// By group, by lane within it, and by number within that.
-  std::map<std::tuple<std::int64_t, int, std::int64_t>, Meeting> meetings;
-  bool has_lost_a_peer = false;
-  std::map<int, std::uint64_t> states;  ///< by rank
+  /// The states that ranks have written, by folder.
+  std::map<std::string, std::vector<std::uint64_t>> disk;
+  int failing_writes = 0;  ///< how many of the next do
 
-  /// Makes every wait fail, as transports do when a process dies.
-  void lose_a_peer();
+  /// What must never happen, and did.
+  std::vector<std::string> violations;
 };
 
-/// Its state is a hash of the samples of each step applied, so a step or a sample that is lost,
-/// repeated or half applied shows.
-std::unique_ptr<engine::Engine> make_stand_in_engine(Fabric& fabric, Fiber& fiber);
+inline constexpr const char* full_disk = "No space left on device";
 
-/// The state of every stand-in engine after a whole run, whatever the layout.
-std::uint64_t state_after(const plan::Timeline& timeline);
+/// A state is a hash of the samples of each step applied, and of a flavour that each generation has
+/// of its own, as two layouts give other last bits. So a step that is lost, repeated, half applied
+/// or from another history shows.
+inline constexpr std::uint64_t initial_state = 1;
+std::uint64_t state_after(std::uint64_t state, const plan::Slice& batch, std::uint32_t flavour);
+
+/// A step's loss is its flavour, and an evaluation's is this, so that the history shows both.
+double loss_of_evaluating(std::uint64_t state);
+
+/// The parts of a process that its engine uses.
+struct Hardware {
+  Fiber& fiber;
+  Fiber& writer;
+  Port& port;
+};
+
+std::unique_ptr<engine::Engine> make_stand_in_engine(Shared& shared, Hardware own);
 
 }  // namespace troupe::sim

@@ -1,2 +1,2 @@
-troupe_program(cluster-ctl LINKS troupe_cli troupe_os)
+troupe_program(cluster-ctl LINKS troupe_cli troupe_actors troupe_report)
 add_dependencies(cluster-ctl cluster-node)

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <charconv>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -5,9 +8,12 @@
 #include <unistd.h>
 
 #include "apps/cli.hpp"
+#include "apps/ctl/runs.hpp"
 #include "messages/text.hpp"
+#include "runtime/job/suggest.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/report/export.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -17,14 +23,42 @@ constexpr std::string_view usage = R"(Usage:
       Checks a job file, its data and its starting weights, and trains nothing.
   cluster-ctl plan FILE [--set KEY=VALUE]...
       Draws the job's stages and their schedule.
+  cluster-ctl status RUN [--json]
+      Shows the members of the run in that output folder, and what each is doing.
+  cluster-ctl checkpoint RUN
+      Has it save now, and prints where.
+  cluster-ctl scale RUN WORKERS
+      Changes how many workers it trains on.
+  cluster-ctl stop RUN
+      Has it save and end. The command that started it resumes it.
+  cluster-ctl export CHECKPOINT FOLDER
+      Writes the model of a checkpoint, or of a run's newest, into a folder.
 
-Example:
+Examples:
   cluster-ctl check examples/fashion.toml --set cluster.workers=4
+  cluster-ctl export runs/fashion/checkpoints/best best-model
 )";
 
+struct Given {
+  std::vector<std::string> operands;
+  std::vector<std::string> overrides;
+  bool json = false;
+
+  job::RunFiles run() const { return {operands.front()}; }
+};
+
+struct Subcommand {
+  std::string name;
+  std::vector<std::string> operands;  ///< what each is, in words
+  std::vector<std::string> options;
+  std::function<ExitStatus(const Given&)> run;
+};
+
 /// What needs models and data is left to cluster-node, so that this program loads no LibTorch.
-[[noreturn]] void become_node(std::vector<std::string> words) {
-  words.insert(words.begin(), os::own_program().replace_filename("cluster-node"));
+[[noreturn]] ExitStatus become_node(const std::string& option, const Given& given) {
+  std::vector<std::string> words = {os::own_program().replace_filename("cluster-node"), option,
+                                    "--job=" + given.operands.front()};
+  for (const std::string& assignment : given.overrides) words.push_back("--set=" + assignment);
   std::vector<char*> pointers;
   pointers.reserve(words.size() + 1);
   for (std::string& word : words) pointers.push_back(word.data());
@@ -33,24 +67,73 @@ Example:
   os::throw_system_error("cannot start " + words[0]);
 }
 
+ExitStatus scale(const Given& given) {
+  const std::string& text = given.operands[1];
+  std::int64_t workers = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), workers);
+  if (parsed.ec != std::errc() || parsed.ptr != text.data() + text.size()) {
+    throw InputError(quote(text) + " is not a number of workers");
+  }
+  return scale_run(given.run(), workers);
+}
+
+ExitStatus export_model(const Given& given) {
+  const report::Exported exported = report::export_model(given.operands[0], given.operands[1]);
+  for (const std::string& text : exported.notices) std::cerr << "notice: " << text << '\n';
+  std::cout << "the model of step " << exported.step << " is " << printable(exported.model.string())
+            << '\n';
+  return ExitStatus::done;
+}
+
+std::vector<Subcommand> subcommands() {
+  const std::string run = "a run's output folder";
+  return {
+      {"check", {"a job file"}, {"set"}, [](const Given& given) { return become_node("--check", given); }},
+      {"plan", {"a job file"}, {"set"}, [](const Given& given) { return become_node("--plan", given); }},
+      {"status", {run}, {"json"},
+       [](const Given& given) { return show_status(given.run(), given.json ? Format::json : Format::text); }},
+      {"checkpoint", {run}, {}, [](const Given& given) { return checkpoint_run(given.run()); }},
+      {"scale", {run, "a number of workers"}, {}, scale},
+      {"stop", {run}, {}, [](const Given& given) { return stop_run(given.run()); }},
+      {"export", {"a checkpoint or a run", "a folder to write to"}, {}, export_model},
+  };
+}
+
+Subcommand find_subcommand(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Subcommand& subcommand : subcommands()) {
+    if (subcommand.name == name) return subcommand;
+    names.push_back(subcommand.name);
+  }
+  throw InputError("unknown command: " + job::not_one_of(name, names));
+}
+
 ExitStatus run(int argc, char** argv) {
-  std::vector<std::string> overrides;
-  Command command{.name = "cluster-ctl", .usage = usage, .most_words = 2};
-  command.shown.add_options()("set", options::value(&overrides)->value_name("KEY=VALUE"),
-                              "replace one key of the job file");
+  Given given;
+  Command command{.name = "cluster-ctl", .usage = usage, .most_words = 3};
+  // clang-format off
+  command.shown.add_options()
+      ("set", options::value(&given.overrides)->value_name("KEY=VALUE"), "replace one key of the job file")
+      ("json", options::bool_switch(&given.json), "print one JSON object");
+  // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
   if (!arguments) return ExitStatus::done;
 
   const std::vector<std::string>& words = arguments->words;
   if (words.empty()) throw InputError("a command is missing; see cluster-ctl --help");
-  if (words[0] != "check" && words[0] != "plan") {
-    throw InputError(concat("unknown command ", quote(words[0]), "; see cluster-ctl --help"));
+  const Subcommand subcommand = find_subcommand(words.front());
+  given.operands.assign(words.begin() + 1, words.end());
+  if (given.operands.size() > subcommand.operands.size()) {
+    throw InputError("unexpected argument " + quote(words.back()));
   }
-  if (words.size() < 2) throw InputError(concat("cluster-ctl ", words[0], " needs a job file"));
-
-  std::vector<std::string> forwarded = {"--" + words[0], "--job=" + words[1]};
-  for (const std::string& assignment : overrides) forwarded.push_back("--set=" + assignment);
-  become_node(std::move(forwarded));
+  if (given.operands.size() < subcommand.operands.size() || std::ranges::count(words, "") > 0) {
+    throw InputError(concat("cluster-ctl ", subcommand.name, " needs ", join(subcommand.operands, " and ")));
+  }
+  for (const auto& [name, value] : arguments->given) {
+    if (value.defaulted() || std::ranges::count(subcommand.options, name) > 0) continue;
+    throw InputError(concat("--", name, " does not go with cluster-ctl ", subcommand.name));
+  }
+  return subcommand.run(given);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 troupe_library(node
-  SOURCES arguments.cpp check.cpp local_role.cpp node.cpp scheduler_role.cpp worker_role.cpp
+  SOURCES arguments.cpp bulletin.cpp check.cpp node.cpp *_role.cpp
   LINKS troupe_cli troupe_actors troupe_engine troupe_report)
+target_link_libraries(troupe_node PRIVATE nlohmann_json::nlohmann_json)
 
 troupe_program(cluster-node SOURCES main.cpp LINKS troupe_node)

@@ -21,7 +21,8 @@ constexpr std::string_view usage = R"(Usage:
 Example:
   cluster-node --job examples/fashion.toml --set cluster.workers=4 --set output=runs/four
 
-Exit status: 0 done, 1 the job failed, 2 bad input, 75 stopped early by a signal.
+Exit status: 0 done, 1 the job failed, 2 bad input, 75 stopped early. The same command
+resumes a run that was stopped or has failed.
 )";
 
 struct RoleRules {
@@ -33,7 +34,7 @@ struct RoleRules {
 const RoleRules& rules_of(const std::string& name) {
   static const std::map<std::string, RoleRules> rules = {
       {"local", {Role::local, {"job"}, {"set", "overwrite", "check", "plan"}}},
-      {"scheduler", {Role::scheduler, {"job", "listen"}, {"set", "overwrite", "announce-to"}}},
+      {"scheduler", {Role::scheduler, {"job", "listen"}, {"set", "overwrite", "announce-to", "job-is-run"}}},
       {"worker",
        {Role::worker, {"scheduler"}, {"job", "set", "connect-timeout", "local-index", "digest"}}},
   };
@@ -82,6 +83,7 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
       ("connect-timeout", value(&node.connect_timeout_seconds)->value_name("SECONDS"), "how long it waits for one (60)");
   command.hidden.add_options()
       ("announce-to", value(&node.announce_descriptor))
+      ("job-is-run", bool_switch(&node.job_is_run))
       ("local-index", value(&node.local_index))
       ("digest", value(&node.job_digest));
   // clang-format on

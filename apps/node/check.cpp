@@ -10,6 +10,7 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "runtime/report/plan_drawing.hpp"
+#include "runtime/report/run_folder.hpp"
 #include "runtime/report/terminal.hpp"
 
 namespace troupe::apps {
@@ -22,6 +23,7 @@ void print_notices(const std::vector<std::string>& notices) {
 }  // namespace
 
 job::Job load_job(const NodeArguments& arguments) {
+  if (arguments.job_is_run) return report::Inputs::read(job::RunFiles{arguments.job}.inputs()).job;
   job::LoadedJob loaded = job::load(arguments.job, arguments.overrides);
   print_notices(loaded.notices);
   return std::move(loaded.job);
@@ -68,7 +70,9 @@ ExitStatus run_check(const NodeArguments& arguments) {
     print_notices({concat("it cannot run on this host: ", error.what())});  // it may be for another
   }
   const auto [facts, shape] = check_job(job);
-  print_notices(shape.notices);
+  std::vector<std::string> notices = shape.notices;
+  if (!job.checkpoint.from.empty()) report::find_starting_point(job, facts, notices);
+  print_notices(notices);
   std::cout << printable(arguments.job) << " is ok: " << describe(job, facts) << "; "
             << counted(control::timeline_of(job, facts).last_step, "step") << " on "
             << counted(job.cluster.workers, "worker") << '\n';

@@ -21,20 +21,13 @@ struct NodeArguments {
 
   // From the local role to its children.
   int announce_descriptor = -1;
+  bool job_is_run = false;  ///< `job` is a run's folder, and stands for the job that it began with
   int local_index = -1;
   std::string job_digest;
 };
 
 /// Empty once it has answered --help or --version. Throws `InputError`.
 std::optional<NodeArguments> parse_node_arguments(int argc, char** argv);
-
-/// What a scheduler tells its supervisor once it listens, as fields that each end in a null byte.
-struct Announcement {
-  std::string address;
-  std::string workers;
-  std::string job_digest;
-  std::string logs;
-};
 
 /// Supervises a scheduler and its workers, which all die with it.
 ExitStatus run_local(const NodeArguments& arguments);

@@ -25,7 +25,7 @@ from bench.rounds import (
     verdict,
 )
 from bench.troupe_jobs import Troupe
-from bench.workload import Workload, keep_to_two_cores
+from bench.workload import LARGE, SMALL, Workload, keep_to_two_cores
 
 TROUPE, LIMIT = "Troupe", "limit: no communication"
 DDP, DDP_WITH_MALLOPT = "DDP", "DDP with mallopt"
@@ -39,8 +39,8 @@ class Race:
 
 
 RACES = {
-    "small": Race(Workload((256, 128), batch=128, warmup_steps=100), target=2.5, crowds=(3, 4)),
-    "large": Race(Workload((2048, 2048, 2048), batch=128, warmup_steps=4), target=1.3),
+    "small": Race(SMALL, target=2.5, crowds=(3, 4)),
+    "large": Race(LARGE, target=1.3),
 }
 PARTS = (*RACES, "idle", "memory")
 

@@ -92,7 +92,7 @@ SafetensorsFile::SafetensorsFile(const os::Path& path) : file_(path) {
   }
 }
 
-void write_safetensors(const os::Path& path, const RawTensors& tensors) {
+Checksum write_safetensors(const os::Path& path, const RawTensors& tensors) {
   // Widest types first: the format allows no gaps, and this way each tensor is still aligned.
   std::vector<const RawTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
@@ -113,10 +113,16 @@ void write_safetensors(const os::Path& path, const RawTensors& tensors) {
   const std::uint64_t length = text.size();
 
   os::OutputFile file(path, os::OutputFile::Mode::truncate);
-  file.write(std::as_bytes(std::span(&length, 1)));
-  file.write(text);
-  for (const auto* entry : order) file.write(entry->second.bytes);
+  Checksum checksum;
+  const auto write = [&](std::span<const std::byte> bytes) {
+    checksum.add(bytes);
+    file.write(bytes);
+  };
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(text)));
+  for (const auto* entry : order) write(entry->second.bytes);
   file.sync();
+  return checksum;
 }
 
 }  // namespace troupe::checkpoint

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/checkpoint/checksum.hpp"
 #include "runtime/os/files.hpp"
 
 namespace troupe::checkpoint {
@@ -34,6 +35,6 @@ class SafetensorsFile {
 };
 
 /// Writes and syncs a file. Equal tensors give equal bytes.
-void write_safetensors(const os::Path& path, const RawTensors& tensors);
+Checksum write_safetensors(const os::Path& path, const RawTensors& tensors);
 
 }  // namespace troupe::checkpoint

@@ -60,7 +60,7 @@ at::Tensor read_tensor(const std::filesystem::path& path, const std::string& nam
   return tensor_in(file, file->tensors().at(name));
 }
 
-void write_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
+Checksum write_tensors(const std::filesystem::path& path, const TensorMap& tensors) {
   RawTensors raw;
   std::vector<at::Tensor> on_host;
   for (const auto& [name, anywhere] : tensors) {
@@ -69,7 +69,7 @@ void write_tensors(const std::filesystem::path& path, const TensorMap& tensors) 
                  tensor.sizes().vec(),
                  {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
   }
-  write_safetensors(path, raw);
+  return write_safetensors(path, raw);
 }
 
 }  // namespace troupe::checkpoint

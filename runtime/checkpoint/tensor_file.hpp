@@ -6,6 +6,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "runtime/checkpoint/checksum.hpp"
+
 namespace troupe::checkpoint {
 
 using TensorMap = std::map<std::string, at::Tensor>;
@@ -19,6 +21,6 @@ TensorMap read_tensors(const std::filesystem::path& path);
 at::Tensor read_tensor(const std::filesystem::path& path, const std::string& name);
 
 /// Writes and syncs a safetensors file. The tensors may be on any device.
-void write_tensors(const std::filesystem::path& path, const TensorMap& tensors);
+Checksum write_tensors(const std::filesystem::path& path, const TensorMap& tensors);
 
 }  // namespace troupe::checkpoint

@@ -2,121 +2,155 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <variant>
 
-#include "runtime/control/actions.hpp"
-#include "runtime/control/layout.hpp"
+#include "runtime/control/assembly.hpp"
+#include "runtime/control/incidents.hpp"
 #include "runtime/control/progress.hpp"
 #include "runtime/control/roster.hpp"
-#include "runtime/control/store.hpp"
 
 namespace troupe::control {
-
-/// A member's stage actor exists.
-struct StageSpawned {
-  Generation generation = 0;
-  MemberId member = 0;
-};
 
 /// A member's process has ended, or its connection has.
 struct MemberDown {
   MemberId member = 0;
 };
 
-/// Time has passed. One is due every `Coordinator::tick_period`.
+/// Time has passed. One is due at once, and then every `Coordinator::tick_period`.
 struct Tick {};
 
-using Input = std::variant<worker_reg, heartbeat, StageSpawned, task_done, comm_id_created,
-                           store_set, store_get, one_step_done, evaluation_done, notice,
-                           member_failed, stop_request, MemberDown, Tick>;
+/// A user's command, which gets one `Answer`.
+template <class Request>
+struct Command {
+  RequestId id = 0;
+  Request request;
+};
+
+using Input =
+    std::variant<worker_reg, worker_ready, heartbeat, worker_leaving, MemberDown, state_report,
+                 checkpoint_found, journal_synced, StageSpawned, task_done, comm_id_created,
+                 store_set, store_get, one_step_done, evaluation_done, history_written,
+                 checkpoint_done, checkpoint_published, Command<checkpoint_request>,
+                 Command<scale_request>, notice, member_failed, stop_request, Tick>;
 
 /// All of the scheduler's decisions. It owns no clock, socket or thread: it takes an input and the
 /// time, and answers with actions.
+///
+/// Every generation goes through the phases below, the first too. A failure in any of them begins
+/// the next generation. Its parts are in coordinator_members.cpp, for who belongs to the job;
+/// coordinator_generations.cpp, for those phases; and coordinator_status.cpp.
 class Coordinator {
  public:
-  Coordinator(job::Job job, engine::JobFacts facts, Instant now);
+  Coordinator(job::Job job, engine::JobFacts facts, const events::Past& past, Instant now);
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;
 
   Actions handle(const Input& input, Instant now);
 
   Seconds tick_period() const;
-  bool has_member(MemberId member) const { return roster_.contains(member); }
-  ranks rank_table() const { return {generation_, roster_.rows()}; }
+  ranks rank_table() const { return {journal_.generation, roster_.rows()}; }
+  job_status status(Instant now) const;
 
  private:
   enum class Phase {
-    registering,
-    spawning_stages,
-    loading,
-    creating_comm_ids,
-    connecting,
-    syncing_weights,
+    mustering,  ///< members freeze and report, until there are enough of them
+    finding_checkpoint,
+    journaling,
+    assembling,
     training,
-    saving,
     leaving,
     gone,
   };
 
+  // Members.
   void on(const worker_reg& request);
+  void on(const worker_ready& ready);
   void on(const heartbeat& beat);
-  void on(const StageSpawned& spawned);
-  void on(const task_done& report);
-  void on(const comm_id_created& created);
-  void on(const store_set& request);
-  void on(const store_get& request);
-  void on(const one_step_done& report);
-  void on(const evaluation_done& report);
-  void on(const notice& note);
-  void on(const member_failed& failure);
-  void on(const stop_request& request);
+  void on(const worker_leaving& request);
   void on(const MemberDown& down);
+  void on(const member_failed& failure);
+  void on(const Command<scale_request>& command);
+  std::optional<std::string> obstacle_to(std::int64_t workers) const;
+  bool make_room_for(const worker_reg& request);
+  /// Takes members out against their will, tells them `farewell`, and recovers if need be.
+  void lose(const std::vector<MemberId>& members, const std::string& cause,
+            const WorkerMessage& farewell);
+  void release(MemberId member, ExitStatus status, const std::string& reason);
+  void release_leavers();
+  void release_surplus();
+  void remove(MemberId member, const WorkerMessage& farewell);
+  void check_leases();
+  void report_staffing();
+
+  // Generations.
+  void regroup();
+  void ask_for_state(const Member& member);
+  void on(const state_report& report) { muster_.record(report); }
+  void decide_if_mustered();
+  void decide(const std::optional<LiveState>& live);
+  void on(const checkpoint_found& found);
+  void write_journal();
+  void on(const journal_synced& receipt);
+  void steer();
+  Progress::Aim aim() const;
+  void note_headway();
+  void settle();
+
+  // Time, commands and the end.
   void on(const Tick& tick);
-
-  void open_generation();
-  void introduce_stages();
-  void load();
-  void create_comm_ids();
-  void connect();
-  void sync_weights();
-  void train();
-  void save_if_complete();
-  void lose(MemberId member, const std::string& cause);
+  void check_deadlines();
+  void give_up_mustering();
+  void check_for_stall();
+  void on(const notice& note) { actions_.push_back(Publish{events::Notice{note.text}}); }
+  void on(const checkpoint_done& report) { saver_.on(report, now_); }
+  void on(const checkpoint_published& receipt) { saver_.on(receipt, now_); }
+  void on(const Command<checkpoint_request>& command);
+  void on(const stop_request& request);
+  void fail(const std::string& cause, Incidents::Kind kind = Incidents::Kind::loss);
   void end(ExitStatus status, const std::string& reason);
-  void quit();
-
   void enter(Phase phase);
-  /// Enters a phase that lasts until the first `ranks` ranks have arrived.
-  void enter_and_await(Phase phase, int ranks);
-  /// Whether that was the last rank that the phase waited for.
-  bool arrive(int rank);
-  std::string overdue() const;
-  int workers() const { return static_cast<int>(roster_.rows().size()); }
-  MemberId member_at(int rank) const { return roster_.rows().at(rank).member.id; }
-  std::vector<GroupPlan> groups_of(int rank) const;
 
-  const job::Job job_;
+  std::string describe_phase() const;
+  std::vector<Activity> activities() const;
+  std::int64_t replica_size() const { return job_.cluster.stages * job_.cluster.shards; }
+  std::int64_t capacity() const { return wanted_ + job_.cluster.spares; }
+  /// A run starts with all its workers, and goes on with as few as one replica.
+  std::int64_t quorum() const { return is_under_way_ ? replica_size() : wanted_; }
+
+  job::Job job_;
   const engine::JobFacts facts_;
-  const plan::Timeline timeline_;
-  Roster roster_;
-  Phase phase_ = Phase::registering;
-  Instant now_;
-  Instant phase_start_;
-  Instant last_tick_;
   Actions actions_;
+  History history_;
+  Saver saver_;
+  const worker_admitted admission_;
+  Instant now_;
+  Instant last_tick_;
 
-  Generation generation_ = 0;
-  Layout layout_;
-  std::multiset<int> awaited_;
-  std::map<std::int64_t, std::string> comm_ids_;
-  Store store_;
+  Roster roster_;
+  std::int64_t wanted_;                  ///< how many workers the job aims for
+  std::map<MemberId, Member> veterans_;  ///< the last scheduler's workers that are still expected
+  events::Staffing staffing_{-1};        ///< the last count that was reported, and the news since
+  bool spares_changed_ = false;
+
+  Journal journal_;  ///< less the members that have gone since
+  Generation generation_;
+  Phase phase_ = Phase::mustering;
+  Instant phase_start_;
+  bool is_under_way_ = false;
+  Muster muster_;
+  Decision decision_;
+  std::optional<Assembly> assembly_;
   std::optional<Progress> progress_;
+
+  Incidents incidents_;
+  Step furthest_step_;
   /// A failure that is held back for a moment, as another member may yet tell its first cause.
-  std::optional<std::pair<Instant, std::string>> held_failure_;
+  std::optional<std::pair<Instant, member_failed>> held_failure_;
   int ranks_with_job_fault_ = 0;
+  std::optional<Instant> reported_stall_;
+  std::optional<std::pair<Instant, std::string>> stop_;
 };
 
 }  // namespace troupe::control

@@ -8,6 +8,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/job/mesh.hpp"
+#include "runtime/job/suggest.hpp"
 #include "runtime/plan/balance.hpp"
 #include "runtime/plan/rehearsal.hpp"
 
@@ -78,23 +79,35 @@ std::vector<std::int64_t> cut_model(const job::Job& job, const engine::JobFacts&
 }
 
 std::vector<Tie> find_ties(const engine::JobFacts& facts, const std::vector<Chunk>& net_map) {
-  std::map<std::string, std::set<int>> holders;
+  std::map<std::string, std::vector<int>> users_of;
   for (const Chunk& chunk : net_map) {
     for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
       for (const auto& entry : facts.layers[layer].parameters) {
-        holders[entry.first].insert(chunk.stage);
+        users_of[entry.first].push_back(chunk.stage);
       }
     }
   }
   std::vector<Tie> ties;
-  for (const auto& [name, stage_set] : holders) {
-    if (stage_set.size() == 1) continue;
-    const std::vector<int> stages(stage_set.begin(), stage_set.end());
+  for (const auto& [name, users] : users_of) {
+    const std::set holders(users.begin(), users.end());
+    if (holders.size() == 1) continue;
+    const std::vector<int> stages(holders.begin(), holders.end());
     auto tie = std::ranges::find(ties, stages, &Tie::stages);
     if (tie == ties.end()) tie = ties.insert(tie, {stages});
-    tie->parameters.push_back(name);
+    tie->parameters.push_back({name, users});
   }
   return ties;
+}
+
+void check_watched_metric(const job::Job& job, const engine::JobFacts& facts) {
+  const std::string& best = job.checkpoint.best;
+  if (facts.test_samples == 0 && (!best.empty() || job.train.patience)) {
+    throw job.error_at(best.empty() ? "train.patience" : "checkpoint.best",
+                       "needs a test set to evaluate on");
+  }
+  if (!best.empty() && std::ranges::count(facts.metrics, best) == 0) {
+    throw job.error_at("checkpoint.best", job::not_one_of(best, facts.metrics));
+  }
 }
 
 /// A replica's share of a full batch, a short one or the test set is one of two sizes.
@@ -131,6 +144,7 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   choose_micro_batch(job, facts, shape);
+  check_watched_metric(job, facts);
   if (job.train.eval_every && facts.test_samples == 0) {
     shape.notices.emplace_back("train.eval_every is ignored: there is no test set");
   }
@@ -141,9 +155,11 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   int first_layer = 0;
   for (const std::int64_t layers : cut_model(job, facts, chunks_per_stage(job.cluster, shape))) {
     const int stage = static_cast<int>(plan.net_map.size()) % plan.mesh.stages;
-    plan.net_map.push_back(
-        {first_layer, static_cast<int>(layers), stage, plan.mesh.rank_at({.stage = stage})});
-    first_layer += static_cast<int>(layers);
+    plan.net_map.push_back({first_layer, static_cast<int>(layers), stage,
+                            plan.mesh.rank_at({.stage = stage}), plan.uses});
+    for (const std::int64_t end = first_layer + layers; first_layer < end; ++first_layer) {
+      plan.uses += std::ssize(facts.layers[first_layer].parameters);
+    }
   }
   plan.ties = find_ties(facts, plan.net_map);
   check_schedules(job, facts, plan);

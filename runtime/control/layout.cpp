@@ -1,11 +1,13 @@
 #include "runtime/control/layout.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/job/validate.hpp"
+#include "runtime/plan/ranks.hpp"
 
 namespace troupe::control {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 using DeviceKind = job::DeviceName::Kind;
 
 job::DeviceName device_of(const job::Cluster& cluster, int rank) {
-  return *job::parse_device(cluster.device[cluster.device.size() == 1 ? 0 : rank]);
+  return *job::parse_device(cluster.device[rank % cluster.device.size()]);
 }
 
 bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& workers,
@@ -35,8 +37,8 @@ bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& wor
   return false;
 }
 
-void assign_gpus(const job::Job& job, const std::vector<RankedMember>& workers, Layout& layout) {
-  const std::vector<int> gpus = choose_gpus(job, workers);
+void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& workers,
+                 Layout& layout) {
   std::set<std::pair<std::string, int>> taken;
   for (const RankedMember& row : workers) taken.emplace(row.member.host, gpus[row.rank]);
   for (WorkerPlan& plan : layout.plans) {
@@ -47,11 +49,28 @@ void assign_gpus(const job::Job& job, const std::vector<RankedMember>& workers, 
 
 }  // namespace
 
-std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers) {
-  std::vector<int> gpus;
+std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers,
+                             const std::vector<int>& opened_gpus) {
+  std::vector<int> gpus = opened_gpus;
+  gpus.resize(workers.size(), -1);
+  std::map<std::string, std::vector<int>> free_on;
   for (const RankedMember& row : workers) {
-    const int gpu =
-        gpus.emplace_back(device_of(job.cluster, row.rank).ordinal.value_or(row.local_rank));
+    free_on[row.member.host].push_back(
+        device_of(job.cluster, row.rank).ordinal.value_or(row.local_rank));
+  }
+  for (const RankedMember& row : workers) {
+    std::vector<int>& free = free_on[row.member.host];
+    if (const auto kept = std::ranges::find(free, gpus[row.rank]); kept != free.end()) {
+      free.erase(kept);
+    }
+  }
+  for (const RankedMember& row : workers) {
+    int& gpu = gpus[row.rank];
+    if (gpu < 0) {
+      std::vector<int>& free = free_on[row.member.host];
+      gpu = free.front();
+      free.erase(free.begin());
+    }
     if (gpu < row.member.gpus) continue;
     throw job.error_at("cluster.device", concat("worker ", row.rank, " needs cuda:", gpu, ", but ",
                                                 printable(row.member.host), " has ",
@@ -61,11 +80,10 @@ std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember
 }
 
 Layout lay_out(const job::Job& job, const engine::JobFacts& facts,
-               const std::vector<RankedMember>& workers) {
+               const std::vector<RankedMember>& workers, const Precedent& precedent) {
   const JobShape shape = shape_of(job, facts, static_cast<int>(workers.size()));
-  Layout layout{.notices = shape.notices};
+  Layout layout{.hosts = plan::host_runs_of(workers), .notices = shape.notices};
   for (const RankedMember& row : workers) {
-    if (row.local_rank == 0) layout.host_starts.push_back(row.rank);
     WorkerPlan& plan = layout.plans.emplace_back(shape.plan);
     plan.rank = row.rank;
     const Coordinate at = plan.coordinate();
@@ -75,7 +93,9 @@ Layout lay_out(const job::Job& job, const engine::JobFacts& facts,
         job.cluster.threads.value_or(std::max(1, row.member.cores / row.local_count)));
     plan.spare_core = row.member.cores > plan.threads * row.local_count;
   }
-  if (uses_gpus(job.cluster, workers, layout)) assign_gpus(job, workers, layout);
+  if (precedent.on_gpus ? *precedent.on_gpus : uses_gpus(job.cluster, workers, layout)) {
+    assign_gpus(choose_gpus(job, workers, precedent.opened_gpus), workers, layout);
+  }
   return layout;
 }
 

@@ -1,13 +1,10 @@
 #include "runtime/control/progress.hpp"
 
 #include <algorithm>
-
-#include "runtime/job/learning_rate.hpp"
+#include <utility>
 
 namespace troupe::control {
 namespace {
-
-constexpr Step smallest_window = 2;
 
 void add_to(std::vector<Total>& totals, const Total& part) {
   auto total = std::ranges::find(totals, part.name, &Total::name);
@@ -18,15 +15,27 @@ void add_to(std::vector<Total>& totals, const Total& part) {
 
 }  // namespace
 
-Progress::Progress(const job::Job& job, plan::Timeline timeline, Generation generation, int ranks)
-    : job_(job), timeline_(timeline), generation_(generation), ranks_(ranks) {}
+Progress::Progress(const job::Job& job, Generation generation, int ranks, History& history,
+                   Saver& saver, Actions& actions, Instant now)
+    : job_(job),
+      generation_(generation),
+      ranks_(ranks),
+      history_(history),
+      timeline_(history.timeline()),
+      saver_(saver),
+      actions_(actions),
+      first_step_(history.step() + 1),
+      granted_(history.step()),
+      recorded_(granted_),
+      early_stop_(history.scores().reason_to_stop_at(granted_)),
+      pace_(granted_, now),
+      last_headway_(now) {}
 
-void Progress::start(Actions& actions) { grant_up_to(smallest_window, actions); }
-
-void Progress::record(const one_step_done& report, Instant now, Actions& actions) {
+void Progress::on(const one_step_done& report, Instant now) {
+  const Step before = history_.step();
   for (const StepReport& step : report.steps) {
-    ensure(step.step > finished_ && step.step <= granted_, "only granted steps are reported");
-    const auto place = static_cast<std::size_t>(step.step - finished_ - 1);
+    ensure(step.step > before && step.step <= granted_, "only granted steps are reported");
+    const auto place = static_cast<std::size_t>(step.step - before - 1);
     if (place >= open_steps_.size()) open_steps_.resize(place + 1);
     OpenStep& open = open_steps_[place];
     const double latest = std::max(open.report.time, step.time);
@@ -36,67 +45,81 @@ void Progress::record(const one_step_done& report, Instant now, Actions& actions
     open.report.time = latest;
     ++open.reports;
   }
-  publish_finished_steps(now, actions);
-}
-
-void Progress::publish_finished_steps(Instant now, Actions& actions) {
-  const Step before = finished_;
   for (; !open_steps_.empty() && open_steps_.front().reports == ranks_; open_steps_.pop_front()) {
-    const Step step = ++finished_;
-    const job::Optimizer& optimizer = job_.optimizer;
-    actions.push_back(Publish{events::Stepped{
-        .report = open_steps_.front().report,
-        .epoch = timeline_.cursor_of(step).epoch,
-        .samples = timeline_.samples_of(step),
-        .learning_rate =
-            job::learning_rate(optimizer, optimizer.options.lr, step, timeline_.last_step),
-    }});
+    history_.add(open_steps_.front().report);
   }
-  if (finished_ == before) return;
-  recent_.emplace_back(now, before + 1);
-  grant_up_to(finished_ + window(now), actions);
+  if (history_.step() == before) return;
+  pace_.record(history_.step(), now);
+  last_headway_ = now;
 }
 
-// As many steps as have finished within the lead. While the window itself holds the workers back,
-// this doubles with each round trip.
-Step Progress::window(Instant now) {
-  while (recent_.front().first < now - lead) recent_.pop_front();
-  return std::max(smallest_window, finished_ + 1 - recent_.front().second);
-}
-
-void Progress::grant_up_to(Step last, Actions& actions) {
-  const auto send = [&](const StageMessage& message) { actions.push_back(ToAllStages{message}); };
-  last = std::min(last, timeline_.last_step);
-  while (granted_ < last) {
-    const Step first = granted_ + 1;
-    const Cursor cursor = timeline_.cursor_of(first);
-    if (cursor.offset == 0) {
-      send(sampler_sync{generation_, static_cast<std::uint64_t>(job_.seed), cursor});
-      send(next_epoch_start{generation_, cursor.epoch});
-    }
-    granted_ = std::min(last, timeline_.next_boundary(first));
-    send(one_step_start{generation_, first, granted_});
-    if (timeline_.ends_epoch(granted_)) send(next_epoch_end{generation_, cursor.epoch});
-    if (timeline_.evaluates_after(granted_)) {
-      send(evaluation_start{generation_, granted_});
-      evaluations_.try_emplace(granted_);
-    }
-  }
-}
-
-void Progress::record(const evaluation_done& report, Actions& actions) {
-  OpenEvaluation& parts = evaluations_.at(report.step);
-  parts.emplace(report.rank, report);
-  if (std::ssize(parts) < ranks_) return;
+void Progress::on(const evaluation_done& report, Instant now) {
+  evaluation_parts_.emplace(report.rank, report);
+  if (std::ssize(evaluation_parts_) < ranks_) return;
 
   events::Evaluated whole{.step = report.step, .epoch = timeline_.cursor_of(report.step).epoch};
-  for (const auto& [rank, part] : parts) {
+  for (const auto& [rank, part] : std::exchange(evaluation_parts_, {})) {
     whole.samples += part.samples;
     whole.time = std::max(whole.time, part.time);
     for (const Total& total : part.totals) add_to(whole.totals, total);
   }
-  actions.push_back(Publish{std::move(whole)});
-  evaluations_.erase(report.step);
+  history_.add(std::move(whole));
+  early_stop_ = history_.scores().reason_to_stop_at(report.step);
+  last_headway_ = now;
+}
+
+void Progress::on(const history_written& receipt, Instant /*now*/) {
+  recorded_ = receipt.step;
+  if (receipt.evaluated_step == granted_) is_evaluating_ = false;
+}
+
+void Progress::advance(Aim aim, Instant now) {
+  aim_ = std::max(aim_, aim);
+  while (evaluate_if_due() && save_if_due(now) && aim_ == Aim::train && !is_at_end()) {
+    const Step limit = history_.step() + pace_.window();
+    if (granted_ >= limit) return;
+    const Step first = granted_ + 1;
+    grant_up_to(std::min({limit, timeline_.next_boundary(first), saver_.next_due(first)}));
+  }
+}
+
+bool Progress::has_settled() const {
+  return (aim_ != Aim::train || is_at_end()) && history_.step() == granted_ && !is_evaluating_ &&
+         !saver_.is_busy();
+}
+
+bool Progress::evaluate_if_due() {
+  if (is_evaluating_) return false;
+  if (granted_ == 0 || !timeline_.evaluates_after(granted_) || history_.scores().has(granted_)) {
+    return true;
+  }
+  is_evaluating_ = true;
+  send(evaluation_start{generation_, granted_});
+  return false;
+}
+
+bool Progress::save_if_due(Instant now) {
+  if (granted_ == 0 || saver_.has_tried(granted_)) return true;
+  const bool is_best = history_.scores().beats(granted_, saver_.best_step());
+  if (!is_best && !is_at_end() && aim_ != Aim::pause_and_save && !saver_.is_due(granted_, now)) {
+    return true;
+  }
+  if (saver_.is_busy()) return false;
+  saver_.start({generation_, granted_, is_at_end() || aim_ != Aim::train},
+               {generation_, granted_, timeline_.cursor_of(granted_ + 1), {}, is_best}, ranks_);
+  return true;
+}
+
+void Progress::grant_up_to(Step last) {
+  const Step first = granted_ + 1;
+  const Cursor cursor = timeline_.cursor_of(first);
+  if (cursor.offset == 0 || first == first_step_) {
+    send(sampler_sync{generation_, static_cast<std::uint64_t>(job_.seed), cursor});
+    send(next_epoch_start{generation_, cursor.epoch});
+  }
+  granted_ = last;
+  send(one_step_start{generation_, first, last, recorded_});
+  if (timeline_.ends_epoch(last)) send(next_epoch_end{generation_, cursor.epoch});
 }
 
 }  // namespace troupe::control

@@ -2,32 +2,50 @@
 
 #include <deque>
 #include <map>
-#include <utility>
-#include <vector>
+#include <optional>
+#include <string>
 
-#include "runtime/control/actions.hpp"
-#include "runtime/job/job.hpp"
-#include "runtime/plan/timeline.hpp"
+#include "runtime/control/history.hpp"
+#include "runtime/control/pace.hpp"
+#include "runtime/control/saver.hpp"
 
 namespace troupe::control {
 
-/// Grants steps ahead of the workers, and turns their reports into one history.
+/// Grants one generation's steps, evaluations and checkpoints, and turns reports into history.
 ///
-/// 1. The grant stays `lead` of training, and at least two steps, ahead of the last finished step,
-///    across epochs and evaluations too. So the scheduler is on no step's critical path.
+/// 1. The grant stays `Pace::lead` of training, and at least two steps, ahead of the last finished
+///    step, across epochs too. So the scheduler is on no step's critical path.
 /// 2. A step or an evaluation is published once, in order, when every rank has reported it.
+/// 3. No step is granted past an evaluation until that is written. It could not be made up for once
+///    the weights have moved on, and it may end the run or call for a checkpoint.
+/// 4. No step is granted past a checkpoint that is due while the last is still being written.
 class Progress {
  public:
-  static constexpr std::chrono::milliseconds lead{250};
+  /// Whether to go on granting. A generation only ever moves down this list.
+  enum class Aim { train, pause, pause_and_save };
 
-  Progress(const job::Job& job, plan::Timeline timeline, Generation generation, int ranks);
+  /// It starts where `history` ends. All that is referred to must outlive it.
+  Progress(const job::Job& job, Generation generation, int ranks, History& history, Saver& saver,
+           Actions& actions, Instant now);
 
-  void start(Actions& actions);
-  void record(const one_step_done& report, Instant now, Actions& actions);
-  void record(const evaluation_done& report, Actions& actions);
+  void on(const one_step_done& report, Instant now);
+  void on(const evaluation_done& report, Instant now);
+  void on(const history_written& receipt, Instant now);
 
-  Step finished_step() const { return finished_; }
-  bool complete() const { return finished_ == timeline_.last_step && evaluations_.empty(); }
+  /// Grants all that it may.
+  void advance(Aim aim, Instant now);
+
+  Aim aim() const { return aim_; }
+  /// Whether it grants no more, and all that it has granted is done.
+  bool has_settled() const;
+  /// Whether the run has no step left to grant.
+  bool is_at_end() const { return granted_ == timeline_.last_step || early_stop_; }
+  const std::optional<std::string>& early_stop() const { return early_stop_; }
+
+  const Pace& pace() const { return pace_; }
+  /// When a step or an evaluation last finished.
+  Instant last_headway() const { return last_headway_; }
+  void postpone(Instant::duration pause) { last_headway_ += pause; }
 
  private:
   struct OpenStep {
@@ -35,22 +53,31 @@ class Progress {
     int reports = 0;
   };
 
-  /// By rank, so that the sums do not depend on the order of arrival.
-  using OpenEvaluation = std::map<int, evaluation_done>;
-
-  void publish_finished_steps(Instant now, Actions& actions);
-  Step window(Instant now);
-  void grant_up_to(Step last, Actions& actions);
+  /// Each returns whether the step after the granted may follow.
+  bool evaluate_if_due();
+  bool save_if_due(Instant now);
+  void grant_up_to(Step last);
+  void send(const StageMessage& message) { actions_.push_back(ToAllStages{message}); }
 
   const job::Job& job_;
-  plan::Timeline timeline_;
-  Generation generation_;
-  int ranks_;
-  Step granted_ = 0;
-  Step finished_ = 0;
-  std::deque<OpenStep> open_steps_;  ///< from `finished_ + 1` on
-  std::map<Step, OpenEvaluation> evaluations_;
-  std::deque<std::pair<Instant, Step>> recent_;  ///< when a run of steps finished, and its first
+  const Generation generation_;
+  const int ranks_;
+  History& history_;
+  const plan::Timeline& timeline_;
+  Saver& saver_;
+  Actions& actions_;
+
+  Aim aim_ = Aim::train;
+  const Step first_step_;
+  Step granted_;
+  Step recorded_;
+  std::deque<OpenStep> open_steps_;  ///< those that follow the history
+  bool is_evaluating_ = false;
+  /// By rank, so that the sums do not depend on the order of arrival.
+  std::map<int, evaluation_done> evaluation_parts_;
+  std::optional<std::string> early_stop_;
+  Pace pace_;
+  Instant last_headway_;
 };
 
 }  // namespace troupe::control

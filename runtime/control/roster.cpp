@@ -9,10 +9,8 @@
 
 namespace troupe::control {
 
-Roster::Roster(int expected_workers, std::string job_digest)
-    : expected_workers_(expected_workers), job_digest_(std::move(job_digest)) {}
-
-std::optional<std::string> Roster::admit(const worker_reg& request) {
+std::optional<std::string> Roster::objection_to(const worker_reg& request) const {
+  const Member& member = request.member;
   if (request.version != version()) {
     return concat("it runs Troupe ", quote(request.version), " and the scheduler ", version());
   }
@@ -21,48 +19,80 @@ std::optional<std::string> Roster::admit(const worker_reg& request) {
                   " and the scheduler's ", quote(job_digest_));
   }
   if (!request.group.empty()) return "this scheduler has no group " + quote(request.group);
-  if (request.member.role != worker_role) {
-    return "this job has no place for the role " + quote(request.member.role);
+  if (member.role != worker_role) return "this job has no place for the role " + quote(member.role);
+  if (const Entry* twin = find(member.id);
+      twin && (twin->member.pid != member.pid || twin->member.host != member.host)) {
+    return "a member with its id has already registered";
   }
-  if (contains(request.member.id)) return "a member with its id has already registered";
-  if (!rows_.empty()) return "the job already has its " + counted(expected_workers_, "worker");
-  present_.emplace(request.member.id, Entry{request.member});
   return std::nullopt;
 }
 
-void Roster::remove(MemberId member) { present_.erase(member); }
-
-std::vector<MemberId> Roster::members() const {
-  std::vector<MemberId> ids;
-  ids.reserve(present_.size());
-  for (const auto& entry : present_) ids.push_back(entry.first);
-  std::ranges::sort(ids);
-  return ids;
+void Roster::add(const worker_reg& request, Instant now) {
+  entries_[request.member.id] = {request.member, request.only_if_needed, false, {}, now};
+  spares_.insert(request.member.id);
+  if (!request.only_if_needed) ++volunteers_;
 }
 
-void Roster::assign_ranks(Instant now) {
+void Roster::remove(MemberId member) {
+  const Entry& entry = entries_.at(member);
+  if (entry.is_ready) --ready_;
+  if (!entry.is_staffed) --volunteers_;
+  entries_.erase(member);
+  leavers_.erase(member);
+  spares_.erase(member);
+}
+
+void Roster::mark_ready(MemberId member) {
+  if (!std::exchange(entries_.at(member).is_ready, true)) ++ready_;
+}
+
+const Roster::Entry* Roster::find(MemberId member) const {
+  const auto found = entries_.find(member);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+void Roster::seat(const std::vector<Member>& workers) {
+  rows_ = plan::rank_in_order(workers);
+  for (auto& entry : entries_) entry.second.rank.reset();
+  for (const RankedMember& row : rows_) entries_.at(row.member.id).rank = plan::trainer_rank(row);
+  spares_.clear();
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.rank) spares_.insert(id);
+  }
+}
+
+RankedMember Roster::row_of(MemberId member) const {
+  const Entry& entry = entries_.at(member);
+  if (entry.rank) return rows_[*entry.rank];
+  RankedMember row{entry.member};
+  row.member.role = spare_role;
+  return row;
+}
+
+std::vector<Member> Roster::spares() const {
   std::vector<Member> members;
-  members.reserve(present_.size());
-  for (const auto& entry : present_) members.push_back(entry.second.member);
-  rows_ = plan::assign_ranks(std::move(members));
-  for (const RankedMember& row : rows_) present_.at(row.member.id).rank = plan::trainer_rank(row);
-  renew_all(now);
+  members.reserve(spares_.size());
+  for (const MemberId id : spares_) members.push_back(row_of(id).member);
+  std::ranges::sort(members, plan::comes_before);
+  return members;
 }
 
-void Roster::renew(MemberId member, Instant now) {
-  if (const auto entry = present_.find(member); entry != present_.end()) entry->second.heard = now;
+void Roster::renew(const heartbeat& beat, Instant now) {
+  Entry& entry = entries_.at(beat.member);
+  entry.heard = now;
+  entry.activity = beat.activity;
 }
 
 void Roster::renew_all(Instant now) {
-  for (auto& entry : present_) entry.second.heard = now;
+  for (auto& entry : entries_) entry.second.heard = now;
 }
 
-std::optional<MemberId> Roster::silent_since(Instant cutoff) const {
-  for (const RankedMember& row : rows_) {
-    const auto entry = present_.find(row.member.id);
-    if (entry != present_.end() && entry->second.heard < cutoff) return row.member.id;
+std::vector<MemberId> Roster::silent_for(Seconds duration, Instant now) const {
+  std::vector<MemberId> silent;
+  for (const auto& [id, entry] : entries_) {
+    if (now - entry.heard > duration) silent.push_back(id);
   }
-  return std::nullopt;
+  return silent;
 }
 
 }  // namespace troupe::control

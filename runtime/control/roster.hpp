@@ -1,50 +1,66 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/control/actions.hpp"
 
 namespace troupe::control {
 
-/// Who belongs to a job, with which rank, and who is still alive.
+/// Who belongs to a job, who of those has a rank, and who is still alive.
 class Roster {
  public:
-  Roster(int expected_workers, std::string job_digest);
-
-  /// Admits a member, or says why not.
-  std::optional<std::string> admit(const worker_reg& request);
-  void remove(MemberId member);
-  bool contains(MemberId member) const { return present_.contains(member); }
-  int size() const { return static_cast<int>(present_.size()); }
-  int missing() const { return expected_workers_ - size(); }
-  /// Those still present, in the order of their ids.
-  std::vector<MemberId> members() const;
-
-  /// Closes the roster, gives out the ranks and starts the leases.
-  void assign_ranks(Instant now);
-  /// By rank, including those that have left. Empty until ranks are assigned.
-  const std::vector<RankedMember>& rows() const { return rows_; }
-  const RankedMember& row_of(MemberId member) const { return rows_[present_.at(member).rank]; }
-
-  void renew(MemberId member, Instant now);
-  void renew_all(Instant now);
-  /// The lowest-ranked member that has been silent since before `cutoff`.
-  std::optional<MemberId> silent_since(Instant cutoff) const;
-
- private:
   struct Entry {
     Member member;
-    int rank = 0;
+    bool is_staffed = false;  ///< a supervisor started it, and would replace it
+    bool is_ready = false;
+    std::optional<int> rank;  ///< in the last generation that had ranks
     Instant heard;
+    Activity activity;
   };
 
-  int expected_workers_;
+  explicit Roster(std::string job_digest) : job_digest_(std::move(job_digest)) {}
+
+  /// Why this process can be no member of this job, if it cannot.
+  std::optional<std::string> objection_to(const worker_reg& request) const;
+  void add(const worker_reg& request, Instant now);
+  void remove(MemberId member);
+  void mark_ready(MemberId member);
+  void mark_leaving(MemberId member, const std::string& reason) { leavers_[member] = reason; }
+
+  /// Null if it is no member.
+  const Entry* find(MemberId member) const;
+  const std::map<MemberId, Entry>& entries() const { return entries_; }
+  /// The members that have asked to leave, and why.
+  const std::map<MemberId, std::string>& leavers() const { return leavers_; }
+  std::int64_t size() const { return std::ssize(entries_); }
+  std::int64_t ready() const { return ready_; }
+  /// How many were started by hand.
+  std::int64_t volunteers() const { return volunteers_; }
+
+  /// Gives these members their ranks, in order. The others become spares.
+  void seat(const std::vector<Member>& workers);
+  /// By rank, including those that have left since.
+  const std::vector<RankedMember>& rows() const { return rows_; }
+  RankedMember row_of(MemberId member) const;
+  /// In the order of the rank table.
+  std::vector<Member> spares() const;
+
+  void renew(const heartbeat& beat, Instant now);
+  void renew_all(Instant now);
+  std::vector<MemberId> silent_for(Seconds duration, Instant now) const;
+
+ private:
   std::string job_digest_;
-  std::unordered_map<MemberId, Entry> present_;
+  std::map<MemberId, Entry> entries_;
+  std::map<MemberId, std::string> leavers_;
+  std::set<MemberId> spares_;
   std::vector<RankedMember> rows_;
+  std::int64_t ready_ = 0;
+  std::int64_t volunteers_ = 0;
 };
 
 }  // namespace troupe::control

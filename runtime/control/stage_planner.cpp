@@ -26,7 +26,8 @@ std::vector<run_steps> StagePlanner::plan(const one_step_start& grant) {
     const std::int64_t samples = training_.batch_at(cursor_);
     if (runs.empty() || runs.back().samples != samples) {
       runs.push_back({generation_, step, step, seed_, cursor_, samples,
-                      plan::training_schedule(pipeline_, stage_, training_.share_at(cursor_))});
+                      plan::training_schedule(pipeline_, stage_, training_.share_at(cursor_)),
+                      grant.recorded});
     }
     runs.back().last = step;
     cursor_ = training_.batch_after(cursor_);

@@ -10,33 +10,94 @@
 namespace troupe::control {
 namespace {
 
+using Doing = Activity::Kind;
+
 double mean(double sum, std::int64_t count) {
   return count > 0 ? sum / static_cast<double>(count) : NAN;
 }
 
 }  // namespace
 
-StepRunner::StepRunner(engine::Engine& engine, job::Job job, Step last_step)
-    : engine_(engine), job_(std::move(job)), last_step_(last_step) {
+StepRunner::StepRunner(engine::Engine& engine, job::Job job, Step last_step,
+                       engine::ActivityBoard& activity, std::function<double()> clock)
+    : engine_(engine),
+      job_(std::move(job)),
+      last_step_(last_step),
+      activity_(activity),
+      clock_(std::move(clock)) {
   update_.learning_rates.resize(job_.optimizer.groups.size() + 1);
 }
 
-StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instructions) {
-  engine_.compute_gradients(batch, instructions);
-  engine_.finish_reductions();
-  const engine::Vote vote = engine_.vote();
-
-  const StepOutcome outcome = judge(vote, batch.step);
-  if (outcome == StepOutcome::applied) engine_.apply(update_for(vote, batch.step));
-  if (averages_weights_after(batch.step)) engine_.average_weights();
-  return {.step = batch.step,
-          .outcome = outcome,
-          .loss = mean(vote.loss, vote.count),
-          .gradient_norm = mean(vote.gradient_norm, vote.gradient_count),
-          .idle_share = engine_.idle_share()};
+void StepRunner::freeze(Generation generation) {
+  // Generations only count up, so this state is of a run that has since been overwritten.
+  if (holding_.generation >= generation) holding_ = {};
 }
 
-StepOutcome StepRunner::judge(const engine::Vote& vote, Step step) const {
+void StepRunner::enter(const init_train& order) {
+  const Coordinate at = order.plan.coordinate();
+  once_synced_ = {order.generation, order.step, at.stage, at.shard, false, order.vote};
+  origin_ = order.origin;
+  unrecorded_.clear();
+  activity_.show_step(order.step);
+  if (origin_ != Origin::own) holding_ = {};
+
+  engine_.load(order.plan);
+  if (origin_ == Origin::checkpoint) engine_.restore(order.checkpoint);
+  if (origin_ != Origin::own) return;
+  if (holding_.step < order.step) {
+    Vote vote = order.vote;
+    // That vote's norm was another replica's, so this one's own update is left out.
+    if (steps_alone()) vote.gradient_count = 0;
+    commit(vote);
+  }
+  holding_ = once_synced_;
+}
+
+void StepRunner::sync(const weights_sync& order) {
+  engine_.sync_weights({order.source_replica, order.holders, origin_});
+  holding_ = once_synced_;
+}
+
+StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instructions) {
+  ensure(batch.step == holding_.step + 1, "steps run in order");
+  activity_.show_step(batch.step);
+  activity_.show(Doing::computing);
+  engine_.compute_gradients(batch, instructions);
+  activity_.show(Doing::reducing);
+  engine_.finish_reductions();
+  holding_.in_vote = true;
+  activity_.show(Doing::voting);
+  const Vote vote = engine_.vote();
+
+  activity_.show(Doing::applying);
+  const StepOutcome outcome = commit(vote);
+  StepReport& report = unrecorded_.emplace_back(
+      StepReport{batch.step, outcome, mean(vote.loss, vote.count),
+                 mean(vote.gradient_norm, vote.gradient_count), clock_()});
+  if (steps_alone() && (batch.step % job_.train.average_every == 0 || batch.step == last_step_)) {
+    activity_.show(Doing::averaging);
+    engine_.average_weights();
+  }
+  report.idle_share = engine_.idle_share();
+  return report;
+}
+
+void StepRunner::forget_up_to(Step recorded) {
+  while (!unrecorded_.empty() && unrecorded_.front().step <= recorded) unrecorded_.pop_front();
+}
+
+StepOutcome StepRunner::commit(const Vote& vote) {
+  Holding after = holding_;
+  after.in_vote = false;
+  after.last_vote = vote;
+  const StepOutcome outcome = judge(vote, ++after.step);
+  holding_ = {};
+  if (outcome == StepOutcome::applied) engine_.apply(update_for(vote, after.step));
+  holding_ = after;
+  return outcome;
+}
+
+StepOutcome StepRunner::judge(const Vote& vote, Step step) const {
   if (vote.count == 0) return StepOutcome::skipped_empty;
   if (vote.finite) return StepOutcome::applied;
   if (job_.train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;
@@ -46,9 +107,9 @@ StepOutcome StepRunner::judge(const engine::Vote& vote, Step step) const {
                         "or set train.non_finite = \"skip\""));
 }
 
-const engine::Update& StepRunner::update_for(const engine::Vote& vote, Step step) {
+const engine::Update& StepRunner::update_for(const Vote& vote, Step step) {
   update_.gradient_divisor = static_cast<double>(vote.gradient_count);
-  if (job_.train.clip_norm) {
+  if (job_.train.clip_norm && vote.gradient_count > 0) {
     constexpr double guard = 1e-6;  // as in PyTorch's clip_grad_norm_
     const double norm = mean(vote.gradient_norm, vote.gradient_count);
     update_.gradient_divisor *= std::max(1.0, (norm + guard) / *job_.train.clip_norm);
@@ -58,11 +119,6 @@ const engine::Update& StepRunner::update_for(const engine::Vote& vote, Step step
     update_.learning_rates[group] = job::learning_rate(job_.optimizer, peak, step, last_step_);
   }
   return update_;
-}
-
-bool StepRunner::averages_weights_after(Step step) const {
-  return job_.train.average == job::Average::weights &&
-         (step % job_.train.average_every == 0 || step == last_step_);
 }
 
 }  // namespace troupe::control

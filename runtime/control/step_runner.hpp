@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <stdexcept>
 
 #include "runtime/engine/engine.hpp"
@@ -12,27 +14,49 @@ class JobError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Takes an engine through whole steps. It runs on the device's thread, and in the simulator.
+/// Takes an engine through whole steps and from one generation into the next, and knows at every
+/// moment what state it holds. It runs on the device's thread, and in the simulator.
 ///
 /// 1. A rank enters the vote only when all its reductions are complete.
 /// 2. State changes only after the vote, so ranks are never more than one step apart.
-/// 3. What to do is decided from the vote alone, so all ranks decide alike.
+/// 3. What to do is decided from the vote alone, so all ranks decide alike, and one that missed its
+///    result can do the same when it is told.
+/// 4. While state is being written, whether by the optimizer or a copy, the worker counts as empty.
 class StepRunner {
  public:
-  StepRunner(engine::Engine& engine, job::Job job, Step last_step);
+  /// `clock` gives Unix seconds.
+  StepRunner(engine::Engine& engine, job::Job job, Step last_step, engine::ActivityBoard& activity,
+             std::function<double()> clock);
 
-  /// The report's `time` is left to the caller.
+  /// Called as each generation opens, before its `holding` is reported.
+  void freeze(Generation generation);
+  void enter(const init_train& order);
+  void sync(const weights_sync& order);
   StepReport run(const engine::Batch& batch, const Instructions& instructions);
 
+  const Holding& holding() const { return holding_; }
+  /// The reports of this generation's steps, but for those that the history is known to have.
+  const std::deque<StepReport>& unrecorded() const { return unrecorded_; }
+  void forget_up_to(Step recorded);
+
  private:
-  StepOutcome judge(const engine::Vote& vote, Step step) const;
-  const engine::Update& update_for(const engine::Vote& vote, Step step);
-  bool averages_weights_after(Step step) const;
+  StepOutcome judge(const Vote& vote, Step step) const;
+  /// Does what the vote of the next step calls for.
+  StepOutcome commit(const Vote& vote);
+  const engine::Update& update_for(const Vote& vote, Step step);
+  bool steps_alone() const { return job_.train.average == job::Average::weights; }
 
   engine::Engine& engine_;
   job::Job job_;
   Step last_step_;
+  engine::ActivityBoard& activity_;
+  std::function<double()> clock_;
   engine::Update update_;
+
+  Holding holding_;
+  Holding once_synced_;
+  Origin origin_ = Origin::peer;
+  std::deque<StepReport> unrecorded_;
 };
 
 }  // namespace troupe::control

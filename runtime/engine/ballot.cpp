@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <ATen/ops/zeros.h>
 
@@ -12,15 +13,6 @@
 namespace troupe::engine {
 namespace {
 
-/// A parameter that several shards or stages hold alike counts once in the norm, on the first.
-bool counts_here(const models::Parameter& parameter, const WorkerPlan& plan) {
-  const Coordinate at = plan.coordinate();
-  if (at.shard > 0 && !parameter.sharded_axis) return false;
-  return std::ranges::none_of(plan.ties, [&](const Tie& tie) {
-    return tie.stages.front() != at.stage && std::ranges::count(tie.parameters, parameter.name) > 0;
-  });
-}
-
 /// The elements of `share` that this worker answers for.
 std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share,
                                         const WorkerPlan& plan) {
@@ -30,7 +22,7 @@ std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share
   for (std::size_t index = 0; index < weights.trained().size(); ++index) {
     const plan::Span place = weights.layout().places[index];
     const plan::Span own{std::max(place.begin, share.begin), std::min(place.end, share.end)};
-    const bool counts = own.size() > 0 && counts_here(*weights.trained()[index], plan);
+    const bool counts = own.size() > 0 && counts_in_norm(*weights.trained()[index], plan);
     if (counts && extends_run && own.end - runs.back().begin <= longest_run) {
       runs.back().end = own.end;  // over the padding, which is zero
     } else if (counts) {
@@ -45,23 +37,29 @@ std::vector<plan::Span> runs_to_measure(const Weights& weights, plan::Span share
 
 }  // namespace
 
-Ballot::Ballot(const Weights& weights, const at::Tensor& gradients, const WorkerPlan& plan,
-               job::Average average, device::Device& device)
-    : device_(device), counts_loss_(plan.coordinate().shard == 0) {
+Ballot::Ballot(const Replica& own, const WorkerPlan& plan)
+    : device_(own.device), counts_loss_(plan.coordinate().shard == 0) {
   // Replicas that sum their gradients hold one set between them, and share the work on its norm.
   const Coordinate at = plan.coordinate();
-  const bool one_set = average == job::Average::gradients;
+  const at::Tensor& gradients = own.reducer->gradients();
+  const bool one_set = own.job.train.average == job::Average::gradients;
   own_set_ = one_set ? 0 : at.replica;
-  const std::int64_t size = weights.layout().size;
-  const plan::Span share =
-      one_set ? plan::share_of(size, plan.mesh.replicas, at.replica) : plan::Span{0, size};
-  for (const plan::Span run : runs_to_measure(weights, share, plan)) {
-    measured_.push_back(part_of(gradients, run));
+  if (own.job.train.reproducible) {
+    exact_norm_.emplace(own.weights, own.network, gradients, plan);
+  } else {
+    const std::int64_t size = own.weights.layout().size;
+    const plan::Span share =
+        one_set ? plan::share_of(size, plan.mesh.replicas, at.replica) : plan::Span{0, size};
+    for (const plan::Span run : runs_to_measure(own.weights, share, plan)) {
+      measured_.push_back(part_of(gradients, run));
+    }
   }
 
-  const std::int64_t sets = one_set ? 1 : plan.mesh.replicas;
-  entries_ = at::zeros({1 + sets * entries_per_set}, gradients.options().dtype(at::kDouble));
-  staged_ = data::staging_tensor(device, entries_.sizes(), at::kDouble);
+  first_slot_ = 1 + (one_set ? 1 : plan.mesh.replicas) * entries_per_set;
+  const std::int64_t slots = exact_norm_ ? ExactNorm::slots_of(plan) : 0;
+  entries_ = at::zeros({first_slot_ + slots}, gradients.options().dtype(at::kDouble));
+  slots_ = entries_.narrow(0, first_slot_, slots);
+  staged_ = data::staging_tensor(device_, entries_.sizes(), at::kDouble);
   loss_ = entries_[0];
   count_ = entries_[1 + own_set_ * entries_per_set + count];
   squared_norm_ = entries_[1 + own_set_ * entries_per_set + squared_norm];
@@ -74,6 +72,7 @@ void Ballot::add(const models::Tally& loss) {
 }
 
 void Ballot::measure_gradients() {
+  if (exact_norm_) exact_norm_->measure(slots_);
   for (const at::Tensor& run : measured_) squared_norm_.add_(run.dot(run));
 }
 
@@ -84,12 +83,14 @@ Vote Ballot::cast(const Groups& groups) {
 
   const double* entries = staged_.const_data_ptr<double>();
   const double* own = entries + 1 + own_set_ * entries_per_set;
+  const double squares =
+      std::accumulate(entries + first_slot_, entries + staged_.numel(), own[squared_norm]);
   Vote vote{.loss = entries[0],
             .finite = std::all_of(entries, entries + staged_.numel(),
                                   [](double entry) { return std::isfinite(entry); }),
-            .gradient_norm = std::sqrt(own[squared_norm]),
+            .gradient_norm = std::sqrt(squares),
             .gradient_count = std::llround(own[count])};
-  for (std::int64_t set = 1; set < staged_.numel(); set += entries_per_set) {
+  for (std::int64_t set = 1; set < first_slot_; set += entries_per_set) {
     vote.count += std::llround(entries[set + count]);
   }
   return vote;

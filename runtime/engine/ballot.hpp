@@ -1,10 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "runtime/engine/exact_norm.hpp"
 #include "runtime/engine/groups.hpp"
-#include "runtime/engine/weights.hpp"
-#include "runtime/models/loss.hpp"
+#include "runtime/engine/replica.hpp"
 
 namespace troupe::engine {
 
@@ -13,8 +14,7 @@ namespace troupe::engine {
 /// exact in them up to 2^53, and a NaN or an infinity on any rank survives the sum as its own flag.
 class Ballot {
  public:
-  Ballot(const Weights& weights, const at::Tensor& gradients, const WorkerPlan& plan,
-         job::Average average, device::Device& device);
+  Ballot(const Replica& own, const WorkerPlan& plan);
 
   void begin_step() { entries_.zero_(); }
   void add(const models::Tally& loss);
@@ -23,11 +23,13 @@ class Ballot {
   Vote cast(const Groups& groups);
 
  private:
-  /// The entries are the loss, then these two for each set of gradients that the job holds.
+  /// The entries are the loss, then these two for each set of gradients that the job holds,
+  /// then any slots of an `ExactNorm`.
   enum Entry { count, squared_norm, entries_per_set };
 
   device::Device& device_;
   std::int64_t own_set_;
+  std::int64_t first_slot_;
   bool counts_loss_;
   at::Tensor entries_;
   at::Tensor staged_;
@@ -35,6 +37,8 @@ class Ballot {
   at::Tensor count_;
   at::Tensor squared_norm_;
   std::vector<at::Tensor> measured_;  ///< the runs of gradients whose norm this rank takes
+  std::optional<ExactNorm> exact_norm_;  ///< in place of those
+  at::Tensor slots_;
 };
 
 }  // namespace troupe::engine

@@ -12,6 +12,7 @@
 
 #include "messages/protocol.hpp"
 #include "runtime/comm/rendezvous.hpp"
+#include "runtime/engine/activity_board.hpp"
 #include "runtime/engine/shape_table.hpp"
 #include "runtime/job/job.hpp"
 
@@ -29,17 +30,20 @@ struct JobFacts {
   std::int64_t test_samples = 0;
   std::int64_t parameters = 0;
   std::vector<LayerFacts> layers;
+  std::map<std::string, std::vector<std::int64_t>> shapes;  ///< of all parameters and buffers
+  std::vector<std::string> metrics;  ///< what an evaluation reports, the loss included
 };
 
 /// What a generation's groups are connected with.
 struct Connection {
   std::vector<GroupPlan> groups;  ///< the job's own first
-  std::vector<std::int32_t> host_starts;
+  std::vector<HostRun> hosts;
   std::shared_ptr<comm::Rendezvous> rendezvous;
   std::stop_token stop;  ///< interrupts every wait on a peer from then on
   std::function<void(const std::string&)> notice;
   std::shared_ptr<ShapeTable> shapes;  ///< what other stages have defined
   std::function<void(ShapeUse, ShapeDefinition)> define_shapes;
+  std::shared_ptr<ActivityBoard> activity;  ///< where waits for another stage are shown
 };
 
 /// The global batch of one step.
@@ -47,16 +51,6 @@ struct Batch {
   Step step = 0;
   std::uint64_t seed = 0;
   Cursor cursor;
-};
-
-/// The result of the vote. Nothing in it has been divided yet.
-struct Vote {
-  double loss = 0;
-  std::int64_t count = 0;
-  bool finite = true;
-  /// Of the gradients that this rank holds: the whole job's, unless replicas step on their own.
-  double gradient_norm = 0;
-  std::int64_t gradient_count = 0;
 };
 
 struct Update {
@@ -70,17 +64,47 @@ struct Evaluation {
   std::vector<Total> totals;
 };
 
+/// A copy of all state among the replicas of a stage.
+struct Transfer {
+  int source_replica = 0;
+  int holders = 1;               ///< how many replicas have the state already
+  Origin origin = Origin::peer;  ///< this worker's own
+};
+
+/// A worker's share of the state at one step.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+  /// Makes `folder` if need be, and writes and syncs a file there. Any thread may call it, while
+  /// training goes on. Throws if it cannot, or if a weight is NaN or infinite.
+  virtual CheckpointPart write(const std::filesystem::path& folder) = 0;
+};
+
+enum class Afterwards { trains_on, rests };
+
 /// The model, its state and its groups on one device. One thread makes every call. A call that
 /// waits for a peer throws `PeerError` if that peer fails, at the deadline, or on a stop.
+///
+/// Only `restore`, `apply`, and `sync_weights` on a receiver can leave the state half changed.
 class Engine {
  public:
   virtual ~Engine() = default;
 
-  virtual void load(const job::Job& job, const WorkerPlan& plan) = 0;
+  /// Forgets any earlier job, and does all that needs no rank, such as opening the data.
+  virtual void prepare(const job::Job& job) = 0;
+  /// Takes a place in the mesh. If it already holds that stage's and shard's layers it keeps them,
+  /// with their state; else it builds them, with no values yet.
+  virtual void load(const WorkerPlan& plan) = 0;
+  /// Takes all state from a checkpoint's folder, or with none takes the initial state.
+  virtual void restore(const std::filesystem::path& checkpoint) = 0;
   virtual std::string create_comm_id() = 0;
   virtual void connect(const Connection& connection) = 0;
-  /// Copies weights, buffers and optimizer state from one replica to all others.
-  virtual void sync_weights(int source_replica) = 0;
+  /// Leaves the groups, if it has any, and returns once no operation is in flight. It keeps the
+  /// state and any finished gradients, so `apply` can follow.
+  virtual void disconnect() = 0;
+  /// Copies weights, buffers and optimizer state to the replicas that have none. It writes to no
+  /// holder's, except that replicas that step alone are first averaged.
+  virtual void sync_weights(const Transfer& transfer) = 0;
 
   /// Runs a step's instructions. Gradients may still be on their way when it returns.
   virtual void compute_gradients(const Batch& batch, const Instructions& instructions) = 0;
@@ -94,8 +118,9 @@ class Engine {
   virtual double idle_share() const = 0;
 
   virtual Evaluation evaluate(const Instructions& instructions) = 0;
-  /// Every rank of one replica calls it. The file is then synced, and has this stage's variables.
-  virtual void save_model(const std::filesystem::path& file) = 0;
+  /// Every rank calls it, between steps, and between them they save each tensor once. Null if this
+  /// one has no share. If it `rests` afterwards, the snapshot may refer to the state itself.
+  virtual std::unique_ptr<Snapshot> snapshot(Afterwards afterwards) = 0;
 };
 
 /// Opens the job's data and tries its model and weights on a few samples, a layer at a time.

@@ -51,7 +51,8 @@ Delivery copy_of(Delivery delivery) {
 Executor::Executor(Workbench bench, const data::Sources& sources, const WorkerPlan& plan)
     : bench_(bench),
       last_chunk_(static_cast<int>(plan.net_map.size()) - 1),
-      splits_backward_(plan.schedule == Schedule::zero_bubble) {
+      // Deferring a part of a micro-batch's gradient would change the order of its sum.
+      splits_backward_(plan.schedule == Schedule::zero_bubble && !bench.job.train.reproducible) {
   for (const GroupPlan& group : bench.groups.connection().groups) {
     if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
     links_.try_emplace(group.use == GroupUse::link ? group.number : targets_link, bench.groups,
@@ -80,17 +81,17 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
         break;
       }
       case Kind::backward:
-        if (next == instructions.end()) bench_.reducer.expect_last_backward();
+      case Kind::backward_inputs: {
+        const bool is_whole = now->kind == Kind::backward;
+        const Backward pass{now->chunk, now->micro_batch,
+                            is_whole && now->micro_batch == instructions.back().micro_batch,
+                            is_whole && next == instructions.end()};
+        bench_.reducer.before(pass);
         backward(in_flight_.at(key));
-        in_flight_.erase(key);
-        // A stage finishes its chunks from the last to the first, which is the buckets' order too.
-        if (now->micro_batch == instructions.back().micro_batch) {
-          bench_.reducer.complete_leading(bench_.network.trained_from(now->chunk));
-        }
+        if (is_whole) in_flight_.erase(key);
+        bench_.reducer.after(pass);
         break;
-      case Kind::backward_inputs:
-        backward(in_flight_.at(key));
-        break;
+      }
       case Kind::backward_weights: {
         const c10::NoGradGuard as_in_backward;
         for (const auto& work : in_flight_.at(key).deferred) work();
@@ -229,7 +230,7 @@ void Executor::reserve_staging(std::optional<data::Feeder>& feeder,
 }
 
 Delivery Executor::receive(Link& link) {
-  return bench_.idle.during([&] { return link.receive(); });
+  return wait_on(link, Activity::Kind::receiving, [&] { return link.receive(); });
 }
 
 void Executor::advance_links() {
@@ -237,7 +238,9 @@ void Executor::advance_links() {
 }
 
 void Executor::flush_links() {
-  for (auto& entry : links_) bench_.idle.during([&] { entry.second.flush(); });
+  for (auto& entry : links_) {
+    wait_on(entry.second, Activity::Kind::sending, [&] { entry.second.flush(); });
+  }
 }
 
 }  // namespace troupe::engine

@@ -63,6 +63,11 @@ class Executor {
                      std::optional<std::uint64_t> shuffle_seed);
   void expect_transfers(const Instructions& instructions);
   void reserve_staging(std::optional<data::Feeder>& feeder, const Instructions& instructions);
+  template <class Wait>
+  auto wait_on(const Link& link, Activity::Kind kind, Wait wait) {
+    return bench_.groups.connection().activity->during(kind, link.peer_stage(),
+                                                       [&] { return bench_.idle.during(wait); });
+  }
   Delivery receive(Link& link);
   void advance_links();
   void flush_links();

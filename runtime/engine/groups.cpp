@@ -5,15 +5,16 @@
 
 #include "runtime/comm/subgroups.hpp"
 #include "runtime/plan/groups.hpp"
+#include "runtime/plan/ranks.hpp"
 
 namespace troupe::engine {
 namespace {
 
 /// A name for the host of each rank.
-std::vector<std::string> hosts_of(const Mesh& mesh, const std::vector<std::int32_t>& host_starts) {
+std::vector<std::string> hosts_of(const Mesh& mesh, const std::vector<HostRun>& runs) {
   std::vector<std::string> hosts(mesh.size());
   for (int rank = 0; rank < mesh.size(); ++rank) {
-    hosts[rank] = std::to_string(std::ranges::upper_bound(host_starts, rank) - host_starts.begin());
+    hosts[rank] = std::to_string(plan::host_of(rank, runs));
   }
   return hosts;
 }
@@ -29,7 +30,7 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
   const comm::GroupOptions options{
       .id = connection_.groups.front().comm_id,
       .rank = plan.rank,
-      .hosts = hosts_of(plan.mesh, connection_.host_starts),
+      .hosts = hosts_of(plan.mesh, connection_.hosts),
       .rendezvous = connection_.rendezvous,
       .timeout = timeout_,
       .check_calls = cluster.check_collectives,

@@ -24,6 +24,7 @@ class Groups {
   /// Null unless layers are sharded.
   comm::Group* shards() const { return shards_; }
   bool has_replicas() const { return !rings_.empty(); }
+  std::int64_t rings() const { return std::ssize(rings_); }
   /// The replicas' communicators are used in turn.
   comm::Group& ring(std::size_t turn) const { return *rings_[turn % rings_.size()]; }
 

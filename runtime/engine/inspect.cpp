@@ -87,7 +87,16 @@ JobFacts inspect(const job::Job& job) {
     if (!source) continue;
     for (const std::string& name : loss->targets()) source->field(name);
     if (model.check) model.check(*source);
-    loss->check(try_model(job, model, *source), *source);
+    const NamedTensors outputs = try_model(job, model, *source);
+    loss->check(outputs, *source);
+    if (source != sources.test) continue;
+    facts.metrics = {"loss"};
+    for (const models::Tally& metric : loss->metrics(outputs, first_samples(*source, 1))) {
+      facts.metrics.push_back(metric.name);
+    }
+  }
+  for (const models::Variable* variable : state.variables()) {
+    facts.shapes[variable->name] = variable->shape;
   }
   for (const models::Parameter& parameter : state.parameters()) {
     facts.parameters += c10::multiply_integers(parameter.shape);

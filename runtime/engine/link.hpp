@@ -25,6 +25,8 @@ class Link {
  public:
   Link(const Groups& groups, const GroupPlan& plan, device::Device& device);
 
+  int peer_stage() const { return plan_.stages[peer_]; }
+
   void send(const NamedTensors& tensors);
   /// Announces one more `receive`, which may then be started early.
   void expect() { ++expected_; }

@@ -6,26 +6,30 @@ namespace troupe::engine {
 
 Membership::Membership(Replica& own, const WorkerPlan& plan, const Connection& connection)
     : own_(own),
-      ballot_(own.weights, own.reducer.gradients(), plan, own.job.train.average, *own.device),
-      groups_(*own.device, own.job.cluster, plan, connection),
-      executor_({own.job, *own.device, own.model, own.network, *own.loss, own.weights, own.reducer,
-                 ballot_, groups_, idle_},
-                own.sources, plan) {
-  own.reducer.join(groups_, plan, own.job.train.average);
+      deal_(plan::training_deal(plan, own.materials.sources.train->size(), own.job.train.batch)),
+      ballot_(own, plan),
+      groups_(own.device, own.job.cluster, plan, connection),
+      executor_({own.job, own.device, own.materials.model, own.network, *own.materials.loss,
+                 own.weights, *own.reducer, ballot_, groups_, idle_},
+                own.materials.sources, plan) {
+  own.reducer->join(groups_, plan);
 }
 
-Membership::~Membership() { groups_.close(); }
+Membership::~Membership() {
+  groups_.close();
+  own_.reducer->leave();
+}
 
 void Membership::compute_gradients(const Batch& batch, const Instructions& instructions) {
   idle_.restart();
-  own_.reducer.begin_step();
+  own_.reducer->begin_step(plan::divide_up(deal_.batch_at(batch.cursor), deal_.micro_batch));
   ballot_.begin_step();
   executor_.train(batch, instructions);
 }
 
 void Membership::finish_reductions() {
   idle_.during([this] {
-    own_.reducer.finish();
+    own_.reducer->finish();
     if (own_.weights.has_buffers()) {
       broadcast_to_replicas(groups_, {own_.weights.proposed_buffers()}, 0);
     }

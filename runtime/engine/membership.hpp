@@ -26,6 +26,7 @@ class Membership {
 
  private:
   Replica& own_;
+  plan::Deal deal_;
   IdleClock idle_;
   Ballot ballot_;
   Groups groups_;

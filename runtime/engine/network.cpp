@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <ATen/autocast_mode.h>
+#include <c10/util/strides.h>
 
 #include "runtime/plan/random.hpp"
 
@@ -27,11 +28,32 @@ class Autocast {
   at::DeviceType device_;
 };
 
+/// As it would arrive from another stage. Strides and alignment choose kernels, and so last bits.
+at::Tensor as_if_sent(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  const bool is_aligned = tensor.storage_offset() * tensor.element_size() % 64 == 0;
+  if (is_aligned && tensor.strides() == at::IntArrayRef(c10::contiguous_strides(tensor.sizes()))) {
+    return tensor;
+  }
+  return tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+/// Makes a layer's outputs, and their gradients, the same whether or not the stage ends there.
+void hide_boundary(NamedTensors& outputs) {
+  for (auto& [name, tensor] : outputs) {
+    tensor = as_if_sent(tensor);
+    if (tensor.defined() && tensor.grad_fn()) tensor.register_hook(as_if_sent);
+  }
+}
+
 }  // namespace
 
-Network::Network(const models::Model& model, const WorkerPlan& plan, job::Precision precision,
+Network::Network(const models::Model& model, const WorkerPlan& plan, const job::Train& train,
                  at::Device device)
-    : state_(plan.coordinate().shard, plan.mesh.shards), precision_(precision), device_(device) {
+    : state_(plan.coordinate().shard, plan.mesh.shards),
+      precision_(train.precision),
+      is_reproducible_(train.reproducible),
+      device_(device) {
   for (int index = 0; index < std::ssize(plan.net_map); ++index) {
     const Chunk& chunk = plan.net_map[index];
     if (chunk.rank != plan.rank) continue;
@@ -39,7 +61,11 @@ Network::Network(const models::Model& model, const WorkerPlan& plan, job::Precis
     own.first_parameter = state_.parameters().size();
     own.buffers.begin = std::ssize(state_.buffers());
     for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
+      if (is_reproducible_) state_.begin_layer_apart();
       own.layers[layer] = model.layers.at(layer).make(state_);
+    }
+    for (std::int64_t number = chunk.first_use; uses_.size() < state_.uses().size(); ++number) {
+      uses_.push_back({state_.uses()[uses_.size()], index, number});
     }
     own.buffers.end = std::ssize(state_.buffers());
   }
@@ -65,6 +91,7 @@ NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Grou
                             .device = device_,
                             .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index)};
     tensors = layer->forward(tensors, context);
+    if (is_reproducible_) hide_boundary(tensors);
   }
   return tensors;
 }

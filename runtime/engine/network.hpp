@@ -19,13 +19,21 @@ struct Pass {
   int chunk = 0;
 };
 
+struct PlacedUse {
+  models::Use use;
+  int chunk = 0;
+  std::int64_t number = 0;  ///< among the uses of the whole model
+};
+
 /// The layers that one worker holds. It builds no others.
 class Network {
  public:
-  Network(const models::Model& model, const WorkerPlan& plan, job::Precision precision,
+  Network(const models::Model& model, const WorkerPlan& plan, const job::Train& train,
           at::Device device);
 
   models::State& state() { return state_; }
+  /// In model order. Empty unless the job is reproducible.
+  const std::vector<PlacedUse>& uses() const { return uses_; }
   /// Which of the state's buffers belong to a chunk.
   plan::Span buffers_of(int chunk) const { return chunks_.at(chunk).buffers; }
   /// How many trained parameters no chunk before this one uses.
@@ -43,7 +51,9 @@ class Network {
 
   models::State state_;
   std::map<int, OwnChunk> chunks_;
+  std::vector<PlacedUse> uses_;
   job::Precision precision_;
+  bool is_reproducible_;
   at::Device device_;
 };
 

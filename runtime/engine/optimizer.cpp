@@ -16,8 +16,12 @@ namespace troupe::engine {
 
 using job::OptimizerKind;
 
-Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights)
-    : settings_(settings), parameters_(weights.trained()), has_stepped_(parameters_.size()) {
+Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights,
+                     const at::Tensor& gradients)
+    : settings_(settings),
+      parameters_(weights.trained()),
+      gradients_(weights.like_trained(gradients)),
+      has_stepped_(parameters_.size()) {
   const at::TensorOptions options = weights.trained_values().options();
   steps_ = arrays_.emplace_back(at::zeros({std::ssize(parameters_)}, options));
   step_increments_ = at::zeros_like(steps_);
@@ -31,10 +35,27 @@ Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights)
       slots_[slot] =
           weights.like_trained(arrays_.emplace_back(flat_zeros(weights.layout().size, options)));
     }
-    if (settings.kind == OptimizerKind::adagrad) {
-      slots_[0][index].fill_(job::options_of(settings, group).initial_accumulator_value);
-    }
   }
+}
+
+void Optimizer::reset() {
+  for (const at::Tensor& array : arrays_) array.zero_();
+  if (settings_.kind != OptimizerKind::adagrad) return;
+  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    slots_[0][index].fill_(job::options_of(settings_, groups_[index]).initial_accumulator_value);
+  }
+}
+
+std::vector<std::pair<std::string, at::Tensor>> Optimizer::state_of(std::size_t index) const {
+  std::array<const char*, most_slots> names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+  if (settings_.kind == OptimizerKind::sgd) names[0] = "momentum_buffer";
+  if (settings_.kind == OptimizerKind::adagrad) names[0] = "sum";
+  std::vector<std::pair<std::string, at::Tensor>> state;
+  for (std::size_t slot = 0; slot < slots_in(groups_[index]); ++slot) {
+    state.emplace_back(names[slot], slots_[slot][index]);
+  }
+  state.emplace_back("step", steps_[static_cast<std::int64_t>(index)]);
+  return state;
 }
 
 std::size_t Optimizer::slots_in(std::size_t group) const {
@@ -76,7 +97,7 @@ void Optimizer::prepare_calls(const std::vector<bool>& used) {
     const auto place = static_cast<std::int64_t>(index);
     step_increments_[place].fill_(1);
     call->values.push_back(parameters_[index]->value.detach());
-    call->gradients.push_back(parameters_[index]->gradient);
+    call->gradients.push_back(gradients_[index]);
     call->steps.push_back(steps_[place]);
     for (std::size_t slot = 0; slot < slots_in(call->group); ++slot) {
       call->slots[slot].push_back(slots_[slot][index]);

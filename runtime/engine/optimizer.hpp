@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/engine/engine.hpp"
@@ -12,14 +14,19 @@ namespace troupe::engine {
 /// gradients. Its state lies in flat arrays with the layout of the weights.
 class Optimizer {
  public:
-  /// The parameters must have their `gradient`.
-  Optimizer(const job::Optimizer& settings, const Weights& weights);
+  /// `gradients` begins with the layout of the weights.
+  Optimizer(const job::Optimizer& settings, const Weights& weights, const at::Tensor& gradients);
+
+  /// To the state before any step.
+  void reset();
 
   /// Steps the parameters that were `used`. The others keep their values and their state.
   void step(const Update& update, const std::vector<bool>& used);
 
   /// All memory that a copy of the optimizer needs.
   const std::vector<at::Tensor>& arrays() const { return arrays_; }
+  /// The parts of it that belong to a trained parameter, by PyTorch's names. "step" comes last.
+  std::vector<std::pair<std::string, at::Tensor>> state_of(std::size_t index) const;
   /// To be called when those have been written from outside.
   void reread_state();
 
@@ -44,6 +51,7 @@ class Optimizer {
 
   const job::Optimizer& settings_;
   const std::vector<models::Parameter*>& parameters_;
+  std::vector<at::Tensor> gradients_;
   std::vector<std::size_t> groups_;
   std::vector<at::Tensor> arrays_;
   std::array<std::vector<at::Tensor>, most_slots> slots_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -12,66 +13,62 @@ struct Node;
 
 namespace troupe::engine {
 
-/// Collects gradients in flat buckets, and sums each over the replicas as soon as it is complete,
-/// while the backward pass goes on.
+/// One backward pass of a step.
+struct Backward {
+  int chunk = 0;
+  int micro_batch = 0;
+  bool ends_chunk = false;  ///< nothing later in the step adds to this chunk's gradients
+  bool ends_step = false;
+};
+
+/// Collects a worker's gradients in one flat array, and sums them over replicas and tied weights.
 ///
-/// 1. Buckets start in one order on all ranks, whatever order autograd finishes them in.
-/// 2. A parameter that this rank did not use contributes zeros. A flag for each parameter rides in
-///    the last bucket, so that all ranks learn which were used by none.
-/// 3. The copies of a weight that is tied across stages end with one sum, and so stay equal.
+/// 1. A parameter that this rank did not use contributes nothing. A flag for each parameter rides at
+///    the end of the array, so that all ranks learn which were used by none.
+/// 2. The copies of a weight that is tied across stages end with one sum, and so stay equal.
+/// 3. Finished gradients stay as they are until the next step begins, in whichever generation.
 class Reducer {
  public:
-  /// Gives each trained parameter its `gradient`.
-  Reducer(const Weights& weights, device::Device& device, std::int64_t bucket_bytes);
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
-  ~Reducer();
+  virtual ~Reducer();
 
-  /// Under `Average::weights` the gradients stay this replica's own.
-  void join(const Groups& groups, const WorkerPlan& plan, job::Average average);
+  /// Both must last until `leave`, which must follow the end of the groups.
+  virtual void join(const Groups& groups, const WorkerPlan& plan) = 0;
+  virtual void leave() = 0;
 
-  void begin_step();
-  /// The next backward pass is the step's last, so the parameters that it visits are complete.
-  void expect_last_backward() { in_last_backward_ = true; }
-  /// No more of this step's work touches the first `count` parameters.
-  void complete_leading(std::size_t count);
-  /// Starts the remaining buckets, and orders all of them before the next computation.
-  void finish();
+  /// The global batch has so many micro-batches.
+  virtual void begin_step(std::int64_t micro_batches) = 0;
+  virtual void before(const Backward& pass) = 0;
+  virtual void after(const Backward& pass) = 0;
+  /// Starts the remaining sums, and orders all of them before the next computation.
+  virtual void finish() = 0;
 
+  /// It begins with the layout of the trained weights.
   const at::Tensor& gradients() const { return gradients_; }
   /// By trained parameter: whether any rank used it. Valid once the device has been synchronised.
   const std::vector<bool>& used();
 
- private:
-  void collect(std::size_t index);
-  void start_complete_buckets();
-  void start(std::size_t bucket);
+ protected:
+  /// The flags come after so many `elements`.
+  Reducer(const Weights& weights, device::Device& device, std::int64_t elements);
+
+  /// Has what autograd computes for a parameter added to its `gradient`, and then `done` called,
+  /// once in each backward pass that reaches it.
+  void watch(models::Parameter& parameter, const std::function<void()>& done);
+
+  void set_flag(std::size_t index, bool is_used);
+  at::Tensor flag(std::size_t index) const { return flags_[static_cast<std::int64_t>(index)]; }
   void upload_flags();
+  void download_flags();
 
-  struct TiedParameter {
-    std::size_t index;
-    comm::Group* holders;
-  };
-
-  const Weights& weights_;
-  const std::vector<models::Parameter*>& parameters_;
+ private:
   device::Device& device_;
-  std::vector<plan::Bucket> buckets_;
   at::Tensor gradients_;
-  std::vector<at::Tensor> bucket_values_;
-  at::Tensor flags_;         ///< the end of the last bucket
+  at::Tensor flags_;
   at::Tensor staged_flags_;  ///< on their way there, and on their way back
-  std::vector<std::shared_ptr<torch::autograd::Node>> accumulators_;
-
-  const Groups* replicas_ = nullptr;  ///< null if there are none to sum with
-  std::vector<TiedParameter> tied_;
-
-  bool in_last_backward_ = false;
-  std::vector<bool> complete_;
-  std::size_t leading_complete_ = 0;  ///< how many parameters at the front are
-  std::size_t started_ = 0;
-  std::vector<comm::Work> reductions_;
   std::vector<bool> used_;
+  std::vector<std::shared_ptr<torch::autograd::Node>> accumulators_;
 };
 
 }  // namespace troupe::engine

@@ -9,20 +9,36 @@
 
 namespace troupe::engine {
 
-/// What outlives a generation: the model, its state and its data.
-struct Replica {
-  Replica(job::Job settings, const WorkerPlan& plan);
-
-  void take_initial_weights();
+/// What a worker has of a job before it has a rank.
+struct Materials {
+  explicit Materials(job::Job settings);
 
   const job::Job job;
-  const std::unique_ptr<device::Device> device;
   const data::Sources sources;
   const models::Model model;
   const std::unique_ptr<models::Loss> loss;
+};
+
+/// Sets this thread up for the plan, as every generation must.
+void adopt_threads(const WorkerPlan& plan);
+
+std::shared_ptr<device::Device> open_device(const job::Job& job, const WorkerPlan& plan);
+
+/// What outlives a generation: one stage's and shard's layers, and their state.
+struct Replica {
+  Replica(const Materials& of_job, device::Device& on_device, const WorkerPlan& plan);
+
+  /// Whether a worker with this plan holds the same layers.
+  bool suits(const WorkerPlan& plan) const;
+  void take_initial_weights();
+
+  const Materials& materials;
+  const job::Job& job;
+  device::Device& device;
+  const WorkerPlan first_plan;
   Network network;
   Weights weights;
-  Reducer reducer;
+  const std::unique_ptr<Reducer> reducer;
   Optimizer optimizer;
 };
 

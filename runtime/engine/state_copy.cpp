@@ -1,5 +1,7 @@
 #include "runtime/engine/state_copy.hpp"
 
+#include <algorithm>
+
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -8,17 +10,24 @@
 namespace troupe::engine {
 namespace {
 
+constexpr std::int64_t piece_bytes = 4 << 20;
+
+std::vector<at::Tensor> pieces_of(const std::vector<at::Tensor>& arrays) {
+  std::vector<at::Tensor> pieces;
+  for (const at::Tensor& array : arrays) {
+    if (array.numel() == 0) continue;
+    std::ranges::move(array.split(piece_bytes / array.element_size()), std::back_inserter(pieces));
+  }
+  return pieces;
+}
+
 template <class Operation>
 void round_the_rings(const Groups& groups, const std::vector<at::Tensor>& arrays,
                      Operation operation) {
   if (!groups.has_replicas()) return;
-  constexpr std::int64_t piece_bytes = 4 << 20;
   std::vector<comm::Work> works;
-  for (const at::Tensor& array : arrays) {
-    if (array.numel() == 0) continue;
-    for (const at::Tensor& piece : array.split(piece_bytes / array.element_size())) {
-      works.push_back(operation(groups.ring(works.size()), comm::buffer_of(piece)));
-    }
+  for (const at::Tensor& piece : pieces_of(arrays)) {
+    works.push_back(operation(groups.ring(works.size()), comm::buffer_of(piece)));
   }
   order_before_compute(works);
 }
@@ -32,9 +41,17 @@ void broadcast_to_replicas(const Groups& groups, const std::vector<at::Tensor>& 
   });
 }
 
-void average_over_replicas(const Groups& groups, const at::Tensor& array) {
+void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arrays, int source) {
+  std::size_t turn = 0;
+  for (const at::Tensor& piece : pieces_of(arrays)) {
+    const at::Tensor aside = at::empty(piece.sizes(), piece.options());
+    groups.ring(turn++).broadcast(comm::buffer_of(aside), source).order_before_compute();
+  }
+}
+
+void sum_over_replicas(const Groups& groups, const at::Tensor& array) {
   round_the_rings(groups, {array}, [](comm::Group& ring, comm::Buffer piece) {
-    return ring.all_reduce(piece, comm::Reduction::average);
+    return ring.all_reduce(piece, comm::Reduction::sum);
   });
 }
 
@@ -48,21 +65,15 @@ void broadcast_to_shards(const Groups& groups, models::State& state) {
   order_before_compute(works);
 }
 
-checkpoint::TensorMap gather_variables(const Groups& groups, models::State& state) {
-  checkpoint::TensorMap whole;
-  for (const models::Variable* variable : state.variables()) {
-    const at::Tensor& value = whole[variable->name] = variable->value.detach();
-    if (!variable->sharded_axis || !groups.shards()) continue;
-    models::Shape stacked = value.sizes().vec();
-    stacked.insert(stacked.begin(), state.shards());
-    const at::Tensor blocks = at::empty(stacked, value.options());
-    groups.shards()
-        ->all_gather(comm::buffer_of(value), comm::buffer_of(blocks))
-        .order_before_compute();
-    whole[variable->name] = at::cat(blocks.unbind(), *variable->sharded_axis);
-  }
-  groups.synchronize();
-  return whole;
+at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis) {
+  if (!groups.shards()) return block;
+  models::Shape stacked = block.sizes().vec();
+  stacked.insert(stacked.begin(), groups.shards()->size());
+  const at::Tensor blocks = at::empty(stacked, block.options());
+  groups.shards()
+      ->all_gather(comm::buffer_of(block), comm::buffer_of(blocks))
+      .order_before_compute();
+  return at::cat(blocks.unbind(), axis);
 }
 
 }  // namespace troupe::engine

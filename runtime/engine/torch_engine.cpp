@@ -3,6 +3,7 @@
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/flat.hpp"
 #include "runtime/engine/membership.hpp"
+#include "runtime/engine/snapshots.hpp"
 #include "runtime/engine/state_copy.hpp"
 
 namespace troupe::engine {
@@ -10,20 +11,53 @@ namespace {
 
 class TorchEngine : public Engine {
  public:
-  void load(const job::Job& job, const WorkerPlan& plan) override {
-    plan_ = plan;
-    own_.emplace(job, plan);
-    if (plan.coordinate().replica == 0) own_->take_initial_weights();
+  void prepare(const job::Job& job) override {
+    close_device();
+    materials_.emplace(job);
   }
 
-  std::string create_comm_id() override { return own_->device->backend().create_id(); }
+  void load(const WorkerPlan& plan) override {
+    if (plan.gpu != plan_.gpu) close_device();
+    plan_ = plan;
+    adopt_threads(plan);
+    if (!device_) device_ = open_device(materials_->job, plan);
+    if (own_ && own_->suits(plan)) return;
+    snapshots_.emplace(device_);
+    own_.emplace(*materials_, *device_, plan);
+  }
 
-  void connect(const Connection& connection) override { member_.emplace(*own_, plan_, connection); }
+  void restore(const std::filesystem::path& checkpoint) override {
+    own_->optimizer.reset();
+    if (checkpoint.empty()) return own_->take_initial_weights();
+    restore_checkpoint(*own_, checkpoint);
+  }
 
-  void sync_weights(int source_replica) override {
-    broadcast_to_replicas(groups(), own_->weights.arrays(), source_replica);
-    broadcast_to_replicas(groups(), own_->optimizer.arrays(), source_replica);
-    broadcast_to_shards(groups(), own_->network.state());
+  std::string create_comm_id() override { return device_->backend().create_id(); }
+
+  void connect(const Connection& connection) override {
+    snapshots_->choose_share(*own_, plan_);
+    member_.emplace(*own_, plan_, connection);
+  }
+
+  void disconnect() override {
+    if (!member_) return;
+    member_.reset();
+    own_->weights.restore_buffers();  // a forward pass may have been cut short
+    const std::chrono::duration<double> timeout(own_->job.cluster.timeout);
+    device_->synchronize(comm::Clock::now() + std::chrono::ceil<comm::Clock::duration>(timeout), {});
+  }
+
+  void sync_weights(const Transfer& transfer) override {
+    const bool is_holder = transfer.origin != Origin::peer;
+    if (transfer.origin == Origin::checkpoint) broadcast_to_shards(groups(), own_->network.state());
+    if (steps_alone() && transfer.holders > 1) average_among(transfer.holders, is_holder);
+    if (transfer.holders < plan_.mesh.replicas) {
+      const bool overhears = is_holder && plan_.coordinate().replica != transfer.source_replica;
+      for (const auto& arrays : {own_->weights.arrays(), own_->optimizer.arrays()}) {
+        (overhears ? overhear_broadcast : broadcast_to_replicas)(groups(), arrays,
+                                                                 transfer.source_replica);
+      }
+    }
     groups().synchronize();
     own_->optimizer.reread_state();
     own_->weights.adopt_buffers();
@@ -38,43 +72,65 @@ class TorchEngine : public Engine {
 
   void apply(const Update& update) override {
     // A replica that steps alone may have had nothing of a short batch.
-    if (update.gradient_divisor > 0) own_->optimizer.step(update, own_->reducer.used());
+    if (update.gradient_divisor > 0) own_->optimizer.step(update, own_->reducer->used());
     own_->weights.commit_buffers();
   }
 
   void average_weights() override {
-    member_->idle().during(
-        [this] { average_over_replicas(groups(), own_->weights.trained_values()); });
+    member_->idle().during([this] { average_among(plan_.mesh.replicas, /*is_holder=*/true); });
   }
 
   double idle_share() const override { return member_->idle_share(); }
 
-  // Replicas that step alone evaluate their mean, and then go on from where they were.
   Evaluation evaluate(const Instructions& instructions) override {
-    const at::Tensor& values = own_->weights.trained_values();
-    const at::Tensor own_values = steps_alone() ? values.clone() : at::Tensor();
-    if (steps_alone()) average_weights();
-    const Evaluation evaluation = member_->evaluate(instructions);
-    if (steps_alone()) values.copy_(own_values);
+    const Evaluation evaluation =
+        steps_alone() ? evaluate_mean(instructions) : member_->evaluate(instructions);
     return plan_.coordinate().shard == 0 ? evaluation : Evaluation{};
   }
 
-  void save_model(const std::filesystem::path& file) override {
-    // No vote follows the last update, so nothing else would notice.
-    if (!is_finite(own_->weights.trained_values())) {
-      throw std::runtime_error("the last step has left weights that are NaN or infinite");
-    }
-    const checkpoint::TensorMap variables = gather_variables(groups(), own_->network.state());
-    if (plan_.coordinate().shard == 0) checkpoint::write_tensors(file, variables);
+  std::unique_ptr<Snapshot> snapshot(Afterwards afterwards) override {
+    if (steps_alone()) average_weights();
+    return snapshots_->take(groups(), afterwards);
   }
 
  private:
   const Groups& groups() const { return member_->groups(); }
   bool steps_alone() const { return own_->job.train.average == job::Average::weights; }
 
+  void close_device() {
+    own_.reset();
+    snapshots_.reset();
+    device_.reset();
+  }
+
+  /// The sum is taken where the gradients were, so that a failure leaves the weights as they are.
+  void average_among(int holders, bool is_holder) {
+    if (!groups().has_replicas()) return;
+    const at::Tensor& values = own_->weights.trained_values();
+    const at::Tensor sum = part_of(own_->reducer->gradients(), {0, values.numel()});
+    is_holder ? sum.copy_(values) : sum.zero_();
+    sum_over_replicas(groups(), sum);
+    groups().synchronize();
+    values.copy_(sum.div_(holders));
+  }
+
+  /// Replicas that step alone evaluate their mean, and then go on from where they were.
+  Evaluation evaluate_mean(const Instructions& instructions) {
+    const at::Tensor& values = own_->weights.trained_values();
+    const at::Tensor own_values = values.clone();
+    average_weights();
+    Evaluation evaluation = member_->evaluate(instructions);
+    values.copy_(own_values);
+    return evaluation;
+  }
+
+  // Each ends before those above it, which it may refer to.
+  std::optional<Materials> materials_;
+  std::shared_ptr<device::Device> device_;
   WorkerPlan plan_;
   std::optional<Replica> own_;
-  std::optional<Membership> member_;  // ends first: its operations may refer to the state
+  std::optional<Snapshots> snapshots_;
+  std::optional<Membership> member_;
 };
 
 }  // namespace

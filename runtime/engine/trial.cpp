@@ -15,10 +15,8 @@
 #include "messages/text.hpp"
 
 namespace troupe::engine {
-namespace {
 
-NamedTensors first_inputs(const models::Model& model, const data::IndexedSource& source,
-                          std::int64_t samples) {
+NamedTensors first_samples(const data::IndexedSource& source, std::int64_t samples) {
   std::vector<std::int64_t> indices(std::min(samples, source.size()));
   std::iota(indices.begin(), indices.end(), 0);
   NamedTensors batch;
@@ -26,8 +24,15 @@ NamedTensors first_inputs(const models::Model& model, const data::IndexedSource&
     batch[field.name] = at::empty(data::batch_shape(field, std::ssize(indices)), field.type);
   }
   source.read(indices, batch);
+  return batch;
+}
+
+namespace {
+
+NamedTensors first_inputs(const models::Model& model, const data::IndexedSource& source,
+                          std::int64_t samples) {
   for (const std::string& name : model.inputs) source.field(name);
-  return models::select(batch, model.inputs);
+  return models::select(first_samples(source, samples), model.inputs);
 }
 
 /// Passes `tensors` through `run(layer, state, tensors)` for each layer in turn.

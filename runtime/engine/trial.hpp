@@ -9,6 +9,9 @@
 
 namespace troupe::engine {
 
+/// A batch of so many, or of all if there are fewer.
+NamedTensors first_samples(const data::IndexedSource& source, std::int64_t samples);
+
 /// The model's outputs for the first samples of `source`. Throws `InputError`, naming the layer.
 NamedTensors try_model(const job::Job& job, const models::Model& model,
                        const data::IndexedSource& source);

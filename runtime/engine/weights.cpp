@@ -50,6 +50,10 @@ Weights::Weights(models::State& state, const job::Model& model, at::Device devic
   trained_values_ = flat.values;
   for (models::Parameter* parameter : trained_) parameter->value.requires_grad_();
   frozen_values_ = flatten(state, frozen, at::kFloat, device).values;
+  for (const auto& [twin, original] : state.uses()) {
+    if (twin == original) continue;
+    twin->value = original->value.variable_data().requires_grad_(original->value.requires_grad());
+  }
 
   std::vector<models::Variable*> buffers;
   for (models::Variable& buffer : state.buffers()) buffers.push_back(&buffer);

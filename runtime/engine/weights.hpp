@@ -39,6 +39,7 @@ class Weights {
   void propose_buffers(plan::Span buffers);
   /// Undoes what a forward pass did to them.
   void restore_buffers(plan::Span buffers);
+  void restore_buffers() { buffers_.copy_(committed_buffers_); }
   void commit_buffers();
   /// Commits the live values, which were written from outside.
   void adopt_buffers() { committed_buffers_.copy_(buffers_); }
@@ -55,5 +56,12 @@ class Weights {
   at::Tensor proposed_buffers_;
   at::Tensor committed_buffers_;
 };
+
+/// A parameter that several shards or stages hold alike counts once in the norm, on the first.
+inline bool counts_in_norm(const models::Parameter& parameter, const WorkerPlan& plan) {
+  const Coordinate at = plan.coordinate();
+  const TiedParameter* tied = plan.find_tied(parameter.name);
+  return (at.shard == 0 || parameter.sharded_axis) && (!tied || tied->users.front() == at.stage);
+}
 
 }  // namespace troupe::engine

@@ -17,12 +17,15 @@ struct RunFiles {
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
   std::filesystem::path model() const { return folder / "model.safetensors"; }
   std::filesystem::path logs() const { return folder / "logs"; }
+  std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
+  std::filesystem::path journal() const { return folder / "journal.json"; }
   std::filesystem::path lock() const { return folder / ".lock"; }
   /// Workers write only here. The scheduler alone publishes.
   std::filesystem::path unpublished() const { return folder / ".unpublished"; }
 
-  std::filesystem::path model_part(Generation generation, int stage) const {
-    return unpublished() / concat("model-", generation, '-', stage, ".safetensors");
+  /// Made by whichever worker first writes its part there.
+  std::filesystem::path unpublished_checkpoint(Generation generation, Step step) const {
+    return unpublished() / concat("checkpoint-", generation, '-', step);
   }
 };
 

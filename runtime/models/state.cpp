@@ -43,6 +43,17 @@ void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor
 }
 
 Parameter& State::parameter(Variable declaration) {
+  const std::size_t known = parameters_.size();
+  Parameter& original = find_or_add(std::move(declaration));
+  if (!layer_start_) return original;
+  for (std::size_t index = *layer_start_; index < uses_.size(); ++index) {
+    if (uses_[index].original == &original) return *uses_[index].parameter;
+  }
+  Parameter& own = parameters_.size() > known ? original : twins_.emplace_back(original);
+  return *uses_.emplace_back(Use{&own, &original}).parameter;
+}
+
+Parameter& State::find_or_add(Variable declaration) {
   const auto tied = std::ranges::find(parameters_, declaration.name, &Parameter::name);
   if (tied != parameters_.end()) {
     if (tied->shape == declaration.shape) return *tied;

@@ -45,6 +45,13 @@ struct Parameter : Variable {
   void add_product_to_gradient(const at::Tensor& left, const at::Tensor& right);
 };
 
+/// What one layer got when it declared a parameter: that itself, or a twin with the same memory and
+/// a gradient of its own.
+struct Use {
+  Parameter* parameter;
+  Parameter* original;
+};
+
 /// The variables of the layers that one worker holds, in the order of their declaration.
 class State {
  public:
@@ -54,6 +61,12 @@ class State {
   Parameter& parameter(Variable declaration);
   /// A variable that forward passes update, such as a running mean.
   Variable& buffer(Variable declaration);
+
+  /// From here on a name that an earlier layer has declared gives a twin. To be called before each
+  /// layer, or never.
+  void begin_layer_apart() { layer_start_ = uses_.size(); }
+  /// Empty unless layers are kept apart.
+  const std::vector<Use>& uses() const { return uses_; }
 
   std::deque<Parameter>& parameters() { return parameters_; }
   const std::deque<Parameter>& parameters() const { return parameters_; }
@@ -68,10 +81,15 @@ class State {
   at::Tensor local_block(const Variable& variable, const at::Tensor& whole) const;
 
  private:
+  Parameter& find_or_add(Variable declaration);
+
   int shard_;
   int shards_;
   std::deque<Parameter> parameters_;
   std::deque<Variable> buffers_;
+  std::optional<std::size_t> layer_start_;  ///< in `uses_`
+  std::vector<Use> uses_;
+  std::deque<Parameter> twins_;
 };
 
 }  // namespace troupe::models

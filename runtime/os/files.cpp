@@ -91,14 +91,27 @@ void OutputFile::write(std::span<const std::byte> bytes) {
   }
 }
 
+void OutputFile::append_whole(std::string_view text) {
+  const off_t end = ::lseek(descriptor(), 0, SEEK_END);
+  try {
+    write(text);
+  } catch (const std::system_error&) {
+    if (::ftruncate(descriptor(), end) != 0) throw_system_error("cannot write " + path_.string());
+    throw;
+  }
+}
+
 void OutputFile::sync() {
   if (::fsync(descriptor()) != 0) throw_system_error("cannot write " + path_.string());
 }
 
+void sync_folder(const Path& folder) {
+  ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).number());
+}
+
 void publish(const Path& from, const Path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw_system_error("cannot write " + to.string());
-  const Descriptor folder(::open(to.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  ::fsync(folder.number());  // not every file system can, and the rename stands either way
+  sync_folder(to.parent_path());
 }
 
 void replace_file(const Path& path, std::string_view contents) {

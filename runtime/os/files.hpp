@@ -48,6 +48,8 @@ class OutputFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Writes all of it or, if it throws, none.
+  void append_whole(std::string_view text);
   /// Returns once what was written is on the disk.
   void sync();
   int descriptor() const { return descriptor_.number(); }
@@ -56,6 +58,9 @@ class OutputFile {
   Path path_;
   Descriptor descriptor_;
 };
+
+/// Makes the names in a folder durable, on a file system that can.
+void sync_folder(const Path& folder);
 
 /// Renames a synced file or folder into place, and makes the new name durable.
 void publish(const Path& from, const Path& to);

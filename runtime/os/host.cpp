@@ -41,6 +41,13 @@ std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_P
 
 std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
+bool is_running(int pid) {
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
+  const std::size_t name_end = status.rfind(") ");
+  return name_end != std::string::npos && status[name_end + 2] != 'Z' && status[name_end + 2] != 'X';
+}
+
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }

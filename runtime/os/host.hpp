@@ -16,6 +16,9 @@ std::int64_t memory_bytes();
 /// The running program's own file.
 std::filesystem::path own_program();
 
+/// Whether this host has such a process, other than one that has ended and waits to be reaped.
+bool is_running(int pid);
+
 /// Seconds since 1970.
 double unix_time();
 

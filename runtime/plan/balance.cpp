@@ -1,5 +1,6 @@
 #include "runtime/plan/balance.hpp"
 
+#include <numeric>
 #include <algorithm>
 #include <cmath>
 #include <tuple>
@@ -35,6 +36,20 @@ std::vector<std::int64_t> balance(const std::vector<double>& costs, int parts) {
     count -= length;
   }
   return lengths;
+}
+
+std::vector<int> deal_by_size(const std::vector<std::int64_t>& sizes, int parts) {
+  std::vector<std::size_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t item) { return sizes[item]; });
+  std::vector<std::int64_t> loads(std::min<std::size_t>(parts, sizes.size()));
+  std::vector<int> part_of(sizes.size());
+  for (const std::size_t item : order) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest += sizes[item];
+    part_of[item] = static_cast<int>(lightest - loads.begin());
+  }
+  return part_of;
 }
 
 }  // namespace troupe::plan

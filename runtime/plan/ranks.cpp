@@ -1,13 +1,13 @@
 #include "runtime/plan/ranks.hpp"
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <tuple>
 
 #include "messages/text.hpp"
 
 namespace troupe::plan {
-namespace {
 
 bool comes_before(const Member& a, const Member& b) {
   const bool a_trains = a.role == worker_role;
@@ -16,8 +16,6 @@ bool comes_before(const Member& a, const Member& b) {
   return std::tie(a.role, a.host, a.local_index, a.id) <
          std::tie(b.role, b.host, b.local_index, b.id);
 }
-
-}  // namespace
 
 std::vector<RankedMember> assign_ranks(std::vector<Member> members) {
   std::ranges::sort(members, comes_before);
@@ -39,6 +37,39 @@ std::vector<RankedMember> assign_ranks(std::vector<Member> members) {
   return rows;
 }
 
+std::vector<RankedMember> rank_in_order(const std::vector<Member>& workers) {
+  std::map<std::string, int> counts;
+  std::vector<RankedMember> rows;
+  for (const Member& worker : workers) {
+    const auto rank = static_cast<int>(rows.size());
+    rows.push_back({worker, rank, rank, counts[worker.host]++});
+  }
+  for (RankedMember& row : rows) row.local_count = counts[row.member.host];
+  return rows;
+}
+
+std::vector<HostRun> host_runs_of(const std::vector<RankedMember>& workers) {
+  std::map<std::string, int> numbers;
+  std::vector<HostRun> runs;
+  for (auto first = workers.begin(); first != workers.end();) {
+    const std::string& name = first->member.host;
+    const auto last =
+        std::find_if(first, workers.end(), [&](const auto& row) { return row.member.host != name; });
+    const HostRun host{first->rank, numbers.try_emplace(name, numbers.size()).first->second,
+                       static_cast<int>(last - first)};
+    const bool extends_run = !runs.empty() && runs.back().ranks_per_host == host.ranks_per_host &&
+                             host_of(host.first_rank, runs) == host.first_host;
+    if (!extends_run) runs.push_back(host);
+    first = last;
+  }
+  return runs;
+}
+
+int host_of(int rank, const std::vector<HostRun>& runs) {
+  const HostRun& run = *std::prev(std::ranges::upper_bound(runs, rank, {}, &HostRun::first_rank));
+  return run.first_host + (rank - run.first_rank) / run.ranks_per_host;
+}
+
 int trainer_rank(const RankedMember& row) {
   if (row.member.role != worker_role) {
     throw std::invalid_argument(describe(row) + " does not train, so it has no trainer rank");
@@ -47,7 +78,9 @@ int trainer_rank(const RankedMember& row) {
 }
 
 std::string describe(const RankedMember& row) {
-  return concat(printable(row.member.role), ' ', row.rank, " (pid ", row.member.pid, " on ",
+  const std::string name =
+      row.member.role == spare_role ? "a spare" : concat(printable(row.member.role), ' ', row.rank);
+  return concat(name, " (pid ", row.member.pid, " on ",
                 printable(row.member.host), ')');
 }
 

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <system_error>
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/plan/ranks.hpp"
 #include "runtime/report/log.hpp"
 #include "runtime/report/plan_drawing.hpp"
 #include "runtime/report/terminal.hpp"
@@ -38,16 +40,24 @@ Console::Console(const os::Path& log_file)
 void Console::say(const std::string& line) {
   clear_bar();
   printer_.print(std::cout, line + '\n');
-  log_.write(log_line(line));
+  log(line);
 }
 
 void Console::warn(const std::string& line) {
   clear_bar();
   printer_.print(std::cerr, line + '\n');
-  log_.write(log_line(line));
+  log(line);
+}
+
+void Console::log(const std::string& line) {
+  try {
+    log_.append_whole(log_line(line));
+  } catch (const std::system_error&) {
+  }
 }
 
 void Console::show(const events::Planned& planned) {
+  first_.reset();
   last_step_ = planned.last_step;
   const WorkerPlan& plan = planned.plan;
   std::string mesh = counted(plan.mesh.replicas, "replica");
@@ -55,7 +65,8 @@ void Console::show(const events::Planned& planned) {
   if (plan.mesh.shards > 1) mesh += " in " + counted(plan.mesh.shards, "shard");
   say(concat("generation ", planned.generation, ": ", counted(plan.mesh.size(), "worker"), " (",
              mesh, ") on ", plan.gpu >= 0 ? "cuda" : "cpu", ", ", counted(plan.threads, "thread"),
-             " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step")));
+             " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step"),
+             planned.step > 0 ? concat(", from step ", planned.step) : ""));
   for (int stage = 0; plan.mesh.stages > 1 && stage < plan.mesh.stages; ++stage) {
     say(concat("  stage ", stage, ": ", layers_of(stage, plan.net_map, planned.layers)));
   }
@@ -73,7 +84,8 @@ void Console::show(const events::Stepped& stepped) {
   const bool is_first = !first_;
   if (is_first) {
     first_ = report;
-    for_bar_.start_time = for_line_.start_time = report.time;
+    first_time_ = first_time_.value_or(report.time);
+    for_bar_ = for_line_ = {.start_time = report.time};
   }
   latest_time_ = report.time;
   for_bar_.add(stepped);
@@ -85,7 +97,7 @@ void Console::show(const events::Stepped& stepped) {
   if (is_due(for_line_, seconds_between_lines)) {
     const std::string line = status(stepped, for_line_);
     if (!on_terminal_) printer_.print(std::cout, line + '\n');
-    log_.write(log_line(line));
+    log(line);
     for_line_ = {.start_time = report.time};
   }
   if (on_terminal_ && (!bar_shown_ || is_due(for_bar_, seconds_between_bars))) {
@@ -100,7 +112,8 @@ std::string Console::status(const events::Stepped& stepped, const Stretch& stret
   text += stretch.losses > 0 ? with_decimals(stretch.loss / static_cast<double>(stretch.losses), 4)
                              : "-";
   if (const double seconds = report.time - stretch.start_time; seconds > 0) {
-    const double pace = training_seconds() / static_cast<double>(report.step - first_->step);
+    const double pace =
+        (report.time - first_->time) / static_cast<double>(report.step - first_->step);
     text += concat("  ", with_decimals(static_cast<double>(stretch.samples) / seconds, 0),
                    " samples/s  ", clock_time(pace * static_cast<double>(last_step_ - report.step)),
                    " left");
@@ -133,12 +146,26 @@ void Console::show(const events::Evaluated& evaluated) {
   say(line);
 }
 
+void Console::show(const events::MemberLost& lost) {
+  warn(concat("notice: ", plan::describe(lost.row), " was lost: ", lost.cause));
+}
+
+void Console::show(const events::MemberLeft& left) {
+  say(concat(plan::describe(left.row), " has left: ", left.cause));
+}
+
+void Console::show(const events::Recovered& recovered) {
+  say(concat("recovered in ", with_decimals(recovered.seconds, 2), " s, from ",
+             recovered.from_checkpoint ? "the checkpoint of" : "the state in memory at", " step ",
+             recovered.step, ", after: ", recovered.cause));
+}
+
 void Console::show(const events::Sample& sample) {
   std::istringstream lines(sample.text);
   say("sample:");
   for (std::string line; std::getline(lines, line);) say("  " + printable(line));
 }
 
-double Console::training_seconds() const { return first_ ? latest_time_ - first_->time : 0; }
+double Console::training_seconds() const { return latest_time_ - first_time_.value_or(latest_time_); }
 
 }  // namespace troupe::report

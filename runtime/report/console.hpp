@@ -19,10 +19,15 @@ class Console {
   void say(const std::string& line);
   /// Says it on standard error.
   void warn(const std::string& line);
+  /// Says it only in the log. A log that cannot be written is no reason to end a run.
+  void log(const std::string& line);
 
   void show(const events::Planned& planned);
   void show(const events::Stepped& stepped);
   void show(const events::Evaluated& evaluated);
+  void show(const events::MemberLost& lost);
+  void show(const events::MemberLeft& left);
+  void show(const events::Recovered& recovered);
   void show(const events::Sample& sample);
 
   /// Seconds from the first step to the last so far.
@@ -48,7 +53,8 @@ class Console {
   bool on_terminal_;
   bool bar_shown_ = false;
   Step last_step_ = 0;
-  std::optional<StepReport> first_;
+  std::optional<StepReport> first_;  ///< of this generation
+  std::optional<double> first_time_;
   double latest_time_ = 0;
   Stretch for_bar_;
   Stretch for_line_;

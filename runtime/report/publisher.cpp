@@ -3,41 +3,73 @@
 #include <iomanip>
 #include <utility>
 
-#include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/job/learning_rate.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/report/journal_file.hpp"
 
 namespace troupe::report {
 
+namespace fs = std::filesystem;
+
 Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler,
-                     Sampler sampler)
+                     Sampler sampler, Reply reply)
     : files_(folder.files()),
       job_(std::move(job)),
       scheduler_(std::move(scheduler)),
       sampler_(std::move(sampler)),
-      metrics_(files_.metrics(), os::OutputFile::Mode::append),
-      console_(files_.logs() / "scheduler.log") {
+      reply_(std::move(reply)),
+      shelf_(files_.checkpoints()),
+      metrics_(files_, folder.history()),
+      console_(files_.logs() / "scheduler.log"),
+      planned_{.generation = folder.past().journal.generation} {
   os::replace_file(files_.job(), job::to_toml(job_));
-  os::replace_file(files_.members(), members_document(scheduler_, planned_));
+  write_members();
+  for (const std::string& text : folder.notices()) on(events::Notice{text});
 }
 
 void Publisher::publish(const std::deque<events::Event>& events) {
-  for (const events::Event& event : events) record(event);
-  write_metrics();
+  for (const events::Event& event : events) std::visit([this](const auto& one) { on(one); }, event);
+  write_history();
 }
 
-void Publisher::record(const events::Event& event) {
-  // Each rank may have the same thing to say, once for each of its groups.
-  const auto* notice = std::get_if<events::Notice>(&event);
-  if (notice && !noticed_.insert(notice->text).second) return;
-  std::visit([this](const auto& one) { on(one); }, event);
-  unwritten_ += metrics_line(event, os::unix_time());
+void Publisher::write_history() {
+  metrics_.write();
+  if (std::exchange(owes_receipt_, false)) reply_(written_);
 }
 
-void Publisher::write_metrics() { metrics_.write(std::exchange(unwritten_, {})); }
+void Publisher::write_members() {
+  std::string members = members_document(scheduler_, planned_, spares_);
+  if (members != members_) os::replace_file(files_.members(), members_ = std::move(members));
+}
+
+void Publisher::on(const events::CheckpointWanted& wanted) {
+  const auto step = shelf_.newest_intact([this](Step damaged, const std::string& cause) {
+    on(events::Notice{concat("the checkpoint of step ", damaged, " is damaged: ", cause,
+                             "; it is now ", printable(shelf_.set_aside(damaged).string()))});
+  });
+  if (!step && !job_.checkpoint.from.empty()) {
+    write_history();
+    throw std::runtime_error("no checkpoint is intact; run the job again to start from " +
+                             printable(job_.checkpoint.from.string()));
+  }
+  reply_(checkpoint_found{wanted.generation, step.value_or(0), step ? shelf_.path_of(*step) : "",
+                          shelf_.best_step()});
+}
+
+void Publisher::on(const events::Decided& decided) {
+  const Journal& journal = decided.journal;
+  write_history();
+  write_journal(files_.journal(), journal);
+  metrics_.rewind(journal.step);
+  written_ = {journal.generation, journal.step};
+  reply_(journal_synced{journal.generation});
+}
 
 void Publisher::on(const events::Planned& planned) {
   planned_ = planned;
+  spares_.clear();
+  write_members();
   job::Job as_run = job_;
   as_run.train.micro_batch = planned.plan.micro_batch;
   as_run.cluster.threads = planned.plan.threads;
@@ -46,59 +78,118 @@ void Publisher::on(const events::Planned& planned) {
     if (planned.plan.mesh.stages > 1) as_run.cluster.net_map.push_back(chunk.layers);
   }
   os::replace_file(files_.job(), job::to_toml(as_run));
-  os::replace_file(files_.members(), members_document(scheduler_, planned));
   console_.show(planned);
+  metrics_.add(planned);
+}
+
+void Publisher::on(const events::SparesChanged& change) {
+  spares_ = change.spares;
+  write_members();
 }
 
 void Publisher::on(const events::Stepped& stepped) {
   if (stepped.report.outcome != StepOutcome::applied) ++skipped_steps_;
+  written_.step = stepped.report.step;
+  owes_receipt_ = true;
   console_.show(stepped);
+  metrics_.add(stepped);
+}
+
+void Publisher::on(const events::Evaluated& evaluated) {
+  written_.evaluated_step = evaluated.step;
+  owes_receipt_ = true;
+  console_.show(evaluated);
+  metrics_.add(evaluated);
+}
+
+void Publisher::on(const events::Saved& saved) {
+  write_history();
+  checkpoint_published receipt{saved.generation, saved.step, shelf_.path_of(saved.step)};
+  try {
+    shelve(saved);
+    metrics_.add(saved);
+    console_.log("saved " + printable(receipt.folder));
+  } catch (const std::system_error& error) {
+    receipt.error = error.what();
+  }
+  clear_unpublished();  // of what earlier generations left; the next begins only with the receipt
+  metrics_.write();
+  receipt.best_step = shelf_.best_step();
+  reply_(receipt);
+}
+
+void Publisher::shelve(const events::Saved& saved) {
+  const os::Path folder = files_.unpublished_checkpoint(saved.generation, saved.step);
+  const job::Optimizer& optimizer = job_.optimizer;
+  const double rate =
+      job::learning_rate(optimizer, optimizer.options.lr, saved.step, planned_.last_step);
+  metrics_.sync();  // so that no crash leaves a checkpoint ahead of the history
+  checkpoint::write_manifest(folder, {saved.step, saved.cursor, planned_.last_step, rate,
+                                      os::unix_time(), job::to_toml(job_), saved.parts});
+  shelf_.add(folder, saved.step);
+  if (saved.is_best) shelf_.mark_best(saved.step);
+  try {
+    shelf_.prune(job_.checkpoint.keep, files_.unpublished());
+  } catch (const std::system_error& error) {
+    on(events::Notice{concat("an old checkpoint could not be removed: ", printable(error.what()))});
+  }
+}
+
+void Publisher::clear_unpublished() const {
+  std::error_code ignored;  // leftovers are harmless, and the next start removes them
+  for (const auto& entry : fs::directory_iterator(files_.unpublished(), ignored)) {
+    fs::remove_all(entry.path(), ignored);
+  }
+}
+
+void Publisher::on(const events::NotSaved& failure) {
+  std::error_code ignored;
+  fs::remove_all(files_.unpublished_checkpoint(failure.generation, failure.step), ignored);
+  on(events::Notice{concat("the checkpoint of step ", failure.step, " was not saved, and earlier ",
+                           "ones are kept: ", failure.cause)});
+}
+
+void Publisher::on(const events::Notice& notice) {
+  // Each rank may have the same thing to say, once for each of its groups and generations.
+  if (!noticed_.insert(notice.text).second) return;
+  console_.warn("notice: " + notice.text);
+  metrics_.add(notice);
 }
 
 void Publisher::on(const events::Ended& ended) {
   if (skipped_steps_ > 0) {
-    record(events::Notice{concat("skipped ", skipped_steps_, " of ", counted(ended.step, "step"),
-                                 ", as non-finite or with no target to learn from")});
+    on(events::Notice{concat("skipped ", skipped_steps_, " of ", counted(ended.step, "step"),
+                             ", as non-finite or with no target to learn from")});
   }
   if (ended.status == ExitStatus::done) {
-    write_metrics();
-    publish_model();
-    record_sample();
+    write_history();
+    if (!ended.reason.empty()) console_.say("stopping early: " + ended.reason);
+    publish_model(ended.step);
     console_.say(concat("done: ", counted(ended.step, "step"), " in ", std::fixed,
                         std::setprecision(1), console_.training_seconds(), " s; the model is ",
                         printable(files_.model().string())));
   } else if (ended.status == ExitStatus::stopped) {
     console_.warn(concat("stopped after step ", ended.step, ": ", ended.reason));
+    const std::vector<Step> saved = shelf_.steps();
+    console_.say(concat("the same command goes on from step ", saved.empty() ? 0 : saved.back()));
   } else {
     console_.warn("error: " + ended.reason);
   }
-  std::error_code ignored;  // leftovers are harmless, and the next start removes them
-  std::filesystem::remove_all(files_.unpublished(), ignored);
+  std::error_code ignored;
+  fs::remove_all(files_.unpublished(), ignored);
+  metrics_.add(ended);
+  metrics_.sync();
   status_ = ended.status;
 }
 
-void Publisher::publish_model() {
-  const int stages = planned_.plan.mesh.stages;
-  if (stages == 1) return os::publish(files_.model_part(planned_.generation, 0), files_.model());
-
-  // The parts are mapped, not read, so the model need not fit in this process's memory.
-  std::deque<checkpoint::SafetensorsFile> parts;
-  checkpoint::RawTensors whole;
-  for (int stage = 0; stage < stages; ++stage) {
-    const auto& tensors =
-        parts.emplace_back(files_.model_part(planned_.generation, stage)).tensors();
-    whole.insert(tensors.begin(), tensors.end());
-  }
-  const os::Path joined = files_.unpublished() / files_.model().filename();
-  checkpoint::write_safetensors(joined, whole);
-  os::publish(joined, files_.model());
-}
-
-void Publisher::record_sample() {
+void Publisher::publish_model(Step step) {
+  const os::Path aside = files_.unpublished() / files_.model().filename();
+  checkpoint::write_safetensors(aside, checkpoint::StoredModel(shelf_.path_of(step)).tensors());
+  os::publish(aside, files_.model());
   try {
-    if (auto text = sampler_(job_, files_.model())) record(events::Sample{std::move(*text)});
+    if (auto text = sampler_(job_, files_.model())) on(events::Sample{std::move(*text)});
   } catch (const std::exception& error) {
-    record(events::Notice{"the model is saved, but gave no sample: " + headline_of(error)});
+    on(events::Notice{"the model is saved, but gave no sample: " + headline_of(error)});
   }
 }
 

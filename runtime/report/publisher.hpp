@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "runtime/checkpoint/shelf.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/records.hpp"
 #include "runtime/report/run_folder.hpp"
@@ -18,8 +19,12 @@ class Publisher {
  public:
   /// Has the published model write some text, if it is of a kind that can.
   using Sampler = std::function<std::optional<std::string>(const job::Job&, const os::Path& model)>;
+  /// Takes each receipt to the scheduler, as soon as it is known.
+  using Reply = std::function<void(const events::Receipt&)>;
 
-  Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler);
+  /// The folder must have begun, and outlive this.
+  Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler,
+            Reply reply);
 
   void publish(const std::deque<events::Event>& events);
 
@@ -28,28 +33,44 @@ class Publisher {
   std::optional<ExitStatus> status() const { return status_; }
 
  private:
+  void on(const events::CheckpointWanted& wanted);
+  void on(const events::Decided& decided);
   void on(const events::Planned& planned);
+  void on(const events::SparesChanged& change);
   void on(const events::Stepped& stepped);
-  void on(const events::Evaluated& evaluated) { console_.show(evaluated); }
-  void on(const events::MemberLost& /*lost*/) {}  // the end of the job follows, and names it
-  void on(const events::Notice& notice) { console_.warn("notice: " + notice.text); }
-  void on(const events::Sample& sample) { console_.show(sample); }
+  void on(const events::Evaluated& evaluated);
+  void on(const events::Saved& saved);
+  void on(const events::NotSaved& failure);
+  void on(const events::Notice& notice);
   void on(const events::Ended& ended);
-  void record(const events::Event& event);
-  void write_metrics();
-  void publish_model();
-  void record_sample();
+  template <class Event>
+  void on(const Event& event) {
+    console_.show(event);
+    metrics_.add(event);
+  }
+
+  void write_history();
+  void write_members();
+  void shelve(const events::Saved& saved);
+  void clear_unpublished() const;
+  void publish_model(Step step);
 
   const job::RunFiles& files_;
   job::Job job_;
   SchedulerInfo scheduler_;
   Sampler sampler_;
-  events::Planned planned_;
-  Step skipped_steps_ = 0;
-  std::string unwritten_;
-  std::set<std::string> noticed_;
-  os::OutputFile metrics_;
+  Reply reply_;
+  checkpoint::Shelf shelf_;
+  MetricsFile metrics_;
   Console console_;
+
+  events::Planned planned_;
+  std::vector<Member> spares_;
+  std::string members_;  ///< as last written
+  history_written written_;
+  bool owes_receipt_ = false;
+  Step skipped_steps_ = 0;
+  std::set<std::string> noticed_;
   std::optional<ExitStatus> status_;
 };
 

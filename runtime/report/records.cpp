@@ -1,6 +1,7 @@
 #include "runtime/report/records.hpp"
 
 #include <cmath>
+#include <fstream>
 
 #include <nlohmann/json.hpp>
 
@@ -11,7 +12,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int metrics_format = 1;
 constexpr int members_format = 1;
 
 std::string dump(const Json& json, int indent = -1) {
@@ -26,6 +26,7 @@ Json record_of(const events::Planned& planned, double now) {
           {"generation", planned.generation},
           {"workers", planned.plan.mesh.size()},
           {"micro_batch", planned.plan.micro_batch},
+          {"from_step", planned.step},
           {"last_step", planned.last_step}};
 }
 
@@ -56,11 +57,36 @@ Json record_of(const events::Evaluated& evaluated, double /*now*/) {
   return record;
 }
 
+Json record_of(const events::Saved& saved, double now) {
+  std::uint64_t bytes = 0;
+  for (const CheckpointPart& part : saved.parts) bytes += part.bytes;
+  return {{"event", "checkpoint"}, {"time", now},           {"step", saved.step},
+          {"bytes", bytes},        {"best", saved.is_best}, {"stall_seconds", saved.stall_seconds}};
+}
+
+Json departure(const char* event, const RankedMember& row, const std::string& cause, double now) {
+  return {{"event", event},          {"time", now},           {"role", row.member.role},
+          {"rank", row.rank},        {"host", row.member.host}, {"pid", row.member.pid},
+          {"cause", cause}};
+}
+
 Json record_of(const events::MemberLost& lost, double now) {
-  return {{"event", "member_lost"},       {"time", now},
-          {"role", lost.row.member.role}, {"rank", lost.row.rank},
-          {"host", lost.row.member.host}, {"pid", lost.row.member.pid},
-          {"cause", lost.cause}};
+  return departure("member_lost", lost.row, lost.cause, now);
+}
+
+Json record_of(const events::MemberLeft& left, double now) {
+  return departure("member_left", left.row, left.cause, now);
+}
+
+Json record_of(const events::Recovered& recovered, double now) {
+  return {{"event", "recovered"},
+          {"time", now},
+          {"generation", recovered.generation},
+          {"step", recovered.step},
+          {"workers", recovered.workers},
+          {"from", recovered.from_checkpoint ? "checkpoint" : "memory"},
+          {"seconds", recovered.seconds},
+          {"cause", recovered.cause}};
 }
 
 Json record_of(const events::Notice& notice, double now) {
@@ -72,10 +98,7 @@ Json record_of(const events::Sample& sample, double now) {
 }
 
 Json record_of(const events::Ended& ended, double now) {
-  const char* name = ended.status == ExitStatus::done      ? "done"
-                     : ended.status == ExitStatus::stopped ? "stopped"
-                                                           : "failed";
-  Json record = {{"event", name}, {"time", now}, {"step", ended.step}};
+  Json record = {{"event", name_of(ended.status)}, {"time", now}, {"step", ended.step}};
   if (!ended.reason.empty()) record["cause"] = ended.reason;
   return record;
 }
@@ -86,11 +109,23 @@ Json row_of(const Member& member, int rank) {
 
 }  // namespace
 
-std::string metrics_line(const events::Event& event, double now) {
-  return dump(std::visit([&](const auto& one) { return record_of(one, now); }, event));
+std::string name_of(ExitStatus status) {
+  return status == ExitStatus::done ? "done" : status == ExitStatus::stopped ? "stopped" : "failed";
 }
 
-std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned) {
+std::string metrics_line(const events::Event& event, double now) {
+  const auto line_of = [&](const auto& one) -> std::string {
+    if constexpr (requires { record_of(one, now); }) {
+      return dump(record_of(one, now));
+    } else {
+      return "";
+    }
+  };
+  return std::visit(line_of, event);
+}
+
+std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned,
+                             const std::vector<Member>& spares) {
   Json members = Json::array({row_of(scheduler.member, 0)});
   for (const RankedMember& row : planned.members) {
     const Coordinate at = planned.plan.mesh.coordinate_of(row.rank);
@@ -98,11 +133,23 @@ std::string members_document(const SchedulerInfo& scheduler, const events::Plann
     entry.update({{"replica", at.replica}, {"stage", at.stage}, {"shard", at.shard}});
     members.push_back(std::move(entry));
   }
+  for (int rank = 0; rank < std::ssize(spares); ++rank) {
+    members.push_back(row_of(spares[rank], rank));
+  }
   return dump({{"format", members_format},
                {"generation", planned.generation},
                {"scheduler", scheduler.address},
                {"members", members}},
               2);
+}
+
+std::optional<StoredMembers> read_members(const std::filesystem::path& file) {
+  try {
+    const Json document = Json::parse(std::ifstream(file));
+    return StoredMembers{document.at("generation"), document.at("scheduler")};
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace troupe::report

@@ -2,12 +2,19 @@
 
 // The JSON that a run stores. docs/output.md describes it.
 
+#include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "messages/events.hpp"
 
 namespace troupe::report {
+
+inline constexpr int metrics_format = 1;
+
+/// The event that ends a history: "done", "stopped" or "failed".
+std::string name_of(ExitStatus status);
 
 /// A line of metrics.jsonl, with its newline. `now` stands in where an event has no time.
 std::string metrics_line(const events::Event& event, double now);
@@ -18,6 +25,15 @@ struct SchedulerInfo {
 };
 
 /// The contents of cluster.json.
-std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned);
+std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned,
+                             const std::vector<Member>& spares);
+
+struct StoredMembers {
+  Generation generation = 0;
+  std::string address;  ///< the scheduler's
+};
+
+/// None if there is no such file, or it is damaged.
+std::optional<StoredMembers> read_members(const std::filesystem::path& file);
 
 }  // namespace troupe::report

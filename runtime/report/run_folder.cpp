@@ -2,38 +2,30 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
-#include <fstream>
+#include <thread>
 #include <utility>
-#include <vector>
 
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "runtime/checkpoint/shelf.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/report/journal_file.hpp"
 
 namespace troupe::report {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* way_out = "Choose another output, or pass --overwrite to destroy it.";
+
 std::vector<fs::path> contents_of(const job::RunFiles& files) {
-  // The model goes first, so that a run that was half removed does not pass for a finished one.
-  return {files.model(),       files.metrics(), files.members(), files.logs(),
-          files.unpublished(), files.inputs(),  files.job()};
-}
-
-/// Companions have common names, such as config.json. Only those that this lists are a run's own.
-fs::path companion_list(const job::RunFiles& files) { return files.folder / ".companions"; }
-
-std::vector<fs::path> companions_in(const job::RunFiles& files) {
-  std::vector<fs::path> paths;
-  std::ifstream list(companion_list(files));
-  for (std::string name; std::getline(list, name);) {
-    const fs::path path = files.folder / fs::path(name).filename();
-    if (fs::is_regular_file(path)) paths.push_back(path);
-  }
-  return paths;
+  // The model goes first, so that a run that was half removed does not pass for a finished one, and
+  // what says which job it was goes last.
+  return {files.model(),   files.journal(), files.checkpoints(), files.metrics(), files.members(),
+          files.logs(),    files.unpublished(), files.inputs(),  files.job()};
 }
 
 bool lies_in(const fs::path& path, const fs::path& place) {
@@ -42,45 +34,82 @@ bool lies_in(const fs::path& path, const fs::path& place) {
   return std::ranges::mismatch(inner, outer).in2 == outer.end();
 }
 
+template <class... Cause>
+InputError refusal(const job::Job& job, const Cause&... cause) {
+  return job.error_at("output", concat(printable(job.output.string()), cause...));
+}
+
 }  // namespace
 
-RunFolder::RunFolder(const job::Job& job, IfPresent if_present,
-                     std::map<std::string, std::string> companions)
+bool is_in_use(const job::RunFiles& files) {
+  const os::Descriptor lock(::open(files.lock().c_str(), O_RDONLY | O_CLOEXEC));
+  return ::flock(lock.number(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+os::Path find_starting_point(const job::Job& job, const engine::JobFacts& facts,
+                             std::vector<std::string>& notices) {
+  try {
+    os::Path found = checkpoint::find_checkpoint(job.checkpoint.from, notices);
+    const auto misfit = [&](const auto&... cause) {
+      return InputError(concat(printable(found.string()), " is of another model: ", cause...,
+                               "; to take only some weights, export it and use model.init"));
+    };
+    const checkpoint::StoredModel stored(found);
+    for (const auto& [name, shape] : facts.shapes) {
+      const auto tensor = stored.tensors().find(name);
+      if (tensor == stored.tensors().end()) throw misfit("it has no ", quote(name));
+      if (tensor->second.shape == shape) continue;
+      throw misfit(quote(name), " has shape [", join(tensor->second.shape), "], not [", join(shape),
+                   ']');
+    }
+    for (const auto& entry : stored.tensors()) {
+      if (!facts.shapes.contains(entry.first)) throw misfit("it also has ", quote(entry.first));
+    }
+    return found;
+  } catch (const InputError& error) {
+    throw job.error_at("checkpoint.from", error.what());
+  }
+}
+
+RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step last_step,
+                     IfPresent if_present, Companions companions)
     : files_{job.output},
       if_present_(if_present),
       companions_(std::move(companions)),
       inputs_(Inputs::of(job)) {
-  const auto error = [&](const auto&... cause) {
-    return job.error_at("output", concat(printable(job.output.string()), cause...));
-  };
   std::error_code problem;
   fs::create_directories(files_.folder, problem);
-  if (problem) throw error(" cannot be made: ", problem.message());
+  if (problem) throw refusal(job, " cannot be made: ", problem.message());
+  protect_other_files(job);
+  protect_inputs(job);
+  lock(job);
+  if (if_present == IfPresent::keep) compare_with_stored(job, last_step);
 
+  if (job.checkpoint.from.empty() || finished_) return;
+  if (saved_steps_.empty()) {
+    starting_point_ = find_starting_point(job, facts, notices_);
+    past_.journal.members.clear();
+  } else if (saved_steps_.front() > 0) {
+    notices_.emplace_back("checkpoint.from is ignored: this run began without it");
+  }
+}
+
+void RunFolder::protect_other_files(const job::Job& job) const {
   // A run always has a lock file, or if it was copied without one, a table of members.
   if (!fs::exists(files_.lock()) && !fs::exists(files_.members())) {
     for (const fs::path& path : contents_of(files_)) {
       if (!fs::exists(path)) continue;
-      throw error(" is not the folder of a run, yet holds ", path.filename().string(),
-                  ", which a run would replace; choose another output");
+      throw refusal(job, " is not the folder of a run, yet holds ", path.filename().string(),
+                    ", which a run would replace; choose another output");
     }
   }
-  protect_inputs(job);
   const std::vector<fs::path> own_companions = companions_in(files_);
   for (const auto& companion : companions_) {
     const fs::path path = files_.folder / companion.first;
     if (!fs::exists(fs::symlink_status(path)) || std::ranges::count(own_companions, path)) continue;
-    throw error(" holds a ", companion.first,
-                " that no run wrote, and this run would replace it; choose another output");
+    throw refusal(job, " holds a ", companion.first,
+                  " that no run wrote, and this run would replace it; choose another output");
   }
-
-  lock_ = os::Descriptor(::open(files_.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (lock_.number() < 0) throw error(" cannot be written: ", std::strerror(errno));
-  if (::flock(lock_.number(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) throw error(" is in use by a job that is still running");
-    throw error(" cannot be locked: ", std::strerror(errno));
-  }
-  if (if_present == IfPresent::keep) compare_with_stored(job);
 }
 
 void RunFolder::protect_inputs(const job::Job& job) const {
@@ -88,6 +117,9 @@ void RunFolder::protect_inputs(const job::Job& job) const {
   inputs.insert(inputs.end(), job.data.test.begin(), job.data.test.end());
   if (!job.model.init.empty()) inputs.push_back(job.model.init);
   if (!job.model.path.empty()) inputs.push_back(job.model.path / files_.model().filename());
+  if (const fs::path& from = job.checkpoint.from; !from.empty()) {
+    inputs.push_back(job::RunFiles{from}.checkpoints());
+  }
   std::vector<fs::path> replaced = contents_of(files_);
   for (const fs::path& companion : companions_in(files_)) {
     replaced.push_back(companion);
@@ -104,58 +136,70 @@ void RunFolder::protect_inputs(const job::Job& job) const {
   }
 }
 
-void RunFolder::compare_with_stored(const job::Job& job) {
-  finished_ = fs::exists(files_.model());
+// A scheduler that has just been killed, or a command that only looks, holds it for a moment more.
+void RunFolder::lock(const job::Job& job) {
+  constexpr int most_attempts = 50;
+  constexpr std::chrono::milliseconds pause{20};
+  lock_ = os::Descriptor(::open(files_.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (lock_.number() < 0) throw refusal(job, " cannot be written: ", std::strerror(errno));
+  for (int attempt = 1; ::flock(lock_.number(), LOCK_EX | LOCK_NB) != 0; ++attempt) {
+    if (errno != EWOULDBLOCK) throw refusal(job, " cannot be locked: ", std::strerror(errno));
+    if (attempt == most_attempts) throw refusal(job, " is in use by a job that is still running");
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+void RunFolder::compare_with_stored(const job::Job& job, Step last_step) {
+  const checkpoint::Shelf shelf(files_.checkpoints());
+  saved_steps_ = shelf.steps();
   if (!fs::exists(files_.inputs())) {
-    if (!finished_) return;
-    throw job.error_at("output", concat(printable(job.output.string()),
-                                        " holds a model of an unknown job. Choose another output, "
-                                        "or pass --overwrite to destroy it."));
+    if (!fs::exists(files_.model()) && saved_steps_.empty()) return;
+    throw refusal(job, " holds a run of an unknown job. ", way_out);
+  }
+  const Inputs stored = Inputs::read(files_.inputs());
+  if (const auto changes = stored.identity_differences(inputs_); !changes.empty()) {
+    throw refusal(job, " holds a run of another job:\n  ", join(changes, "\n  "), '\n', way_out);
   }
 
-  const Inputs stored = Inputs::read(files_.inputs());
-  std::vector<std::string> changes = stored.identity_differences(inputs_);
-  const bool is_other_job = !changes.empty();
-  if (!is_other_job && finished_)
-    changes = job::differences(stored.job, job, job::KeyClass::tunable);
+  history_ = read_history(files_.metrics());
+  past_ = {read_journal(files_.journal()), history_.step, history_.evaluations, shelf.best_step()};
+  const auto changes = job::differences(stored.job, job, job::KeyClass::tunable);
+  check_extent(job, last_step, changes);
   if (changes.empty()) return;
-  throw job.error_at(
-      "output",
-      concat(printable(job.output.string()), " holds ",
-             is_other_job ? "a run of another job" : "a finished run with other settings", ":\n  ",
-             join(changes, "\n  "), "\nChoose another output, or pass --overwrite to destroy it."));
+  notices_.push_back(concat(finished_ ? "no step is left for these changes to affect: "
+                                      : "going on with changes: ",
+                            join(changes, "; ")));
 }
 
-void RunFolder::replace_companions() const {
-  for (const fs::path& path : companions_in(files_)) fs::remove(path);
-  fs::remove(companion_list(files_));
-  if (companions_.empty()) return;
-  // The list goes first, so that no crash leaves a companion that looks like a user's file.
-  std::string list;
-  for (const auto& companion : companions_) list += companion.first + '\n';
-  os::replace_file(companion_list(files_), list);
-  for (const auto& [name, contents] : companions_) os::replace_file(files_.folder / name, contents);
+void RunFolder::check_extent(const job::Job& job, Step last_step,
+                             const std::vector<std::string>& changes) {
+  const bool has_model = fs::exists(files_.model());
+  const bool is_done = has_model && history_.end && history_.end->status == ExitStatus::done;
+  const Step reached = is_done ? history_.end->step : saved_steps_.empty() ? 0 : saved_steps_.back();
+  if (reached > last_step) {
+    throw refusal(job, " holds a run that has reached step ", reached, ", and this job ends at step ",
+                  last_step, ". ", way_out);
+  }
+  const bool stopped_early = is_done && !history_.end->reason.empty();
+  finished_ = is_done && (reached == last_step || (stopped_early && changes.empty()));
+  if (finished_ || !has_model || !saved_steps_.empty()) return;
+  finished_ = changes.empty();
+  if (finished_) return;
+  throw refusal(job, " holds a finished run, but no checkpoint to extend it from. ", way_out);
 }
 
-std::optional<std::string> RunFolder::begin() {
+void RunFolder::begin() {
   if (if_present_ == IfPresent::overwrite) {
     for (const fs::path& path : contents_of(files_)) fs::remove_all(path);
   }
-  replace_companions();
+  replace_companions(files_, companions_);
   os::replace_file(files_.inputs(), inputs_.to_json());
-  fs::remove_all(files_.unpublished());
+  std::error_code ignored;  // a worker of the last scheduler may still be writing there
+  fs::remove_all(files_.unpublished(), ignored);
   fs::create_directories(files_.unpublished());
   fs::create_directories(files_.logs());
-  if (!fs::exists(files_.metrics())) return std::nullopt;
-
-  fs::path kept;
-  for (int attempt = 1; kept.empty() || fs::exists(kept); ++attempt) {
-    kept = files_.logs() / concat("metrics-of-attempt-", attempt, ".jsonl");
-  }
-  fs::rename(files_.metrics(), kept);
-  return concat(
-      "this run was not finished, and starts again from step 1; its metrics so far are in ",
-      printable(kept.string()));
+  if (starting_point_.empty()) return;
+  checkpoint::Shelf(files_.checkpoints()).add_as_initial(starting_point_, files_.unpublished());
 }
 
 }  // namespace troupe::report

@@ -1,47 +1,65 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "runtime/job/job.hpp"
-#include "runtime/job/run_files.hpp"
-#include "runtime/os/files.hpp"
+#include "messages/events.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/report/companions.hpp"
 #include "runtime/report/inputs.hpp"
+#include "runtime/report/metrics_file.hpp"
 
 namespace troupe::report {
 
 enum class IfPresent { keep, overwrite };
 
+/// Whether a scheduler holds that folder now.
+bool is_in_use(const job::RunFiles& files);
+
+/// The checkpoint that `checkpoint.from` names. Throws `InputError` unless it fits the model.
+os::Path find_starting_point(const job::Job& job, const engine::JobFacts& facts,
+                             std::vector<std::string>& notices);
+
 /// A run's output folder, locked for this process alone.
 class RunFolder {
  public:
   /// Makes the folder if need be, and changes nothing in it. Throws `InputError` if it is in use,
-  /// or holds something that `job` may not replace. `companions` are the files that go beside the
-  /// model, by name; `begin` writes them.
-  RunFolder(const job::Job& job, IfPresent if_present,
-            std::map<std::string, std::string> companions = {});
+  /// holds something that `job` may not replace or go on from, or `checkpoint.from` does not fit.
+  RunFolder(const job::Job& job, const engine::JobFacts& facts, Step last_step,
+            IfPresent if_present, Companions companions = {});
 
   const job::RunFiles& files() const { return files_; }
-  /// Whether it holds this very job, run to its end.
+  /// Whether it holds this job, run to its end, with no step left to add.
   bool is_finished() const { return finished_; }
+  /// For the user to read if the run is finished. Otherwise a `Publisher` says them.
+  const std::vector<std::string>& notices() const { return notices_; }
 
-  /// Clears the way for a run from its first step. Returns a notice if an earlier attempt was
-  /// there.
-  std::optional<std::string> begin();
+  /// What earlier schedulers left; nothing, if it is to be overwritten.
+  const events::Past& past() const { return past_; }
+  const StoredHistory& history() const { return history_; }
+
+  /// Readies the folder for a `Publisher`. Nothing in it is touched before this.
+  void begin();
 
  private:
-  void compare_with_stored(const job::Job& job);
+  void protect_other_files(const job::Job& job) const;
   void protect_inputs(const job::Job& job) const;
-  void replace_companions() const;
+  void lock(const job::Job& job);
+  void compare_with_stored(const job::Job& job, Step last_step);
+  void check_extent(const job::Job& job, Step last_step, const std::vector<std::string>& changes);
 
   job::RunFiles files_;
   IfPresent if_present_;
-  std::map<std::string, std::string> companions_;
+  Companions companions_;
   Inputs inputs_;
   os::Descriptor lock_;
   bool finished_ = false;
+  std::vector<std::string> notices_;
+  StoredHistory history_;
+  events::Past past_;
+  std::vector<Step> saved_steps_;
+  os::Path starting_point_;
 };
 
 }  // namespace troupe::report

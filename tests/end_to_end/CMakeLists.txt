@@ -19,4 +19,8 @@ troupe_pytest(end-to-end-processes FILES test_roles.py test_failures.py)
 troupe_pytest(end-to-end-collectives FILES test_sharding.py test_weight_averaging.py)
 troupe_pytest(end-to-end-pipelines FILES
   test_pipelines.py test_stage_boundaries.py test_plan.py)
+troupe_pytest(end-to-end-reproducible FILES test_reproducible.py)
+troupe_pytest(end-to-end-checkpoints FILES test_checkpoints.py test_resuming.py)
+troupe_pytest(end-to-end-recovery FILES test_recovery.py test_elastic.py)
+troupe_pytest(end-to-end-soaks FILES test_soaks.py)
 troupe_pytest(end-to-end-gpu FILES on_gpu.py LABELS gpu)

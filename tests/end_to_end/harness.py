@@ -4,8 +4,10 @@ pyproject.toml loads this as a pytest plugin, so every test can ask for the `tro
 TROUPE_BUILD names the folder that holds bin/ and test-bin/; the default is build/.
 """
 
+import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -79,6 +81,27 @@ class Run:
 
     def members(self, role: str) -> list[Record]:
         return [member for member in self.cluster()["members"] if member["role"] == role]
+
+    def pids(self) -> list[int]:
+        """The workers', by rank."""
+        return [member["pid"] for member in self.members("worker")]
+
+    def last_step(self) -> int:
+        """Reads only the end of the history, which may be long."""
+        with suppress(FileNotFoundError), (self.folder / "metrics.jsonl").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - (1 << 16)))
+            steps = re.findall(rb'"event":"step".*?"step":(\d+),', file.read())
+            return int(steps[-1]) if steps else 0
+        return 0
+
+    def checkpoint(self, step: int) -> Path:
+        return self.folder / f"checkpoints/step-{step:09}"
+
+    def saved_steps(self) -> list[int]:
+        return sorted(int(path.name[5:]) for path in self.folder.glob("checkpoints/step-*"))
+
+    def model_hash(self) -> str:
+        return hashlib.sha256(self.model_file.read_bytes()).hexdigest()
 
     @property
     def model_file(self) -> Path:
@@ -194,8 +217,21 @@ class Troupe:
         self.launch(job, *arguments, name=name, node=node).expect(DONE)
         return self.run(name)
 
+    def scheduler(self, job: Job, listen: str = "127.0.0.1:0") -> tuple[Process, str]:
+        """Starts that role alone, and gives its address too."""
+        process = self.launch(job, "--role", "scheduler", "--listen", listen)
+        said = process.wait_for(lambda: re.search(r"scheduler at (\S+),", process.stdout), "that")
+        return process, said[1]
+
+    def worker(self, address: str, *arguments: object) -> Process:
+        return self.start(NODE, "--role", "worker", "--scheduler", address, *arguments)
+
     def ctl(self, command: str, job: Job, *arguments: object) -> Process:
         return self.start(CTL, command, self.write(job), *arguments)
+
+    def command(self, command: str, *arguments: object, name: str = "run") -> Process:
+        """Starts cluster-ctl on a run."""
+        return self.start(CTL, command, name, *arguments)
 
     def close(self) -> None:
         for process in self._processes:

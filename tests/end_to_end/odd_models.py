@@ -50,7 +50,7 @@ class EitherOrder(Linears):
 
 
 class Tied(Linears):
-    names = ("first", "second")
+    names: Sequence[str] = ("first", "second")
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,6 +58,13 @@ class Tied(Linears):
 
     def forward(self, features: Tensor, route: Tensor) -> Tensor:
         return self.tied(self.hidden((features @ self.tied.weight).tanh()))
+
+
+class ThriceTied(Tied):
+    names = ("first",)
+
+    def hidden(self, features: Tensor) -> Tensor:
+        return self.first((features @ self.tied.weight).tanh()).tanh()
 
 
 class MixedTensors(Linears):
@@ -84,6 +91,7 @@ MODELS = {
     "throws": Plain,
     "steep": Plain,
     "tied": Tied,
+    "thrice_tied": ThriceTied,
     "mixed_tensors": MixedTensors,
     "changing_shapes": ChangingShapes,
 }

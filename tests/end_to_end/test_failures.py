@@ -4,19 +4,19 @@ import os
 import re
 import resource
 import signal
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 import torch
 
 from tests.end_to_end.cases import BATCH, ENDLESS, mlp_case
-from tests.end_to_end.harness import DONE, FAILED, STOPPED, TEST_NODE, Job, Troupe, wait_until
+from tests.end_to_end.harness import DONE, FAILED, TEST_NODE, Job, Troupe, wait_until
 from tests.end_to_end.odd_models import odd_case
 from tests.end_to_end.reference import assert_matches
 from tests.end_to_end.resnet import resnet_case
 
 TWO_WORKERS = {"cluster.workers": 2}
+NO_RESTARTS = {"cluster.max_restarts": 0}
 
 
 def shared_mappings(pid: int) -> set[str]:
@@ -89,10 +89,10 @@ def test_a_layer_that_throws_on_one_rank(troupe: Troupe, transport: str) -> None
     ],
     ids=["killed-shm", "killed-gloo", "frozen"],
 )
-def test_a_lost_worker_is_named(
+def test_with_no_restarts_a_lost_worker_is_named(
     troupe: Troupe, fate: signal.Signals, changes: Job, cause: str
 ) -> None:
-    process, run = mlp_case(troupe).start(ENDLESS | TWO_WORKERS | changes)
+    process, run = mlp_case(troupe).start(ENDLESS | TWO_WORKERS | NO_RESTARTS | changes)
     victim = run.members("worker")[1]["pid"]
     os.kill(victim, fate)
 
@@ -100,8 +100,8 @@ def test_a_lost_worker_is_named(
     assert [(lost["rank"], lost["pid"]) for lost in run.events("member_lost")] == [(1, victim)]
 
 
-def test_a_killed_scheduler_is_named(troupe: Troupe) -> None:
-    process, run = mlp_case(troupe).start(ENDLESS | TWO_WORKERS)
+def test_with_no_restarts_a_killed_scheduler_is_named(troupe: Troupe) -> None:
+    process, run = mlp_case(troupe).start(ENDLESS | TWO_WORKERS | NO_RESTARTS)
     victim = run.members("scheduler")[0]["pid"]
     os.kill(victim, signal.SIGKILL)
     assert f"the scheduler (pid {victim}) was killed by SIGKILL" in process.only_error()
@@ -109,7 +109,7 @@ def test_a_killed_scheduler_is_named(troupe: Troupe) -> None:
 
 def test_a_job_survives_being_paused_for_longer_than_the_lease(troupe: Troupe) -> None:
     """As with Ctrl-Z. The pause lasts until a second job, frozen later, has lost its worker."""
-    case, changes = mlp_case(troupe), ENDLESS | {"cluster.lease": 3}
+    case, changes = mlp_case(troupe), ENDLESS | NO_RESTARTS | {"cluster.lease": 3}
     process, run = case.start(changes | TWO_WORKERS)
     os.killpg(process.pid, signal.SIGSTOP)
     timer, timer_run = case.start(changes, "timer")
@@ -119,24 +119,6 @@ def test_a_job_survives_being_paused_for_longer_than_the_lease(troupe: Troupe) -
     steps = len(run.events("step"))
     os.killpg(process.pid, signal.SIGCONT)
     process.wait_for(lambda: len(run.events("step")) > steps + 2000, "it had gone on for a while")
-
-
-@pytest.mark.parametrize(
-    ("send", "number"),
-    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
-    ids=["ctrl-c", "sigterm"],
-)
-def test_a_signal_stops_the_job(
-    troupe: Troupe, send: Callable[[int, int], None], number: signal.Signals
-) -> None:
-    process, run = mlp_case(troupe).start(ENDLESS | TWO_WORKERS)
-    send(process.pid, number)
-
-    message = process.expect(STOPPED).stderr
-    assert process.family() == []
-    last = run.events()[-1]
-    assert (last["event"], last["step"]) == ("stopped", len(run.events("step")))
-    assert re.fullmatch(rf"stopped after step {last['step']}: .*{number.name}\n", message)
 
 
 def test_sigkill_leaves_no_process_and_no_segment(troupe: Troupe) -> None:

@@ -197,6 +197,8 @@ void add_models() {
   add_model("steep", around(layer("steep", steep_on_route_one)));
   add_model("tied", {layer("entry", tied_entry), hidden("first"), hidden("second"),
                      layer("exit", tied_exit)});
+  add_model("thrice_tied", {layer("entry", tied_entry), layer("again", tied_entry), hidden("first"),
+                            layer("exit", tied_exit)});
   add_model("mixed_tensors",
             {layer("fan_out", fan_out), hidden("first"), layer("fan_in", fan_in), head()});
   add_model("changing_shapes",

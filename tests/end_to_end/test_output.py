@@ -92,9 +92,7 @@ def test_a_folder_that_is_not_a_run_is_left_alone(troupe: Troupe) -> None:
     assert contents_of(run.folder) == {run.model_file: b"someone's only copy"}
 
 
-def test_a_running_job_keeps_its_folder_and_an_unfinished_one_can_be_run_again(
-    troupe: Troupe,
-) -> None:
+def test_two_schedulers_cannot_share_a_folder(troupe: Troupe) -> None:
     case = mlp_case(troupe)
     case.test = None
     first, run = case.start(ENDLESS)
@@ -106,11 +104,6 @@ def test_a_running_job_keeps_its_folder_and_an_unfinished_one_can_be_run_again(
     os.kill(first.pid, signal.SIGTERM)
     first.expect(STOPPED)
     assert not run.model_file.exists()
-    history = (run.folder / "metrics.jsonl").read_bytes()
-    assert history.endswith(b"\n")
-
-    case.check({})
-    assert (run.folder / "logs/metrics-of-attempt-1.jsonl").read_bytes() == history
 
 
 def test_progress_is_plain_lines_without_a_terminal(troupe: Troupe) -> None:

@@ -67,7 +67,7 @@ def test_random_draws_survive_splitting_and_recomputation(case: Case) -> None:
 
 
 def test_a_killed_stage_is_named(case: Case) -> None:
-    process, run = case.start(ENDLESS | pipeline("1f1b", 3))
+    process, run = case.start(ENDLESS | {"cluster.max_restarts": 0} | pipeline("1f1b", 3))
     (victim,) = (row for row in run.members("worker") if row["stage"] == 1)
     os.kill(victim["pid"], signal.SIGKILL)
     assert re.search(rf"pid {victim['pid']} .* was lost", process.only_error())

@@ -1,7 +1,6 @@
 """Schedulers and workers that are started one by one, and jobs side by side."""
 
 import os
-import re
 import signal
 import socket
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.end_to_end.cases import ENDLESS, mlp_case
-from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, NODE, STOPPED, Job, Process, Troupe
+from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, STOPPED, Troupe
 from tests.end_to_end.reference import assert_matches
 
 
@@ -22,24 +21,14 @@ def vacant_address() -> Iterator[str]:
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
-def start_scheduler(troupe: Troupe, job: Job, listen: str = "127.0.0.1:0") -> tuple[Process, str]:
-    process = troupe.launch(job, "--role", "scheduler", "--listen", listen)
-    found = process.wait_for(lambda: re.search(r"scheduler at (\S+),", process.stdout), "listening")
-    return process, found[1]
-
-
-def start_worker(troupe: Troupe, address: str, *arguments: object) -> Process:
-    return troupe.start(NODE, "--role", "worker", "--scheduler", address, *arguments)
-
-
 def test_workers_may_start_before_or_after_the_scheduler(
     troupe: Troupe, vacant_address: str
 ) -> None:
     case, changes = mlp_case(troupe), {"cluster.workers": 2}
-    early = start_worker(troupe, vacant_address)
+    early = troupe.worker(vacant_address)
     early.wait_for(lambda: "waiting for a scheduler" in early.stderr, "a second attempt")
-    scheduler, _ = start_scheduler(troupe, case.job(changes), vacant_address)
-    late = start_worker(troupe, vacant_address, "--job", "run.toml")
+    scheduler, _ = troupe.scheduler(case.job(changes), vacant_address)
+    late = troupe.worker(vacant_address, "--job", "run.toml")
 
     for process in (scheduler, early, late):
         process.expect(DONE)
@@ -49,11 +38,11 @@ def test_workers_may_start_before_or_after_the_scheduler(
 
 def test_a_member_of_another_job_is_refused(troupe: Troupe) -> None:
     case = mlp_case(troupe)
-    scheduler, address = start_scheduler(troupe, case.job())
-    stranger = start_worker(troupe, address, "--job", troupe.write(case.job({"seed": 1}), "other"))
+    scheduler, address = troupe.scheduler(case.job())
+    stranger = troupe.worker(address, "--job", troupe.write(case.job({"seed": 1}), "other"))
     assert "belongs to another job" in stranger.expect(BAD_INPUT).stderr
 
-    start_worker(troupe, address).expect(DONE)
+    troupe.worker(address).expect(DONE)
     assert f"refused pid {stranger.pid}" in scheduler.expect(DONE).stderr
     assert_matches(troupe.run(), case.expected({}))
 
@@ -63,7 +52,6 @@ def test_a_running_job_is_not_disturbed_by_others(troupe: Troupe) -> None:
     first, run = case.start(ENDLESS, "first")
     address = run.cluster()["scheduler"]
 
-    assert "already has its 1 worker" in start_worker(troupe, address).expect(BAD_INPUT).stderr
     rival = troupe.launch(case.job(), "--role", "scheduler", "--listen", address, name="rival")
     assert f"cannot listen on {address}" in rival.expect(BAD_INPUT).stderr
     assert case.check({"cluster.workers": 2}, name="second").cluster()["scheduler"] != address
@@ -73,22 +61,21 @@ def test_a_running_job_is_not_disturbed_by_others(troupe: Troupe) -> None:
 
 
 def test_a_worker_gives_up_on_an_absent_scheduler(troupe: Troupe, vacant_address: str) -> None:
-    worker = start_worker(troupe, vacant_address, "--connect-timeout", 0.3)
+    worker = troupe.worker(vacant_address, "--connect-timeout", 0.3)
     assert f"no scheduler answered at {vacant_address}" in worker.expect(FAILED).stderr
 
 
 def test_a_scheduler_gives_up_on_absent_workers(troupe: Troupe) -> None:
     job = mlp_case(troupe).job({"cluster.workers": 2, "cluster.timeout": 0.5})
-    scheduler, _ = start_scheduler(troupe, job)
+    scheduler, _ = troupe.scheduler(job)
     assert "0 of 2 workers registered" in scheduler.expect(FAILED).stderr
 
 
-def test_workers_end_when_their_scheduler_is_killed(troupe: Troupe) -> None:
-    job = mlp_case(troupe).job(ENDLESS | {"cluster.workers": 2})
-    scheduler, address = start_scheduler(troupe, job)
-    workers = [start_worker(troupe, address) for _ in range(2)]
-    scheduler.wait_for(lambda: troupe.run().events("step"), "its first step")
+def test_workers_end_when_no_scheduler_comes_back(troupe: Troupe) -> None:
+    job = mlp_case(troupe).job(ENDLESS | {"cluster.timeout": 8})
+    scheduler, address = troupe.scheduler(job)
+    worker = troupe.worker(address)
+    scheduler.wait_for(troupe.run().last_step, "its first step")
 
     os.kill(scheduler.pid, signal.SIGKILL)
-    for worker in workers:
-        assert "the connection to the scheduler closed" in worker.expect(FAILED).stderr
+    assert "the scheduler is gone, and was not started again" in worker.expect(FAILED).stderr

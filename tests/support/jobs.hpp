@@ -27,7 +27,7 @@ inline job::Job small_job(const std::vector<std::string>& overrides = {}) {
 
 /// 100 training samples, so an epoch of `small_job` has 7 steps and a short last batch.
 inline engine::JobFacts small_facts(int layers = 8) {
-  engine::JobFacts facts{.train_samples = 100, .test_samples = 37};
+  engine::JobFacts facts{.train_samples = 100, .test_samples = 37, .metrics = {"loss"}};
   for (int layer = 0; layer < layers; ++layer) {
     const std::string name = std::to_string(layer);
     facts.layers.push_back({name, {{name + ".weight", 10}}, 1.0});

@@ -35,5 +35,26 @@ TEST_CASE("GPUs are used when each worker can have one, and never dropped in sil
   CHECK(two_workers(8, 1, "cluster.device=['cuda:0', 'cuda:0']").plans[0].shares_gpu);
 }
 
+TEST_CASE("a newcomer gets the GPU that is free, whatever its rank") {
+  std::vector<Member> workers(3, {1, worker_role, "a", 0, 1, 8, 4});
+  const job::Job job = small_job({"cluster.workers=4", "cluster.device=cuda"});
+  CHECK(control::choose_gpus(job, plan::rank_in_order(workers), {1, 3, -1}) == std::vector{1, 3, 0});
+}
+
+TEST_CASE("equal hosts are one run, and any order of hosts can be told") {
+  const auto runs_of = [](const std::string& hosts) {
+    std::vector<Member> workers;
+    for (const char host : hosts) workers.push_back({.host = std::string(1, host)});
+    const std::vector<HostRun> runs = plan::host_runs_of(plan::rank_in_order(workers));
+    for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+      CHECK(plan::host_of(rank, runs) == hosts[rank] - 'a');
+    }
+    return runs.size();
+  };
+  CHECK(runs_of("aabbccdd") == 1);
+  CHECK(runs_of("aabccdd") == 3);
+  CHECK(runs_of("abacbbd") == 5);
+}
+
 }  // namespace
 }  // namespace troupe::tests

@@ -101,7 +101,8 @@ TEST_CASE("a model is cut by time, by parameters, or as the user says") {
   CHECK(plan.net_map.size() == 4);
   CHECK(plan.micro_batch == 1);
   REQUIRE(plan.ties.size() == 1);
-  CHECK(plan.ties[0].parameters == std::vector<std::string>{"0.weight"});
+  REQUIRE(plan.ties[0].parameters.size() == 1);
+  CHECK(plan.ties[0].parameters[0].name == "0.weight");
 
   check_contains(message_from<InputError>([&] { shape_with("cluster.net_map=[2, 3]"); }),
                  "must list 2 layer counts that add up to 6");

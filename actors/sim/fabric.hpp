@@ -1,0 +1,80 @@
+#pragma once
+
+// What the simulator has in place of transports.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "actors/sim/fibers.hpp"
+#include "actors/sim/wire.hpp"
+
+namespace troupe::sim {
+
+/// What a buffer holds after an operation on it has failed.
+inline constexpr std::uint64_t poison = 0xdead'dead'dead'dead;
+
+/// The ranks of one communicator, and their operations in flight.
+struct Channel {
+  /// A collective or a transfer: complete when enough ranks have added their part.
+  struct Meeting {
+    int arrived = 0;
+    std::pair<std::uint64_t, std::uint64_t> sums;
+    std::vector<Fiber*> waiting;
+  };
+
+  /// By lane, and by number within that.
+  std::map<std::pair<int, std::int64_t>, std::shared_ptr<Meeting>> meetings;
+  bool is_broken = false;
+};
+
+/// The channels of a whole job, by communicator id.
+using Fabric = std::map<std::string, Channel>;
+
+/// One process's end of the fabric. Its calls block the fiber, and throw `PeerError` if a peer has
+/// left or died, or on a stop. An operation may so fail on some ranks after it has ended well on
+/// others.
+class Port {
+ public:
+  using Sums = std::pair<std::uint64_t, std::uint64_t>;
+
+  Port(Fabric& fabric, Fiber& fiber, Random& random, const Reach& reach)
+      : fabric_(fabric), fiber_(fiber), random_(random), reach_(reach) {}
+
+  void open(std::stop_token stop) { stop_ = std::move(stop); }
+  /// Breaks every channel that it has used since it opened.
+  void close();
+  /// The same, and for good.
+  void die();
+  bool is_dead() const { return is_dead_; }
+
+  Sums all_reduce(const std::string& id, int ranks, Sums values);
+  void send(const std::string& id, int lane, std::uint64_t value);
+  std::uint64_t receive(const std::string& id, int lane);
+  void throw_if_stopped() const;
+
+ private:
+  struct Use {
+    Channel* channel = nullptr;
+    std::map<int, std::int64_t> meetings_held;  ///< by lane
+  };
+
+  std::pair<Channel&, std::pair<int, std::int64_t>> next_meeting(const std::string& id, int lane);
+  Sums await(const Channel& channel, Channel::Meeting& meeting, int expected);
+  void wait_out_cut();
+
+  Fabric& fabric_;
+  Fiber& fiber_;
+  Random& random_;
+  const Reach& reach_;
+  std::stop_token stop_;
+  bool is_dead_ = false;
+  std::map<std::string, Use> uses_;
+};
+
+}  // namespace troupe::sim

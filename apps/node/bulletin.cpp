@@ -1,0 +1,73 @@
+#include "apps/node/bulletin.hpp"
+
+#include <array>
+#include <cerrno>
+
+#include <nlohmann/json.hpp>
+
+#include "messages/overloaded.hpp"
+#include "runtime/os/host.hpp"
+
+namespace troupe::apps {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, address, job_digest, output, step, max_restarts,
+                                   grace_seconds)
+
+namespace {
+
+using Json = nlohmann::json;
+
+Json pids_of(const std::vector<Member>& members) {
+  Json pids = Json::array();
+  const std::string here = os::host_name();
+  for (const Member& member : members) {
+    if (member.host == here) pids.push_back(member.pid);
+  }
+  return pids;
+}
+
+std::vector<Member> members_of(const Json& pids) {
+  std::vector<Member> members;
+  for (const Json& pid : pids) members.push_back({.pid = pid});
+  return members;
+}
+
+}  // namespace
+
+void post(int descriptor, const Bulletin& bulletin) {
+  const Overloaded to_json{[](const Announcement& announcement) { return Json(announcement); },
+                           [](const events::Staffing& staffing) {
+                             return Json{{"workers", staffing.workers},
+                                         {"ready", pids_of(staffing.ready)},
+                                         {"lost", pids_of(staffing.lost)}};
+                           }};
+  const std::string line = std::visit(to_json, bulletin).dump() + '\n';
+  for (std::string_view left = line; !left.empty();) {
+    const ssize_t count = ::write(descriptor, left.data(), left.size());
+    if (count < 0 && errno != EINTR) return;
+    if (count > 0) left.remove_prefix(count);
+  }
+}
+
+std::vector<Bulletin> BulletinReader::read() {
+  std::array<char, 4096> block{};
+  for (ssize_t count = 0; descriptor() >= 0;) {
+    if (count = ::read(descriptor(), block.data(), block.size()); count < 0) break;
+    if (count == 0) pipe_ = {};
+    pending_.append(block.data(), count);
+  }
+  std::vector<Bulletin> bulletins;
+  for (std::size_t end = 0; (end = pending_.find('\n')) != std::string::npos;) {
+    const Json record = Json::parse(pending_.substr(0, end));
+    pending_.erase(0, end + 1);
+    if (record.contains("address")) {
+      bulletins.emplace_back(record.get<Announcement>());
+    } else {
+      bulletins.emplace_back(events::Staffing{record.at("workers"), members_of(record.at("ready")),
+                                              members_of(record.at("lost"))});
+    }
+  }
+  return bulletins;
+}
+
+}  // namespace troupe::apps

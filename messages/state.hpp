@@ -1,0 +1,84 @@
+#pragma once
+
+// What members say of their steps and of the state that they hold.
+
+#include <cstdint>
+#include <string>
+
+#include "messages/ids.hpp"
+
+namespace troupe {
+
+/// The result of the vote. Nothing in it has been divided yet.
+struct Vote {
+  double loss = 0;
+  std::int64_t count = 0;
+  bool finite = true;
+  /// Of the gradients that this rank holds: the whole job's, unless replicas step on their own.
+  double gradient_norm = 0;
+  std::int64_t gradient_count = 0;
+};
+
+enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
+
+/// A step that passed the vote. All ranks give the same figures but for the last two.
+struct StepReport {
+  Step step = 0;
+  StepOutcome outcome = StepOutcome::applied;
+  double loss = 0;
+  double gradient_norm = 0;  ///< before clipping
+  double time = 0;           ///< Unix seconds
+  double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
+};
+
+/// A loss or a metric, not yet divided.
+struct Total {
+  std::string name;
+  double sum = 0;
+  std::int64_t count = 0;
+
+  double mean() const { return sum / static_cast<double>(count); }
+};
+
+/// The state that a worker holds, named by generation and step.
+struct Holding {
+  Generation generation = 0;  ///< the last in which it was whole; 0 if the worker is empty
+  Step step = 0;
+  std::int32_t stage = 0;
+  std::int32_t shard = 0;
+  bool in_vote = false;  ///< it has the next step's finished gradients, and has entered that vote
+  Vote last_vote;        ///< that of `step`
+};
+
+/// What a device's thread is doing.
+struct Activity {
+  /// Those of a step are in the order in which it comes to them.
+  enum class Kind : std::uint8_t {
+    idle,
+    loading,
+    connecting,
+    copying_state,
+    computing,
+    receiving,  ///< from `stage`
+    sending,    ///< to `stage`
+    reducing,
+    voting,
+    applying,
+    averaging,
+    evaluating,
+    saving,
+  };
+
+  Kind kind = Kind::idle;
+  Step step = 0;
+  std::int32_t stage = 0;
+};
+
+/// One worker's file of a checkpoint, synced.
+struct CheckpointPart {
+  std::string file;  ///< its name within the checkpoint's folder
+  std::uint64_t bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+}  // namespace troupe

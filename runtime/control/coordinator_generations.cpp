@@ -1,0 +1,195 @@
+// A generation's life: freeze, report, decide, transfer, train.
+
+#include <algorithm>
+
+#include "messages/text.hpp"
+#include "runtime/control/coordinator.hpp"
+#include "runtime/job/mesh.hpp"
+
+namespace troupe::control {
+namespace {
+
+std::set<MemberId> ids_of(const std::map<MemberId, std::string>& members) {
+  std::set<MemberId> ids;
+  for (const auto& entry : members) ids.insert(entry.first);
+  return ids;
+}
+
+}  // namespace
+
+// After each input: moves on through as many phases as are complete.
+void Coordinator::steer() {
+  const bool has_nothing_to_save =
+      phase_ > Phase::mustering && phase_ < Phase::training && !decision_.from_memory;
+  if (stop_ && has_nothing_to_save) end(ExitStatus::stopped, stop_->second);
+
+  if (phase_ == Phase::assembling && assembly_->is_complete()) {
+    enter(Phase::training);
+    progress_.emplace(job_, generation_, decision_.mesh().size(), history_, saver_, actions_, now_);
+  }
+  if (phase_ == Phase::training) {
+    progress_->advance(aim(), now_);
+    note_headway();
+    if (progress_->has_settled()) settle();
+  }
+  if (phase_ == Phase::mustering) decide_if_mustered();
+  if (phase_ == Phase::leaving && roster_.size() == 0) enter(Phase::gone);
+}
+
+void Coordinator::regroup() {
+  ++generation_;
+  enter(Phase::mustering);
+  progress_.reset();
+  assembly_.reset();
+  saver_.abandon();
+  held_failure_.reset();
+  ranks_with_job_fault_ = 0;
+  muster_ = {};
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (entry.is_ready) ask_for_state(entry.member);
+  }
+}
+
+void Coordinator::ask_for_state(const Member& member) {
+  muster_.ask(member);
+  actions_.push_back(ToWorker{member.id, freeze{generation_}});
+}
+
+void Coordinator::decide_if_mustered() {
+  if (!muster_.asked().empty() || !veterans_.empty()) return;
+  if (muster_.answered() < quorum() && roster_.leavers().empty() && !stop_) return;
+
+  const Mesh replica = job::mesh_of(job_.cluster, replica_size());
+  std::optional<LiveState> live = muster_.live_state(journal_, replica);
+  const bool is_unsaved = live && live->step != saver_.saved_step();
+  if (stop_ && !is_unsaved) return end(ExitStatus::stopped, stop_->second);
+  if (!roster_.leavers().empty()) {
+    auto without_leavers = muster_.live_state(journal_, replica, ids_of(roster_.leavers()));
+    // If they hold the last copy, they stay for one more generation, which saves it.
+    if (without_leavers || !is_unsaved) {
+      release_leavers();
+      live = std::move(without_leavers);
+    }
+  }
+  if (muster_.answered() >= quorum()) decide(live);
+}
+
+void Coordinator::decide(const std::optional<LiveState>& live) {
+  const Mesh mesh = job::mesh_of(job_.cluster, std::min(muster_.answered(), wanted_));
+  decision_ = {generation_, muster_.seat(mesh, live ? live->holders : std::set<MemberId>())};
+  std::vector<Member> workers;
+  Precedent precedent;
+  if (is_under_way_) precedent.on_gpus = journal_.on_gpus;
+  for (const Seat& seat : decision_.seats) {
+    workers.push_back(seat.member);
+    precedent.opened_gpus.push_back(seat.gpu);
+  }
+  roster_.seat(workers);
+  try {
+    decision_.layout = lay_out(job_, facts_, roster_.rows(), precedent);
+  } catch (const InputError& error) {
+    return end(ExitStatus::bad_input, error.what());
+  }
+
+  if (!live) {
+    enter(Phase::finding_checkpoint);
+    actions_.push_back(Publish{events::CheckpointWanted{generation_}});
+    return;
+  }
+  decision_.from_memory = true;
+  decision_.step = live->step;
+  decision_.vote = live->vote;
+  for (const StepReport& report : live->steps) {
+    if (report.step > history_.step()) history_.add(report);
+  }
+  furthest_step_ = history_.furthest_step();  // those came before the failure, and do not end it
+  write_journal();
+}
+
+void Coordinator::on(const checkpoint_found& found) {
+  saver_.on(found);
+  if (found.generation != generation_) return;
+  decision_.step = found.step;
+  decision_.checkpoint = found.folder;
+  write_journal();
+}
+
+void Coordinator::write_journal() {
+  const WorkerPlan& plan = decision_.layout.plans.front();
+  const bool on_gpus = plan.gpu >= 0;
+  if (job_.train.reproducible && journal_.generation > 0 && journal_.on_gpus != on_gpus) {
+    return end(ExitStatus::bad_input,
+               concat("cluster.device: this reproducible run began on ",
+                      on_gpus ? "CPUs" : "GPUs", ", and would get other bits on these workers' ",
+                      on_gpus ? "GPUs" : "CPUs"));
+  }
+  journal_ = {generation_, decision_.step, {}, wanted_, {}, on_gpus, journal_.job_hash};
+  for (const Seat& seat : decision_.seats) {
+    journal_.members.push_back({seat.member, seat.origin == Origin::own});
+  }
+  for (const Chunk& chunk : plan.net_map) journal_.net_map.push_back(chunk.layers);
+  is_under_way_ = true;
+  enter(Phase::journaling);
+  history_.decide(journal_);
+}
+
+void Coordinator::on(const journal_synced& /*receipt*/) {
+  enter(Phase::assembling);
+  events::Planned planned{generation_, roster_.rows(), decision_.layout.plans.front(),
+                          decision_.step, history_.timeline().last_step};
+  for (const engine::LayerFacts& layer : facts_.layers) planned.layers.push_back(layer.name);
+  actions_.push_back(Publish{std::move(planned)});
+  for (const std::string& text : decision_.layout.notices) on(notice{generation_, text});
+  spares_changed_ = true;
+  release_surplus();
+
+  for (const RankedMember& row : roster_.rows()) {
+    actions_.push_back(ToWorker{row.member.id, worker_accepted{generation_, row}});
+  }
+  assembly_.emplace(job_, facts_, decision_, actions_, now_);
+}
+
+Progress::Aim Coordinator::aim() const {
+  if (stop_) return Progress::Aim::pause_and_save;
+  const Mesh& mesh = decision_.mesh();
+  std::map<std::int64_t, int> leaving_from;
+  for (const auto& entry : roster_.leavers()) {
+    const std::int64_t place = roster_.row_of(entry.first).rank % replica_size();
+    if (++leaving_from[place] == mesh.replicas) return Progress::Aim::pause_and_save;
+  }
+  if (!leaving_from.empty()) return Progress::Aim::pause;
+
+  const Mesh possible = job::mesh_of(job_.cluster, std::min(roster_.ready(), wanted_));
+  // A pause would last until the checkpoint is written, and a change of size can wait for that.
+  const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
+  return resizes ? Progress::Aim::pause : Progress::Aim::train;
+}
+
+void Coordinator::note_headway() {
+  if (history_.furthest_step() > std::exchange(furthest_step_, history_.furthest_step())) {
+    incidents_.forgive();
+  }
+  const bool has_finished = progress_->is_at_end() && progress_->has_settled();
+  if (history_.step() == decision_.step && !has_finished) return;
+  if (const auto outage = incidents_.end_outage()) {
+    actions_.push_back(Publish{events::Recovered{generation_, decision_.step,
+                                                 decision_.mesh().size(), !decision_.from_memory,
+                                                 Seconds(now_ - outage->since).count(),
+                                                 outage->cause}});
+  }
+}
+
+void Coordinator::settle() {
+  if (!progress_->is_at_end() && !stop_) {
+    release_leavers();
+    return regroup();
+  }
+  if (saver_.saved_step() != history_.step()) {
+    return end(ExitStatus::failed,
+               concat("step ", history_.step(), " could not be saved: ", saver_.error()));
+  }
+  if (progress_->is_at_end()) return end(ExitStatus::done, progress_->early_stop().value_or(""));
+  end(ExitStatus::stopped, stop_->second);
+}
+
+}  // namespace troupe::control

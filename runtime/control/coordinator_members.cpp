@@ -1,0 +1,244 @@
+// Who belongs to the job: members that join, leave, fail or are lost, and how many it wants.
+
+#include <algorithm>
+
+#include "messages/text.hpp"
+#include "runtime/control/coordinator.hpp"
+#include "runtime/plan/ranks.hpp"
+
+namespace troupe::control {
+namespace {
+
+constexpr std::int64_t most_workers = 100'000;
+constexpr const char* not_needed = "the job has all the workers that it wants";
+
+}  // namespace
+
+void Coordinator::on(const worker_reg& request) {
+  const Member& member = request.member;
+  if (const auto objection = roster_.objection_to(request)) {
+    actions_.push_back(ToSender{worker_refused{*objection}});
+    if (phase_ >= Phase::leaving) return;
+    return on(notice{generation_, concat("refused pid ", member.pid, " on ", printable(member.host),
+                                         ": ", *objection)});
+  }
+  if (roster_.find(member.id) && phase_ < Phase::leaving) {
+    lose({member.id}, "it had to connect again", worker_dropped{});
+  }
+  if (phase_ >= Phase::leaving) {
+    return actions_.push_back(ToSender{stop_train{generation_, ExitStatus::done, "the job has ended"}});
+  }
+  if (!make_room_for(request)) return;
+  roster_.add(request, now_);
+  actions_.push_back(Admit{member.id});
+  actions_.push_back(ToWorker{member.id, admission_});
+}
+
+bool Coordinator::make_room_for(const worker_reg& request) {
+  const auto refuse = [this](const WorkerMessage& answer) {
+    actions_.push_back(ToSender{answer});
+    return false;
+  };
+  if (veterans_.contains(request.member.id)) return true;
+  if (is_under_way_ && journal_.on_gpus && request.member.gpus == 0) {
+    return refuse(worker_refused{"the job trains on GPUs, and it has none"});
+  }
+  if (roster_.size() < capacity()) return true;
+  if (request.only_if_needed) return refuse(stop_train{generation_, ExitStatus::done, not_needed});
+
+  // It is counted now, and trains once it completes a replica.
+  const std::int64_t replicas = plan::divide_up(wanted_ + 1, replica_size());
+  if (const auto obstacle = obstacle_to(replicas * replica_size())) {
+    return refuse(worker_refused{"the job cannot grow: " + *obstacle});
+  }
+  ++wanted_;
+  return true;
+}
+
+std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers) const {
+  if (workers < replica_size() || workers > most_workers || workers % replica_size() != 0) {
+    return concat("the number of workers must be from ", replica_size(), " to ", most_workers,
+                  replica_size() > 1 ? concat(", and a multiple of ", replica_size()) : "");
+  }
+  const std::int64_t listed = std::ssize(job_.cluster.device);
+  if (listed > 1 && workers > listed) {
+    return concat("cluster.device lists only ", counted(listed, "device"));
+  }
+  if (is_under_way_ && journal_.on_gpus && job_.cluster.device.front().find(':') == std::string::npos) {
+    std::map<std::string, std::int64_t> gpus_on;
+    for (const auto& [id, entry] : roster_.entries()) gpus_on[entry.member.host] = entry.member.gpus;
+    std::int64_t gpus = 0;
+    for (const auto& entry : gpus_on) gpus += entry.second;
+    if (workers > gpus) return concat("its hosts have only ", counted(gpus, "GPU"));
+  }
+  try {
+    shape_of(job_, facts_, static_cast<int>(workers));
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
+void Coordinator::on(const worker_ready& ready) {
+  const Roster::Entry* entry = roster_.find(ready.member);
+  if (!entry || entry->is_ready || phase_ >= Phase::leaving) return;
+  roster_.mark_ready(ready.member);
+  staffing_.ready.push_back(entry->member);
+  spares_changed_ = true;
+  if (veterans_.erase(ready.member) > 0) {
+    is_under_way_ = true;
+    incidents_.begin_outage("the scheduler was restarted", phase_start_);
+  }
+  if (phase_ == Phase::mustering) ask_for_state(entry->member);
+}
+
+void Coordinator::on(const heartbeat& beat) {
+  if (!roster_.find(beat.member)) {
+    return actions_.push_back(ToSender{worker_dropped{"the scheduler does not know it"}});
+  }
+  roster_.renew(beat, now_);
+  actions_.push_back(ToWorker{beat.member, heartbeat{beat.member}});
+}
+
+void Coordinator::on(const worker_leaving& request) {
+  const Roster::Entry* entry = roster_.find(request.member);
+  if (!entry || phase_ >= Phase::leaving) return;
+  // Until the muster is over, any member may turn out to hold the last copy of a stage.
+  if (entry->rank || phase_ == Phase::mustering) {
+    roster_.mark_leaving(request.member, request.reason);
+  } else {
+    release(request.member, ExitStatus::stopped, request.reason);
+  }
+}
+
+void Coordinator::on(const MemberDown& down) {
+  if (!roster_.find(down.member)) return;
+  const worker_dropped farewell{"its connection closed"};
+  if (phase_ >= Phase::leaving) return remove(down.member, farewell);
+  lose({down.member}, farewell.reason, farewell);
+}
+
+void Coordinator::on(const member_failed& failure) {
+  const Roster::Entry* entry = roster_.find(failure.member);
+  if (!entry) return;
+  const bool is_in_preparing = failure.generation == 0 && !entry->is_ready;
+  const RankedMember row = roster_.row_of(failure.member);
+  const std::string who = is_under_way_ ? plan::describe(row)
+                                        : concat("the worker with pid ", row.member.pid, " on ",
+                                                 printable(row.member.host));
+  const std::string reason = concat(who, " failed: ", failure.cause);
+  const auto status = failure.fault == Fault::input ? ExitStatus::bad_input : ExitStatus::failed;
+  if (is_in_preparing && !is_under_way_) return end(status, reason);
+  if (is_in_preparing || failure.fault == Fault::fatal) {
+    return lose({failure.member}, failure.cause, stop_train{generation_, status, failure.cause});
+  }
+  if (failure.generation != generation_) return;
+
+  switch (failure.fault) {
+    case Fault::input:
+      return end(status, reason);
+    case Fault::job:
+      // Each rank reports the steps before it first, and those belong in the history.
+      if (++ranks_with_job_fault_ == decision_.mesh().size()) return end(status, failure.cause);
+      if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
+      return;
+    case Fault::peer:
+      if (!held_failure_) held_failure_.emplace(now_, member_failed{.fault = Fault::peer, .cause = reason});
+      return;
+    default:
+      return fail(reason, Incidents::Kind::exception);
+  }
+}
+
+void Coordinator::on(const Command<scale_request>& command) {
+  const std::int64_t workers = command.request.workers;
+  command_result result{ExitStatus::done, "the job now aims for " + counted(workers, "worker")};
+  if (phase_ >= Phase::leaving || stop_) {
+    result = {ExitStatus::failed, "the job is ending"};
+  } else if (const auto obstacle = obstacle_to(workers)) {
+    result = {ExitStatus::bad_input, concat("cannot scale to ", workers, ": ", *obstacle)};
+  } else {
+    wanted_ = workers;
+    if (phase_ >= Phase::assembling) release_surplus();
+  }
+  actions_.push_back(Answer{command.id, result});
+}
+
+void Coordinator::check_leases() {
+  const Seconds lease(job_.cluster.lease);
+  if (!veterans_.empty() && now_ - phase_start_ > lease) {
+    // One that is still opening its data has nothing to wait for either: it has lost its state.
+    for (const auto& [id, member] : std::exchange(veterans_, {})) {
+      if (!roster_.find(id)) staffing_.lost.push_back(member);
+    }
+  }
+  if (const auto silent = roster_.silent_for(lease, now_); !silent.empty()) {
+    const worker_dropped farewell{concat("it was silent for ", lease.count(), " s (cluster.lease)")};
+    lose(silent, farewell.reason, farewell);
+  }
+}
+
+void Coordinator::lose(const std::vector<MemberId>& members, const std::string& cause,
+                       const WorkerMessage& farewell) {
+  std::string reason;
+  for (const MemberId member : members) {
+    const RankedMember row = roster_.row_of(member);
+    const bool had_rank = roster_.find(member)->rank.has_value();
+    if (had_rank && reason.empty()) reason = concat(plan::describe(row), " was lost: ", cause);
+    if (is_under_way_ || had_rank) actions_.push_back(Publish{events::MemberLost{row, cause}});
+    staffing_.lost.push_back(row.member);
+    remove(member, farewell);
+  }
+  // Losses within one muster are one incident.
+  if (reason.empty() || (phase_ == Phase::mustering && incidents_.in_outage())) return;
+  fail(reason);
+}
+
+void Coordinator::release(MemberId member, ExitStatus status, const std::string& reason) {
+  if (is_under_way_) actions_.push_back(Publish{events::MemberLeft{roster_.row_of(member), reason}});
+  remove(member, stop_train{generation_, status, reason});
+}
+
+void Coordinator::release_leavers() {
+  while (!roster_.leavers().empty()) {
+    const auto [member, reason] = *roster_.leavers().begin();
+    // Who asks to leave is not replaced, unless by a spare, or the job could not go on.
+    if (is_under_way_ && roster_.size() <= wanted_) wanted_ = std::max(replica_size(), wanted_ - 1);
+    release(member, ExitStatus::stopped, reason);
+  }
+}
+
+void Coordinator::release_surplus() {
+  std::vector<Member> spares = roster_.spares();
+  for (; roster_.size() > capacity() && !spares.empty(); spares.pop_back()) {
+    release(spares.back().id, ExitStatus::done, not_needed);
+  }
+}
+
+void Coordinator::remove(MemberId member, const WorkerMessage& farewell) {
+  roster_.remove(member);
+  muster_.remove(member);
+  veterans_.erase(member);
+  spares_changed_ = true;
+  if (phase_ < Phase::leaving) {
+    std::erase_if(journal_.members, [&](const auto& entry) { return entry.member.id == member; });
+  }
+  report_staffing();  // first, so that its supervisor knows what to do when it exits
+  actions_.push_back(ToWorker{member, farewell});
+  actions_.push_back(Forget{member});
+}
+
+void Coordinator::report_staffing() {
+  const bool is_settled = phase_ == Phase::assembling || phase_ == Phase::training;
+  if (is_settled && std::exchange(spares_changed_, false)) {
+    actions_.push_back(Publish{events::SparesChanged{roster_.spares()}});
+  }
+  const std::int64_t workers = phase_ >= Phase::leaving || stop_
+                                   ? 0
+                                   : std::max<std::int64_t>(0, capacity() - roster_.volunteers());
+  if (workers == staffing_.workers && staffing_.ready.empty() && staffing_.lost.empty()) return;
+  staffing_.workers = workers;
+  actions_.push_back(Staff{std::exchange(staffing_, {workers})});
+}
+
+}  // namespace troupe::control

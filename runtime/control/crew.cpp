@@ -1,0 +1,38 @@
+#include "runtime/control/crew.hpp"
+
+namespace troupe::control {
+
+void Crew::on(const events::Staffing& staffing) {
+  wanted_ = staffing.workers;
+  for (const Member& member : staffing.lost) {
+    if (processes_.contains(member.pid)) lost_.insert(member.pid);
+  }
+  for (const Member& member : staffing.ready) {
+    if (!processes_.contains(member.pid)) continue;
+    processes_[member.pid].was_ready = true;
+    lost_.erase(member.pid);
+    false_starts_ = 0;
+  }
+}
+
+void Crew::on_exit(int pid, std::optional<int> status) {
+  const bool was_sent_away = status == static_cast<int>(ExitStatus::done) ||
+                             status == static_cast<int>(ExitStatus::stopped);
+  if (!processes_.at(pid).was_ready && !was_sent_away) ++false_starts_;
+  processes_.erase(pid);
+  lost_.erase(pid);
+}
+
+std::vector<int> Crew::vacancies() const {
+  const std::int64_t missing = wanted_ - std::ssize(processes_) + std::ssize(lost_);
+  if (missing <= 0 || has_given_up()) return {};
+  std::set<int> taken;
+  for (const auto& entry : processes_) taken.insert(entry.second.index);
+  std::vector<int> indices;
+  for (int index = 0; std::ssize(indices) < missing; ++index) {
+    if (!taken.contains(index)) indices.push_back(index);
+  }
+  return indices;
+}
+
+}  // namespace troupe::control

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe::control {
+
+/// A supervisor's decisions: which worker processes to start, so that the job has as many as its
+/// scheduler wants. A process that the scheduler has lost is replaced but left alone, as it may only
+/// be frozen; if it comes back to a full job, the scheduler sends it away.
+class Crew {
+ public:
+  /// How many more processes than the job wants may fail in a row before they are ready.
+  static constexpr std::int64_t most_false_starts = 10;
+
+  void on(const events::Staffing& staffing);
+  /// Nothing is started until a scheduler asks again.
+  void on_scheduler_gone() { wanted_ = 0; }
+  void on_start(int pid, int index) { processes_[pid] = {index}; }
+  /// `status` is empty if a signal ended it.
+  void on_exit(int pid, std::optional<int> status);
+
+  /// A local index for each process to start.
+  std::vector<int> vacancies() const;
+  /// Whether processes keep failing before they are ready, so that no more are started.
+  bool has_given_up() const { return wanted_ > 0 && false_starts_ >= wanted_ + most_false_starts; }
+  bool is_empty() const { return processes_.empty(); }
+
+ private:
+  struct Process {
+    int index = 0;
+    bool was_ready = false;
+  };
+
+  std::int64_t wanted_ = 0;
+  std::int64_t false_starts_ = 0;
+  std::map<int, Process> processes_;  ///< by pid
+  std::set<int> lost_;
+};
+
+}  // namespace troupe::control

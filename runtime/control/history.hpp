@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+
+#include "runtime/control/actions.hpp"
+#include "runtime/control/scoreboard.hpp"
+#include "runtime/job/learning_rate.hpp"
+#include "runtime/plan/timeline.hpp"
+
+namespace troupe::control {
+
+/// The run's one history, as the scheduler has published it. It outlives generations.
+class History {
+ public:
+  History(const job::Job& job, plan::Timeline timeline, const events::Past& past, Actions& actions)
+      : optimizer_(job.optimizer),
+        timeline_(timeline),
+        actions_(actions),
+        step_(past.step),
+        furthest_step_(past.step),
+        scores_(job, past.evaluations) {}
+
+  const plan::Timeline& timeline() const { return timeline_; }
+  const Scoreboard& scores() const { return scores_; }
+  Step step() const { return step_; }
+  /// The last step that it has ever had.
+  Step furthest_step() const { return furthest_step_; }
+
+  void add(const StepReport& report) {
+    step_ = report.step;
+    furthest_step_ = std::max(furthest_step_, step_);
+    actions_.push_back(Publish{events::Stepped{
+        report, timeline_.cursor_of(step_).epoch, timeline_.samples_of(step_),
+        job::learning_rate(optimizer_, optimizer_.options.lr, step_, timeline_.last_step)}});
+  }
+
+  void add(events::Evaluated evaluation) {
+    scores_.record(evaluation);
+    actions_.push_back(Publish{std::move(evaluation)});
+  }
+
+  /// Publishes the decision, and so ends with the step that it goes on from.
+  void decide(const Journal& journal) {
+    step_ = journal.step;
+    scores_.rewind(step_);
+    actions_.push_back(Publish{events::Decided{journal}});
+  }
+
+ private:
+  const job::Optimizer& optimizer_;
+  plan::Timeline timeline_;
+  Actions& actions_;
+  Step step_;
+  Step furthest_step_;
+  Scoreboard scores_;
+};
+
+}  // namespace troupe::control

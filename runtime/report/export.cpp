@@ -1,0 +1,78 @@
+#include "runtime/report/export.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <system_error>
+
+#include <unistd.h>
+
+#include "runtime/checkpoint/shelf.hpp"
+#include "runtime/report/companions.hpp"
+
+namespace troupe::report {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A file that is written beside its place, and removed unless it is put there.
+class Draft {
+ public:
+  explicit Draft(fs::path place)
+      : place_(std::move(place)), path_(fs::path(place_) += concat(".partial-", ::getpid())) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    std::error_code ignored;
+    fs::remove(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+  void refuse_to_replace() const {
+    if (!fs::exists(fs::symlink_status(place_)) ||
+        std::ranges::equal(os::MappedFile(place_).bytes(), os::MappedFile(path_).bytes())) {
+      return;
+    }
+    throw InputError(concat(printable(place_.string()),
+                            " exists, with other contents; remove it, or choose another folder"));
+  }
+
+  void publish() const { os::publish(path_, place_); }
+
+ private:
+  fs::path place_;
+  fs::path path_;
+};
+
+}  // namespace
+
+Exported export_model(const os::Path& source, const os::Path& folder) {
+  Exported exported{job::RunFiles{folder}.model()};
+  const fs::path found = checkpoint::find_checkpoint(source, exported.notices);
+  exported.step = checkpoint::read_manifest(found).step;
+  const checkpoint::StoredModel model(found);
+
+  if (fs::exists(job::RunFiles{folder}.lock())) {
+    throw InputError(printable(folder.string()) +
+                     " is the folder of a run, which publishes its own model; choose another");
+  }
+  std::error_code problem;
+  fs::create_directories(folder, problem);
+  if (problem) {
+    throw InputError(concat(printable(folder.string()), " cannot be made: ", problem.message()));
+  }
+
+  std::deque<Draft> drafts;
+  for (const fs::path& companion : companions_in({found.parent_path().parent_path()})) {
+    os::OutputFile copy(drafts.emplace_back(folder / companion.filename()).path(),
+                        os::OutputFile::Mode::truncate);
+    copy.write(os::MappedFile(companion).bytes());
+    copy.sync();
+  }
+  checkpoint::write_safetensors(drafts.emplace_back(exported.model).path(), model.tensors());
+  for (const Draft& draft : drafts) draft.refuse_to_replace();
+  for (const Draft& draft : drafts) draft.publish();
+  return exported;
+}
+
+}  // namespace troupe::report

@@ -1,0 +1,146 @@
+#include "runtime/report/metrics_file.hpp"
+
+#include <charconv>
+#include <chrono>
+#include <cmath>
+#include <fstream>
+#include <system_error>
+#include <thread>
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/os/host.hpp"
+#include "runtime/report/records.hpp"
+
+namespace troupe::report {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+struct Line {
+  std::string event;  ///< empty if it is not a whole record
+  Step step = 0;
+  Json record;  ///< but for a step's
+};
+
+Line parse(const std::string& text) {
+  // There may be many millions of these, so they are not taken apart.
+  constexpr std::string_view number = ",\"step\":";
+  if (text.starts_with(R"({"event":"step",)") && text.find('}') == text.size() - 1 &&
+      text.find('\0') == std::string::npos && text.find(number) != std::string::npos) {
+    Line line{"step"};
+    std::from_chars(&text[text.find(number) + number.size()], &text.back(), line.step);
+    return line;
+  }
+  try {
+    Json record = Json::parse(text);
+    return {record.at("event"), record.value("step", Step{0}), record};
+  } catch (const Json::exception&) {
+    return {};
+  }
+}
+
+template <class Visit>
+void for_each_line(const os::Path& file, Visit visit) {
+  std::ifstream input(file);
+  if (!input && fs::exists(file)) os::open_input(file);  // which says why not
+  for (std::string text; std::getline(input, text);) visit(text, input.eof() ? Line() : parse(text));
+  if (input.bad()) os::throw_system_error("cannot read " + file.string());
+}
+
+events::Evaluated evaluation_in(const Line& line) {
+  events::Evaluated evaluation{.step = line.step};
+  for (const auto& field : line.record.items()) {
+    const Json& value = field.value();
+    evaluation.totals.push_back({field.key(), value.is_number() ? value.get<double>() : NAN, 1});
+  }
+  return evaluation;
+}
+
+}  // namespace
+
+StoredHistory read_history(const os::Path& file) {
+  StoredHistory history;
+  for_each_line(file, [&](const std::string& /*text*/, const Line& line) {
+    if (line.event.empty()) history.is_torn = true;
+    if (line.event == "step") history.step = line.step;
+    if (line.event == "eval") history.evaluations.push_back(evaluation_in(line));
+    if (line.event == "start") {
+      history.end.reset();
+      if (line.record.value("format", Json(metrics_format)) != metrics_format) {
+        throw InputError(printable(file.string()) + ": was written by a later release");
+      }
+    }
+    for (const auto status : {ExitStatus::done, ExitStatus::stopped, ExitStatus::failed}) {
+      if (line.event != name_of(status)) continue;
+      // A start that took no step leaves a finished run finished.
+      if (history.end && history.end->status == ExitStatus::done) continue;
+      const Json cause = line.record.value("cause", Json());
+      history.end = {status, line.step, cause.is_string() ? cause.get<std::string>() : ""};
+    }
+  });
+  return history;
+}
+
+MetricsFile::MetricsFile(const job::RunFiles& files, const StoredHistory& stored)
+    : files_(files), step_(stored.step) {
+  if (stored.is_torn) rewrite_up_to(step_);
+  file_.emplace(files_.metrics(), os::OutputFile::Mode::append);
+}
+
+void MetricsFile::add(const events::Event& event) {
+  if (const auto* stepped = std::get_if<events::Stepped>(&event)) step_ = stepped->report.step;
+  unwritten_ += metrics_line(event, os::unix_time());
+}
+
+// A checkpoint that fills the disk is removed again, so a full one is given a moment.
+void MetricsFile::write() {
+  constexpr int most_attempts = 100;
+  constexpr std::chrono::milliseconds pause{50};
+  for (int attempt = 1; !unwritten_.empty(); ++attempt) {
+    try {
+      file_->append_whole(unwritten_);
+      unwritten_.clear();
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::no_space_on_device || attempt == most_attempts) throw;
+      std::this_thread::sleep_for(pause);
+    }
+  }
+}
+
+void MetricsFile::sync() {
+  write();
+  file_->sync();
+}
+
+void MetricsFile::rewind(Step step) {
+  if (step >= step_) return;
+  write();
+  rewrite_up_to(step);
+  step_ = step;
+  file_.emplace(files_.metrics(), os::OutputFile::Mode::append);
+}
+
+void MetricsFile::rewrite_up_to(Step step) {
+  constexpr std::size_t block_bytes = 1 << 20;
+  const os::Path aside = files_.unpublished() / files_.metrics().filename();
+  os::OutputFile kept(aside, os::OutputFile::Mode::truncate);
+  std::string block;
+  std::string undone;
+  for_each_line(files_.metrics(), [&](const std::string& text, const Line& line) {
+    if (line.event.empty()) return;
+    const bool tells_of_state = line.event == "step" || line.event == "eval" ||
+                                line.event == "checkpoint" || line.event == "done";
+    (tells_of_state && line.step > step ? undone : block).append(text).push_back('\n');
+    if (block.size() > block_bytes) kept.write(std::exchange(block, {}));
+  });
+  kept.write(block);
+  kept.sync();
+  if (!undone.empty()) {
+    os::OutputFile(files_.logs() / "undone.jsonl", os::OutputFile::Mode::append).write(undone);
+  }
+  os::publish(aside, files_.metrics());
+}
+
+}  // namespace troupe::report
