@@ -18,6 +18,7 @@ find_package(CAF REQUIRED)
 find_package(Boost 1.74 REQUIRED COMPONENTS program_options context)
 find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 include(PrecompiledHeaders)

@@ -5,6 +5,7 @@
 
 #include "actors/device_thread.hpp"
 #include "actors/interfaces.hpp"
+#include "runtime/cluster/courier.hpp"
 #include "runtime/engine/engine.hpp"
 
 namespace troupe::actors {
@@ -14,6 +15,7 @@ struct DeviceSetup {
   DeviceThread* thread = nullptr;
   DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
   std::function<std::unique_ptr<engine::Engine>()> make_engine;
+  std::shared_ptr<cluster::Courier> courier = std::make_shared<cluster::Courier>();
 };
 
 /// The actor quits after a `stop_train`, once its thread has freed the device.

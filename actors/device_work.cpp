@@ -11,11 +11,13 @@ namespace troupe::actors {
 using Doing = Activity::Kind;
 
 DeviceWork::DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine,
-                       DeviceThread& writer, std::shared_ptr<Outbox> outbox,
+                       DeviceThread& writer, std::shared_ptr<cluster::Courier> courier,
+                       std::shared_ptr<Outbox> outbox,
                        std::shared_ptr<engine::ActivityBoard> activity)
     : member_(member),
       engine_(std::move(engine)),
       writer_(writer),
+      courier_(std::move(courier)),
       outbox_(std::move(outbox)),
       activity_(std::move(activity)) {}
 
@@ -26,12 +28,12 @@ void DeviceWork::run(const worker_admitted& order) {
     activity_->show(Doing::loading);
     runner_.reset();
     const job::Job job = job::parse(order.job, "the scheduler's job").job;
-    engine_->prepare(job);
+    data_ = engine_->prepare(job);
     job_text_ = order.job;
     files_.folder = job.output;
     runner_.emplace(*engine_, job, order.last_step, *activity_, os::unix_time);
   }
-  outbox_->send(worker_ready{member_});
+  outbox_->send(worker_ready{member_, data_});
 }
 
 void DeviceWork::run(const freeze& order) {
@@ -52,7 +54,16 @@ void DeviceWork::disconnect() {
 void DeviceWork::run(const init_train& order) {
   activity_->show(Doing::loading);
   plan_ = order.plan;
-  runner_->enter(order);
+  if (order.origin == Origin::checkpoint && !order.checkpoint.empty()) {
+    const auto enter_from = [&](const std::filesystem::path& folder) {
+      init_train at_hand = order;
+      at_hand.checkpoint = folder;
+      runner_->enter(at_hand);
+    };
+    courier_->fetch(order.checkpoint, enter_from, stop_);
+  } else {
+    runner_->enter(order);
+  }
   outbox_->send(task_done{generation_, plan_.rank, Task::init_train});
 }
 
@@ -74,7 +85,8 @@ void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezv
     }
   };
   activity_->show(Doing::connecting);
-  engine_->connect({order.groups, order.hosts, store, stop_, tell, shapes, define, activity_});
+  engine_->connect(
+      {order.groups, order.hosts, order.address, store, stop_, tell, shapes, define, activity_});
   outbox_->send(task_done{generation_, plan_.rank, Task::init_comm});
 }
 
@@ -106,15 +118,20 @@ void DeviceWork::run(const checkpoint_start& order) {
   const auto start = Clock::now();
   std::shared_ptr<engine::Snapshot> snapshot =
       engine_->snapshot(order.is_last ? engine::Afterwards::rests : engine::Afterwards::trains_on);
-  checkpoint_done report{generation_, plan_.rank, order.step, {},
+  checkpoint_done report{generation_,
+                         plan_.rank,
+                         order.step,
+                         {},
                          std::chrono::duration<double>(Clock::now() - start).count()};
   if (!snapshot) return outbox_->send(report);
 
-  writer_.post([snapshot = std::move(snapshot), report, outbox = outbox_, stop = stop_,
+  writer_.post([snapshot = std::move(snapshot), report, courier = courier_, outbox = outbox_,
+                stop = stop_,
                 folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
     if (stop.stop_requested()) return;
     try {
-      report.part = snapshot->write(folder);
+      report.part = courier->deliver(
+          folder, [&](const auto& place) { return snapshot->write(place); }, stop);
     } catch (const std::exception& error) {
       report.error = headline_of(error);
     }

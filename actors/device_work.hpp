@@ -7,6 +7,7 @@
 
 #include "actors/device_thread.hpp"
 #include "actors/outbox.hpp"
+#include "runtime/cluster/courier.hpp"
 #include "runtime/control/step_runner.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/job/run_files.hpp"
@@ -17,7 +18,8 @@ namespace troupe::actors {
 class DeviceWork {
  public:
   DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine, DeviceThread& writer,
-             std::shared_ptr<Outbox> outbox, std::shared_ptr<engine::ActivityBoard> activity);
+             std::shared_ptr<cluster::Courier> courier, std::shared_ptr<Outbox> outbox,
+             std::shared_ptr<engine::ActivityBoard> activity);
 
   /// Carries out an order of the generation that `stop` belongs to. A generation's first failure is
   /// reported, and its later orders are then ignored.
@@ -53,6 +55,7 @@ class DeviceWork {
   MemberId member_;
   std::unique_ptr<engine::Engine> engine_;
   DeviceThread& writer_;
+  std::shared_ptr<cluster::Courier> courier_;
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<engine::ActivityBoard> activity_;
   std::stop_token stop_;
@@ -60,6 +63,7 @@ class DeviceWork {
   bool is_disconnecting_ = false;
 
   std::string job_text_;
+  std::vector<std::string> data_;
   job::RunFiles files_;
   std::optional<control::StepRunner> runner_;
   Generation generation_ = 0;

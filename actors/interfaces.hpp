@@ -11,6 +11,7 @@
 #include <caf/type_id.hpp>
 #include <caf/typed_actor.hpp>
 
+#include "messages/agents.hpp"
 #include "messages/fields.hpp"
 #include "messages/protocol.hpp"
 
@@ -48,6 +49,10 @@ typename Inspector::result_type inspect(Inspector& inspector, Message& message) 
                     fields_of(message));
 }
 
+namespace events {
+using troupe::inspect;
+}
+
 namespace actors {
 
 /// An actor's message to itself, when its timer fires.
@@ -81,21 +86,22 @@ using stage_actor =
                            caf::reacts_to<next_epoch_end>, caf::reacts_to<evaluation_start>,
                            caf::reacts_to<checkpoint_start>>;
 
-/// One per process. It registers, keeps the lease, and supervises the stage and the device.
+/// One per worker or sampler process. It registers, keeps the lease, and supervises the stage and
+/// the device.
 using worker_actor = caf::typed_actor<
     // From the scheduler.
     caf::reacts_to<worker_admitted>, caf::reacts_to<worker_refused>, caf::reacts_to<worker_dropped>,
     caf::reacts_to<worker_accepted>, caf::reacts_to<heartbeat>, caf::reacts_to<freeze>,
-    caf::reacts_to<init_train>, caf::reacts_to<stop_train>,
+    caf::reacts_to<init_train>, caf::reacts_to<barrier_passed>, caf::reacts_to<stop_train>,
     // From its own process. A `connect_atom` brings a scheduler in place of one that was lost.
     caf::reacts_to<caf::connect_atom, caf::strong_actor_ptr>, caf::reacts_to<stage_started>,
-    caf::reacts_to<stop_request>, caf::reacts_to<tick>>;
+    caf::reacts_to<barrier_reached>, caf::reacts_to<stop_request>, caf::reacts_to<tick>>;
 
 /// One per job. It owns ranks, the plan, progress, checkpoints and the rendezvous store.
 using scheduler_actor = caf::typed_actor<
     // From workers.
     caf::reacts_to<worker_reg, worker_actor, device_actor>, caf::reacts_to<heartbeat>,
-    caf::reacts_to<worker_leaving>,
+    caf::reacts_to<worker_leaving>, caf::reacts_to<barrier_reached>,
     // From devices.
     caf::reacts_to<worker_ready>, caf::reacts_to<state_report>, caf::reacts_to<task_done>,
     caf::reacts_to<comm_id_created>, caf::reacts_to<store_set>, caf::reacts_to<store_get>,
@@ -109,6 +115,25 @@ using scheduler_actor = caf::typed_actor<
     caf::replies_to<scale_request>::with<command_result>,
     caf::replies_to<status_get>::with<job_status>, caf::replies_to<ranks_get>::with<ranks>,
     caf::reacts_to<tick>>;
+
+/// One per host that waits for jobs. All it does itself is tell what the host has.
+using agent_actor = caf::typed_actor<caf::replies_to<agent_get>::with<agent_info>>;
+
+/// One per host and scheduler, created on the agent with a remote spawn. It has that host's
+/// processes started, watched and restarted.
+using supervisor_actor = caf::typed_actor<
+    // From the foreman.
+    caf::reacts_to<supervisor_staffing>, caf::reacts_to<supervisor_end>,
+    // From its own process.
+    caf::reacts_to<supervisor_report>>;
+
+/// One per job with `cluster.hosts`, beside the scheduler. It keeps a supervisor on each host.
+using foreman_actor = caf::typed_actor<
+    // From its own process.
+    caf::reacts_to<events::Staffing>, caf::reacts_to<agent_found, caf::strong_actor_ptr>,
+    caf::reacts_to<supervisor_end>, caf::reacts_to<tick>,
+    // From supervisors.
+    caf::reacts_to<supervisor_report>>;
 
 }  // namespace actors
 }  // namespace troupe
@@ -166,6 +191,19 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::member_failed))
   CAF_ADD_TYPE_ID(troupe, (troupe::stop_request))
   CAF_ADD_TYPE_ID(troupe, (troupe::stop_train))
+  CAF_ADD_TYPE_ID(troupe, (troupe::barrier_reached))
+  CAF_ADD_TYPE_ID(troupe, (troupe::barrier_passed))
+  CAF_ADD_TYPE_ID(troupe, (troupe::agent_get))
+  CAF_ADD_TYPE_ID(troupe, (troupe::agent_info))
+  CAF_ADD_TYPE_ID(troupe, (troupe::agent_found))
+  CAF_ADD_TYPE_ID(troupe, (troupe::init_supervisor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::supervisor_staffing))
+  CAF_ADD_TYPE_ID(troupe, (troupe::supervisor_end))
+  CAF_ADD_TYPE_ID(troupe, (troupe::supervisor_report))
+  CAF_ADD_TYPE_ID(troupe, (troupe::events::Staffing))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::agent_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::supervisor_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::foreman_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::shape_listener))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::device_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::stage_actor))

@@ -1,57 +1,77 @@
 #include "actors/network.hpp"
 
-#include <thread>
-
+#include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/scoped_actor.hpp>
-
-#include "actors/shell.hpp"
-#include "messages/text.hpp"
+#include <caf/send.hpp>
 
 namespace troupe::actors {
+namespace {
 
-NetworkConfig::NetworkConfig() { load<caf::io::middleman>(); }
+/// CAF files what it offers under a port, which we have none of.
+constexpr std::uint16_t no_port = 1;
+constexpr std::chrono::seconds time_to_meet{10};
 
-Endpoint listen(caf::actor_system& system, const scheduler_actor& scheduler, Endpoint endpoint) {
-  const auto port =
-      system.middleman().publish(scheduler, endpoint.port, endpoint.host.c_str(), /*reuse=*/true);
-  if (!port) {
-    throw InputError(concat("cannot listen on ", endpoint.to_string(),
-                            ": the port is in use, or not open to this user"));
-  }
-  endpoint.port = *port;
-  return endpoint;
+caf::actor broker_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
 }
 
-scheduler_actor connect(caf::actor_system& system, const Endpoint& endpoint,
-                        std::chrono::duration<double> patience,
-                        const std::function<void(const std::string&)>& log) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds pause{100};
-  const auto deadline = Clock::now() + as_timespan(patience);
-  const caf::scoped_actor self(system);
-  for (int attempt = 0; Clock::now() < deadline; ++attempt) {
-    if (attempt == 1) log("waiting for a scheduler at " + endpoint.to_string());
-    caf::strong_actor_ptr found;
-    std::set<std::string> interface;
-    // `middleman::remote_actor` makes this same request, but would wait for ever on a frozen peer.
-    self->request(system.middleman().actor_handle(), as_timespan(deadline - Clock::now() + pause),
-                  caf::connect_atom::value, endpoint.host, endpoint.port)
-        .receive(
-            [&](const caf::node_id& /*node*/, caf::strong_actor_ptr& actor,
-                std::set<std::string>& messages) {
-              found = std::move(actor);
-              interface = std::move(messages);
-            },
-            [&](const caf::error& /*error*/) { std::this_thread::sleep_for(pause); });
-    if (!found) continue;
-    if (!system.assignable(interface, system.message_types<scheduler_actor>())) {
-      throw PeerError(endpoint.to_string() + " is not a scheduler of this version of Troupe");
-    }
-    return caf::actor_cast<scheduler_actor>(found);
+/// CAF 0.17 keeps its helper for remote spawns on a node after the connection has closed, and then
+/// makes no new one. So no spawn on a node that has come back would ever be answered.
+void forget_lost_nodes(caf::actor_system& system) {
+  system.middleman().backend().post([broker = broker_of(system)] {
+    auto& state = *caf::actor_cast<caf::io::basp_broker*>(broker);
+    std::erase_if(state.spawn_servers, [&](const auto& entry) {
+      if (state.instance.tbl().lookup(entry.first)) return false;
+      caf::anon_send_exit(entry.second, caf::exit_reason::user_shutdown);
+      return true;
+    });
+  });
+}
+
+caf::io::scribe_ptr scribe_for(caf::actor_system& system, net::Link link) {
+  forget_lost_nodes(system);
+  return system.middleman().backend().new_scribe(link.socket.release());
+}
+
+}  // namespace
+
+Network::NetworkConfig::NetworkConfig(
+    const std::function<void(caf::actor_system_config&)>& configure) {
+  load<caf::io::middleman>();
+  if (configure) configure(*this);
+}
+
+Network::Network(const net::Key& key,
+                 const std::function<void(caf::actor_system_config&)>& configure)
+    : config_(configure), door_(key) {
+  broker_of(system_);  // made on first use, which must not be on two threads at once
+}
+
+void Network::accept(net::Link link, caf::strong_actor_ptr actor, std::set<std::string> interface) {
+  caf::anon_send(broker_of(system_), caf::publish_atom::value, scribe_for(system_, std::move(link)),
+                 no_port, std::move(actor), std::move(interface));
+}
+
+caf::strong_actor_ptr Network::meet(net::Link link, const std::set<std::string>& interface) {
+  const std::string peer = link.peer_address;
+  caf::strong_actor_ptr found;
+  std::set<std::string> offered;
+  const caf::scoped_actor self(system_);
+  self->request(broker_of(system_), time_to_meet, caf::connect_atom::value,
+                scribe_for(system_, std::move(link)), no_port)
+      .receive(
+          [&](const caf::node_id& /*node*/, caf::strong_actor_ptr& actor,
+              std::set<std::string>& messages) {
+            found = std::move(actor);
+            offered = std::move(messages);
+          },
+          [](const caf::error& /*error*/) {});
+  if (!found) throw PeerError("the connection to " + peer + " closed");
+  if (!system_.assignable(offered, interface)) {
+    throw net::Refusal(peer + " runs another build of Troupe, with other messages");
   }
-  throw PeerError(concat("no scheduler answered at ", endpoint.to_string(), " within ",
-                         patience.count(), " s"));
+  return found;
 }
 
 }  // namespace troupe::actors

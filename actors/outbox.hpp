@@ -13,9 +13,9 @@ namespace troupe::actors {
 /// What a device's thread has for the scheduler and its stage, in order, until its actor sends it.
 class Outbox {
  public:
-  using Message =
-      std::variant<worker_ready, state_report, task_done, comm_id_created, store_set, store_get,
-                   one_step_done, evaluation_done, checkpoint_done, notice, member_failed, outputs_shapes, target_shapes, grads_shapes>;
+  using Message = std::variant<worker_ready, state_report, task_done, comm_id_created, store_set,
+                               store_get, one_step_done, evaluation_done, checkpoint_done, notice,
+                               member_failed, outputs_shapes, target_shapes, grads_shapes>;
   enum class When { now, soon };
 
   /// `wake` asks the actor to call `take`.

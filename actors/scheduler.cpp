@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include <caf/event_based_actor.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/typed_response_promise.hpp>
 
@@ -41,6 +42,7 @@ class SchedulerState {
           decide_for({caf::actor_cast<worker_actor>(self_->current_sender())}, beat);
         },
         decide_on<worker_leaving>(),
+        decide_on<barrier_reached>(),
         decide_on<worker_ready>(),
         decide_on<state_report>(),
         decide_on<task_done>(),
@@ -147,7 +149,8 @@ class SchedulerState {
 
   void act(const control::SpawnStage& action) {
     const control::StageSpawned spawned{action.arguments.generation, action.arguments.plan.rank};
-    if (std::exchange(stages_generation_, spawned.generation) != spawned.generation) stages_.clear();
+    if (std::exchange(stages_generation_, spawned.generation) != spawned.generation)
+      stages_.clear();
     const auto succeed = [this, spawned, member = action.member](caf::strong_actor_ptr& stage) {
       if (spawned.generation != stages_generation_) return;
       stages_[member] = caf::actor_cast<stage_actor>(stage);
@@ -208,6 +211,19 @@ class SchedulerState {
 
 scheduler_actor spawn_scheduler(caf::actor_system& system, const SchedulerSetup& setup) {
   return spawn_actor<SchedulerState>(system, setup);
+}
+
+scheduler_actor spawn_finished_scheduler(caf::actor_system& system,
+                                         std::function<void(MemberId)> on_gone) {
+  return caf::actor_cast<scheduler_actor>(
+      system.spawn([on_gone = std::move(on_gone)](caf::event_based_actor* self) {
+        self->set_default_handler(caf::drop);
+        return caf::behavior([on_gone](const worker_reg& request, const worker_actor& worker,
+                                       const device_actor& /*device*/) {
+          worker->attach_functor([on_gone, member = request.member.id] { on_gone(member); });
+          caf::anon_send(worker, stop_train{0, ExitStatus::done, "this run is already finished"});
+        });
+      }));
 }
 
 void send_receipt(const scheduler_actor& scheduler, const events::Receipt& receipt) {

@@ -42,12 +42,19 @@ class WorkerState {
         },
         [this](const worker_dropped& verdict) { on_dropped(verdict); },
         [this](const worker_accepted& answer) {
-          setup_.log(concat("joined generation ", answer.generation, " as ",
-                            plan::describe(answer.row)));
+          tell(answer);
+          if (std::exchange(joined_, answer.generation) == answer.generation) return;
+          setup_.log(
+              concat("joined generation ", answer.generation, " as ", plan::describe(answer.row)));
+        },
+        [this](const barrier_passed& answer) { tell(answer); },
+        [this](const barrier_reached& arrival) {
+          if (is_admitted_) self_->send(scheduler_, arrival);
         },
         [this](const heartbeat& /*echo*/) { silence_ = {}; },
         [this](const freeze& order) {
           open_generation(order.generation);
+          tell(order);
           self_->send(device_, order);
         },
         [this](const init_train& order) { self_->send(device_, order); },
@@ -62,6 +69,10 @@ class WorkerState {
   }
 
  private:
+  void tell(const WorkerNews& news) const {
+    if (setup_.tell) setup_.tell(news);
+  }
+
   void adopt(const scheduler_actor& scheduler) {
     scheduler_ = scheduler;
     self_->monitor(scheduler_);
@@ -82,6 +93,7 @@ class WorkerState {
     grace_ = Seconds(answer.grace_seconds);
     silence_ = {};
     open_generation(0);
+    tell(answer);
     self_->send(device_, answer, caf::actor_cast<caf::strong_actor_ptr>(scheduler_));
     schedule_tick();
   }
@@ -184,6 +196,7 @@ class WorkerState {
   scheduler_actor scheduler_;  ///< null while there is none
   bool is_admitted_ = false;
   Generation generation_ = 0;
+  Generation joined_ = 0;
   caf::strong_actor_ptr stage_;
   std::optional<std::string> wish_to_leave_;
   std::optional<stop_train> closing_;

@@ -31,11 +31,19 @@ struct Planned {
   Step step = 0;    ///< that it starts from
   Step last_step = 0;
   std::vector<std::string> layers;  ///< their names
+  std::vector<RankedMember> others;
 };
 
-/// The workers that now wait for a place.
-struct SparesChanged {
-  std::vector<Member> spares;
+/// The members that do not train now: samplers, and then spares.
+struct OthersChanged {
+  std::vector<RankedMember> others;
+};
+
+/// What a process on another host has written.
+struct Logged {
+  std::string host;
+  std::string process;
+  std::string text;
 };
 
 /// This step has been applied, or skipped, for good, unless a `Decided` goes back before it.
@@ -111,8 +119,8 @@ struct Ended {
 };
 
 using Event =
-    std::variant<CheckpointWanted, Decided, Planned, SparesChanged, Stepped, Evaluated, Saved,
-                 NotSaved, MemberLost, MemberLeft, Recovered, Notice, Sample, Ended>;
+    std::variant<CheckpointWanted, Decided, Planned, OthersChanged, Logged, Stepped, Evaluated,
+                 Saved, NotSaved, MemberLost, MemberLeft, Recovered, Notice, Sample, Ended>;
 
 using Receipt =
     std::variant<checkpoint_found, journal_synced, history_written, checkpoint_published>;
@@ -128,10 +136,14 @@ struct Past {
 
 /// What a scheduler tells whoever starts its workers, whenever it changes.
 struct Staffing {
-  std::int64_t workers = 0;  ///< how many of its processes the job has use for; 0 once it has ended
+  // How many of its processes the job has use for. None, once it is ending.
+  std::int64_t workers = 0;
+  std::int64_t samplers = 0;
+  std::int64_t fewest_workers = 0;  ///< that it can go on with; 0 until it is under way
   // Since the last:
   std::vector<Member> ready;
   std::vector<Member> lost;  ///< they count no longer, even if their processes last
+  std::vector<Member> left;
 };
 
 }  // namespace troupe::events

@@ -6,6 +6,7 @@
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "messages/ids.hpp"
@@ -17,6 +18,25 @@ inline constexpr const char* worker_role = "worker";
 /// How a worker is listed while it has no place in the mesh.
 inline constexpr const char* spare_role = "spare";
 
+/// The role of the processes that read and batch for them.
+inline constexpr const char* sampler_role = "sampler";
+
+/// Where a process runs, and how it was started.
+struct Site {
+  std::uint64_t machine = 0;      ///< tells hosts apart that have one name
+  std::string address;            ///< its own end of its control connection
+  std::string scheduler_address;  ///< and the other, as it sees that
+  std::uint16_t port = 0;         ///< where it serves other members, if it does
+  std::uint64_t core_set = 0;     ///< equal where two processes may use the same cores
+  std::uint64_t gpu_set = 0;      ///< and where they see the same GPUs
+  std::int32_t gpu = -1;          ///< the one that its launcher chose, if any
+  std::int32_t agent = -1;        ///< its place in `cluster.hosts`, if an agent started it
+  std::int32_t launcher_rank = -1;
+  std::int32_t launcher_size = 0;
+};
+
+using HostKey = std::pair<std::string, std::uint64_t>;
+
 /// What a process says of itself when it registers.
 struct Member {
   MemberId id = 0;
@@ -26,6 +46,10 @@ struct Member {
   std::int32_t pid = 0;
   std::int32_t cores = 1;  ///< that it may use
   std::int32_t gpus = 0;   ///< that it can see
+  Site site;
+
+  /// Equal for the members of one host.
+  HostKey host_key() const { return {host, site.machine}; }
 };
 
 /// A member's row in the rank table.

@@ -38,12 +38,25 @@ struct worker_admitted {
 /// Device to scheduler: it could now take a rank without holding up the others.
 struct worker_ready {
   MemberId member = 0;
+  std::vector<std::string> data;  ///< what it has found, in lines that must be the scheduler's
 };
 
-/// Scheduler to worker, in each generation in which it has a rank.
+/// Scheduler to each member with a rank: in each generation, and when the samplers change.
 struct worker_accepted {
   Generation generation = 0;
   RankedMember row;
+  std::int32_t workers = 0;
+  std::vector<std::string> samplers;  ///< by rank, as HOST:PORT
+};
+
+/// Member to scheduler, which answers when all of its role have sent one.
+struct barrier_reached {
+  Generation generation = 0;
+  MemberId member = 0;
+};
+
+struct barrier_passed {
+  Generation generation = 0;
 };
 
 struct worker_refused {
@@ -146,6 +159,7 @@ struct init_comm {
   Generation generation = 0;
   std::vector<GroupPlan> groups;
   std::vector<HostRun> hosts;
+  std::string address;  ///< where the other hosts reach this one, unless `cluster.interface` says
 };
 
 /// Scheduler to device: among the replicas of its stage, copy all state to those that have none.

@@ -60,7 +60,8 @@ void Port::throw_if_stopped() const {
   if (is_dead_ || stop_.stop_requested()) throw PeerError("the group was aborted");
 }
 
-std::pair<Channel&, std::pair<int, std::int64_t>> Port::next_meeting(const std::string& id, int lane) {
+std::pair<Channel&, std::pair<int, std::int64_t>> Port::next_meeting(const std::string& id,
+                                                                     int lane) {
   wait_out_cut();
   throw_if_stopped();
   Use& use = uses_[id];

@@ -50,11 +50,12 @@ void Fiber::resume() {
   if (!own_ && tasks_.empty()) return;
   if (!own_) {
     static boost::context::pooled_fixedsize_stack stacks(256 << 10);
-    own_ = boost::context::fiber(std::allocator_arg, stacks, [this](boost::context::fiber&& simulator) {
-      simulator_ = std::move(simulator);
-      for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
-      return std::move(simulator_);
-    });
+    own_ = boost::context::fiber(std::allocator_arg, stacks,
+                                 [this](boost::context::fiber&& simulator) {
+                                   simulator_ = std::move(simulator);
+                                   for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
+                                   return std::move(simulator_);
+                                 });
   }
   own_ = std::move(own_).resume();
 }

@@ -29,8 +29,12 @@ std::string describe(const events::Event& event) {
       },
       [](const events::Stepped& stepped) { return concat("step ", stepped.report.step); },
       [](const events::Saved& saved) { return concat("saved step ", saved.step); },
-      [](const events::MemberLost& lost) { return plan::describe(lost.row) + " lost: " + lost.cause; },
-      [](const events::MemberLeft& left) { return plan::describe(left.row) + " left: " + left.cause; },
+      [](const events::MemberLost& lost) {
+        return plan::describe(lost.row) + " lost: " + lost.cause;
+      },
+      [](const events::MemberLeft& left) {
+        return plan::describe(left.row) + " left: " + left.cause;
+      },
       [](const events::Notice& notice) { return notice.text; },
       [](const events::Ended& ended) { return "ended: " + ended.reason; },
       [](const auto& /*other*/) { return std::string(); }};
@@ -55,8 +59,8 @@ class Scenario {
     }
     if (!wait_until([] { return false; }, 10min)) violate("the job did not end");
 
-    Outcome outcome{faults_, simulation_.shared().violations, generations_, simulation_.load().messages,
-                    simulation_.load().real_time.count()};
+    Outcome outcome{faults_, simulation_.shared().violations, generations_,
+                    simulation_.load().messages, simulation_.load().real_time.count()};
     return outcome;
   }
 
@@ -104,9 +108,8 @@ class Scenario {
 
   /// An epoch has seven steps, of which the last is short.
   engine::JobFacts facts() const {
-    engine::JobFacts facts{.train_samples = 6 * job_.train.batch + 3,
-                           .test_samples = 5,
-                           .metrics = {"loss"}};
+    engine::JobFacts facts{
+        .train_samples = 6 * job_.train.batch + 3, .test_samples = 5, .metrics = {"loss"}};
     for (int layer = 0; layer < layers_per_stage * options_.stages.value_or(3); ++layer) {
       facts.layers.push_back({std::to_string(layer), {}, 1.0});
     }
@@ -132,10 +135,15 @@ class Scenario {
   }
 
   void wait_for_first_fault() {
-    const Step step = pick(0, 4) == 0 && !is_large() ? 0 : 1 + static_cast<Step>(random_() % *job_.train.steps);
+    const Step step =
+        pick(0, 4) == 0 && !is_large() ? 0 : 1 + static_cast<Step>(random_() % *job_.train.steps);
     const Seconds moment = simulation_.elapsed() + pick(1ms, 20ms);
-    wait_until([&] { return latest_step_ >= std::max<Step>(step, 1) ||
-                            (step == 0 && simulation_.elapsed() > moment); }, 10min);
+    wait_until(
+        [&] {
+          return latest_step_ >= std::max<Step>(step, 1) ||
+                 (step == 0 && simulation_.elapsed() > moment);
+        },
+        10min);
     if (step > 0 && step < *job_.train.steps) wait_for(pick(10us, 500us));
   }
 
@@ -178,12 +186,14 @@ class Scenario {
 
   void inject() {
     static const std::vector<Fault> faults = {
-        {6, &Scenario::kill_worker},     {2, &Scenario::kill_two},    {4, &Scenario::freeze_worker},
-        {3, &Scenario::cut_off_worker},  {2, &Scenario::delay},       {2, &Scenario::reset_connection},
-        {4, &Scenario::kill_scheduler},  {1, &Scenario::freeze_scheduler}, {1, &Scenario::kill_all},
-        {3, &Scenario::join},            {2, &Scenario::leave},       {2, &Scenario::scale},
-        {1, &Scenario::stop},            {1, &Scenario::throw_error}, {1, &Scenario::fill_disk},
-        {1, &Scenario::damage_checkpoint}};
+        {6, &Scenario::kill_worker},    {2, &Scenario::kill_two},
+        {4, &Scenario::freeze_worker},  {3, &Scenario::cut_off_worker},
+        {2, &Scenario::delay},          {2, &Scenario::reset_connection},
+        {4, &Scenario::kill_scheduler}, {1, &Scenario::freeze_scheduler},
+        {1, &Scenario::kill_all},       {3, &Scenario::join},
+        {2, &Scenario::leave},          {2, &Scenario::scale},
+        {1, &Scenario::stop},           {1, &Scenario::throw_error},
+        {1, &Scenario::fill_disk},      {1, &Scenario::damage_checkpoint}};
     ++faults_;
     if (is_large()) return kill_worker();
     std::vector<const Fault*> lots;
@@ -295,7 +305,8 @@ class Scenario {
 
   void trace(const std::string& text) {
     if (!options_.trace || text.empty()) return;
-    options_.trace(concat(std::fixed, std::setprecision(6), simulation_.elapsed().count(), "  ", text));
+    options_.trace(
+        concat(std::fixed, std::setprecision(6), simulation_.elapsed().count(), "  ", text));
   }
 
   const ScenarioOptions& options_;

@@ -93,7 +93,8 @@ struct Simulation::World {
         const auto event = std::move(process.unwritten.front());
         process.unwritten.pop_front();
         if (!event) return kill_scheduler();
-        folder.take(*event, [&](const auto& receipt) { actors::send_receipt(process.actor, receipt); });
+        folder.take(*event,
+                    [&](const auto& receipt) { actors::send_receipt(process.actor, receipt); });
       }
       write_soon(process);
     });
@@ -159,10 +160,12 @@ struct Simulation::World {
     const auto finish = [this, &process](ExitStatus status, const std::string& reason) {
       end_worker(process, Exit{status, reason});
     };
-    process.worker = actors::spawn_worker(
-        clockwork.system(), proxy,
-        {process.registration, {&process.fiber, &process.writer, make_engine},
-         [](const std::string& /*text*/) {}, find_scheduler, finish});
+    process.worker = actors::spawn_worker(clockwork.system(), proxy,
+                                          {process.registration,
+                                           {&process.fiber, &process.writer, make_engine},
+                                           [](const std::string& /*text*/) {},
+                                           find_scheduler,
+                                           finish});
   }
 
   void end_worker(WorkerProcess& process, const std::optional<Exit>& exit) {
@@ -190,7 +193,8 @@ struct Simulation::World {
 
   template <class Answer, class Request>
   void ask(const Request& request, std::function<void(const Answer&)> take) {
-    clockwork.system().spawn([request, take, actor = scheduler().actor](caf::event_based_actor* self) {
+    clockwork.system().spawn([request, take,
+                              actor = scheduler().actor](caf::event_based_actor* self) {
       self->request(actor, caf::infinite, request)
           .then([take](const Answer& answer) { take(answer); }, [](const caf::error& /*error*/) {});
       self->monitor(actor);
@@ -263,7 +267,8 @@ void Simulation::set_worker_cut_off(int worker, bool cut_off) {
 }
 
 void Simulation::set_worker_delay(int worker, Seconds longest) {
-  world_->workers.at(worker).reach.longest_delay = std::chrono::ceil<std::chrono::microseconds>(longest);
+  world_->workers.at(worker).reach.longest_delay =
+      std::chrono::ceil<std::chrono::microseconds>(longest);
 }
 
 void Simulation::stall_worker(int worker, Seconds duration) {

@@ -12,8 +12,8 @@
 namespace troupe::sim {
 
 /// A whole job on one thread, in virtual time: the production actors and control classes on CAF's
-/// testing scheduler. The seed picks which actor or device runs next and how long each pass, message
-/// and write takes, so it replays a run exactly. Workers are numbered as they are started.
+/// testing scheduler. The seed picks which actor or device runs next and how long each pass,
+/// message and write takes, so it replays a run exactly. Workers are numbered as they are started.
 class Simulation {
  public:
   using Seconds = std::chrono::duration<double>;

@@ -53,10 +53,11 @@ class StandInEngine : public engine::Engine {
  public:
   StandInEngine(Shared& shared, Hardware own) : shared_(shared), own_(own) {}
 
-  void prepare(const job::Job& job) override {
+  std::vector<std::string> prepare(const job::Job& job) override {
     batch_ = job.train.batch;
     state_ = poison;
     take_time(10);
+    return {};
   }
 
   void load(const WorkerPlan& plan) override {
@@ -186,7 +187,8 @@ class StandInEngine : public engine::Engine {
     if (own_.port.receive(link.comm_id, receiver) != static_cast<std::uint64_t>(micro_batch)) {
       shared_.violations.emplace_back("transfers arrived out of order");
     }
-    for (int passes = 1; !connection_.shapes->await(link.index, 0, {}, {}); passes += passes / 2 + 1) {
+    for (int passes = 1; !connection_.shapes->await(link.index, 0, {}, {});
+         passes += passes / 2 + 1) {
       own_.port.throw_if_stopped();
       take_time(passes = std::min(passes, 1000));
     }

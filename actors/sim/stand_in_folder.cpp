@@ -42,7 +42,8 @@ void StandInFolder::on(const events::CheckpointWanted& wanted, const Reply& repl
 
 void StandInFolder::on(const events::Decided& decided, const Reply& reply) {
   const Journal& journal = decided.journal;
-  require(journal.generation > journal_.generation, "generation ", journal.generation, " came twice");
+  require(journal.generation > journal_.generation, "generation ", journal.generation,
+          " came twice");
   require(journal.step >= saved_step(), "the job went back before a published checkpoint");
   require(journal.step <= step(), "the job went on from step ", journal.step,
           ", but the history ends at ", step());
@@ -58,7 +59,8 @@ void StandInFolder::on(const events::Stepped& stepped, const Reply& reply) {
   require(stepped.report.step == next, "step ", stepped.report.step, " followed step ", step());
   require(step() == 0 || !timeline_.evaluates_after(step()) || evaluations_.contains(step()),
           "the evaluation of step ", step(), " was left out");
-  states_.push_back(state_after(states_.back(), {timeline_.cursor_of(next), timeline_.samples_of(next)},
+  states_.push_back(state_after(states_.back(),
+                                {timeline_.cursor_of(next), timeline_.samples_of(next)},
                                 static_cast<std::uint32_t>(stepped.report.loss)));
   written_.step = next;
   reply(written_);
@@ -75,10 +77,13 @@ void StandInFolder::on(const events::Evaluated& evaluated, const Reply& reply) {
 }
 
 void StandInFolder::on(const events::Saved& saved, const Reply& reply) {
-  const std::string folder = job::RunFiles{output_}.unpublished_checkpoint(saved.generation, saved.step);
-  if (require(saved.step <= step(), "the checkpoint of step ", saved.step, " is ahead of the history")) {
-    require(std::ranges::count(shared_.disk[folder], states_[saved.step]) == std::ssize(saved.parts),
-            "the checkpoint of step ", saved.step, " is not of the history's state");
+  const std::string folder =
+      job::RunFiles{output_}.unpublished_checkpoint(saved.generation, saved.step);
+  if (require(saved.step <= step(), "the checkpoint of step ", saved.step,
+              " is ahead of the history")) {
+    require(
+        std::ranges::count(shared_.disk[folder], states_[saved.step]) == std::ssize(saved.parts),
+        "the checkpoint of step ", saved.step, " is not of the history's state");
   }
   checkpoints_[saved.step] = folder;
   if (saved.is_best) best_step_ = saved.step;

@@ -12,9 +12,9 @@
 
 namespace troupe::sim {
 
-/// A run's folder, which outlives its schedulers, and the judge of all that they publish: the history
-/// must have each step once, and every evaluation and checkpoint must be of the state that the
-/// history's steps lead to.
+/// A run's folder, which outlives its schedulers, and the judge of all that they publish: the
+/// history must have each step once, and every evaluation and checkpoint must be of the state that
+/// the history's steps lead to.
 class StandInFolder {
  public:
   using Reply = std::function<void(const events::Receipt&)>;

@@ -11,7 +11,10 @@ class Wire::Proxy : public caf::actor_proxy {
  public:
   Proxy(caf::actor_config& config, std::weak_ptr<Wire> wire, Direction direction,
         caf::strong_actor_ptr actor)
-      : actor_proxy(config), wire_(std::move(wire)), direction_(direction), actor_(std::move(actor)) {}
+      : actor_proxy(config),
+        wire_(std::move(wire)),
+        direction_(direction),
+        actor_(std::move(actor)) {}
 
   using actor_proxy::enqueue;
   void enqueue(caf::mailbox_element_ptr mail, caf::execution_unit* /*host*/) override {
@@ -45,8 +48,9 @@ Handle Wire::proxy_of(const Handle& actor, Direction direction) {
   caf::strong_actor_ptr& proxy = lanes_[direction].proxies[real];
   if (!proxy) {
     caf::actor_config config;
-    proxy = caf::make_actor<Proxy, caf::strong_actor_ptr>(
-        system_.next_actor_id(), system_.node(), &system_, config, weak_from_this(), direction, real);
+    proxy = caf::make_actor<Proxy, caf::strong_actor_ptr>(system_.next_actor_id(), system_.node(),
+                                                          &system_, config, weak_from_this(),
+                                                          direction, real);
   }
   return caf::actor_cast<Handle>(proxy);
 }

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "apps/bench/across_hosts.hpp"
 #include "apps/bench/commands.hpp"
 #include "apps/bench/launch/local_ranks.hpp"
 #include "messages/text.hpp"
@@ -43,7 +44,11 @@ ExitStatus run_on_this_host(const Settings& settings) {
 ExitStatus run(int argc, const char* const* argv) {
   try {
     const auto settings = read_settings(argc, argv);
-    return settings ? run_on_this_host(*settings) : ExitStatus::done;
+    if (!settings) return ExitStatus::done;
+    if (settings->start == Start::here) return run_on_this_host(*settings);
+    if (settings->start == Start::on_agents) return run_on_agents(*settings);
+    run_one_of_many(*settings, [&](const Placement& placement) { run_rank(*settings, placement); });
+    return ExitStatus::done;
   } catch (const InputError& error) {
     return complain(ExitStatus::bad_input, concat(error.what(), " (see --help)"));
   } catch (const std::exception& error) {

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <iostream>
+#include <set>
 #include <sstream>
 
 #include <boost/program_options.hpp>
@@ -19,8 +20,11 @@ constexpr int most_ranks = 256;
 constexpr std::size_t most_bytes = std::size_t{1} << 40;
 
 constexpr std::string_view usage = R"(Usage: cluster-bench COMMAND --ranks N [OPTION]...
+       cluster-bench COMMAND --agents HOST:PORT,... --key FILE [--ranks N] [OPTION]...
+       cluster-bench COMMAND --role auto --key FILE [--scheduler HOST:PORT] [OPTION]...
 
-Starts N processes on this host, joins them in a group and runs one of:
+Starts N processes on this host or on agents, or is one that a launcher has started. It joins them in
+a group and runs one of:
   verify        check every operation against values computed without the group
   collectives   time one operation by size, with its algorithm and bus bandwidth
   abort         time how long an abort takes to release a waiting rank
@@ -106,6 +110,15 @@ struct Descriptions {
         ("json", "print one JSON object a line")                                  //
         ("help,h", "show this help")                                              //
         ("version", "show the version");
+    const auto word = [](const char* name) {
+      return options::value<std::string>()->value_name(name);
+    };
+    hosts.add_options()                                                                     //
+        ("agents", word("A,B,..."), "deal the ranks to these agents; one each by default")  //
+        ("role", word("auto"), "take this rank from a launcher's variables")                //
+        ("key", word("FILE"), "the cluster's key")                                          //
+        ("scheduler", word("HOST:PORT"), "where the ranks meet")                            //
+        ("interface", word("NAME"), "the network to try; default: the one that they meet on");
     verify.add_options()("large", text("BYTES", "0"), "also check buffers this large, such as 3G");
     collectives.add_options()  //
         ("op", text("OP", "all_reduce"),
@@ -115,28 +128,72 @@ struct Descriptions {
          "float32, float64, float16, bfloat16, int32, int64, uint8 or bool")                   //
         ("bytes", text("A,B,...", "1K,64K,1M,64M"), "sizes of the operation's larger buffer")  //
         ("seconds", seconds(0.3), "how long to measure each size for");
-    all.add(common).add(verify).add(collectives);
+    all.add(common).add(hosts).add(verify).add(collectives);
   }
 
   options::options_description common{"Options", 100};
+  options::options_description hosts{"Across hosts", 100};
   options::options_description verify{"For verify", 100};
   options::options_description collectives{"For collectives", 100};
   options::options_description all{100};
 };
 
-options::variables_map parse(int argc, const char* const* argv, options::options_description all) {
-  all.add_options()("command", options::value<std::string>());
+/// Adds to `for_ranks` the arguments that are not about who starts them.
+options::variables_map parse(int argc, const char* const* argv, options::options_description all,
+                             std::vector<std::string>& for_ranks) {
+  all.add_options()("command", options::value<std::string>())("rank", options::value<int>());
   options::variables_map given;
   try {
-    options::store(options::command_line_parser(argc, argv)
-                       .options(all)
-                       .positional(options::positional_options_description().add("command", 1))
-                       .run(),
-                   given);
+    const auto parsed = options::command_line_parser(argc, argv)
+                            .options(all)
+                            .positional(options::positional_options_description().add("command", 1))
+                            .run();
+    options::store(parsed, given);
+    const std::set<std::string> own = {"agents", "key", "ranks", "scheduler"};
+    for (const options::option& option : parsed.options) {
+      if (own.contains(option.string_key)) continue;
+      for_ranks.insert(for_ranks.end(), option.original_tokens.begin(),
+                       option.original_tokens.end());
+    }
   } catch (const options::error& error) {
     throw InputError(printable(error.what()));
   }
   return given;
+}
+
+void read_start(const options::variables_map& given, Settings& settings) {
+  const auto word = [&](const char* name) {
+    return given.count(name) > 0 ? given[name].as<std::string>() : "";
+  };
+  if (given.count("agents") + given.count("role") + given.count("rank") > 1) {
+    throw InputError("--agents and --role do not go together");
+  }
+  if (given.count("role") > 0)
+    settings.start = choose<Start>("--role", word("role"), {{"auto", Start::by_launcher}});
+  if (given.count("rank") > 0) {
+    settings.start = Start::by_agent;
+    settings.rank = within(given, "rank", 0, most_ranks - 1);
+  }
+  if (given.count("agents") > 0) {
+    settings.start = Start::on_agents;
+    std::istringstream list(word("agents") + ',');
+    for (std::string agent; std::getline(list, agent, ',');) {
+      settings.agents.push_back(os::Endpoint::parse("--agents", agent));
+    }
+  }
+  for (const char* name : {"key", "scheduler", "interface"}) {
+    if (settings.start != Start::here || given.count(name) == 0) continue;
+    throw InputError(concat("--", name, " goes with --agents or --role auto"));
+  }
+  if (settings.start == Start::here) return;
+  if (given.count("key") == 0) throw InputError("--key is missing");
+  if (!given["hosts"].defaulted())
+    throw InputError("--hosts is for pretended hosts, not real ones");
+  settings.key = word("key");
+  settings.interface = word("interface");
+  if (given.count("scheduler") > 0 || settings.start == Start::by_agent) {
+    settings.scheduler = os::Endpoint::parse("--scheduler", word("scheduler"));
+  }
 }
 
 void refuse_any(const options::variables_map& given, const options::options_description& others) {
@@ -149,9 +206,17 @@ void refuse_any(const options::variables_map& given, const options::options_desc
 
 }  // namespace
 
+void check_ranks(const Settings& settings, int ranks) {
+  if (ranks > 1) return;
+  if (settings.command == Command::abort) throw InputError("abort needs two ranks or more");
+  if (settings.operation == comm::CallKind::send)
+    throw InputError("--op sendrecv needs two ranks or more");
+}
+
 std::optional<Settings> read_settings(int argc, const char* const* argv) {
   const Descriptions descriptions;
-  const auto given = parse(argc, argv, descriptions.all);
+  Settings settings;
+  const auto given = parse(argc, argv, descriptions.all, settings.for_ranks);
   const auto word = [&](const char* name) { return given[name].as<std::string>(); };
   if (given.count("help") != 0) {
     std::cout << usage << descriptions.all;
@@ -163,22 +228,24 @@ std::optional<Settings> read_settings(int argc, const char* const* argv) {
   }
   if (given.count("command") == 0) throw InputError("name a command: verify, collectives or abort");
 
-  Settings settings;
   settings.command = choose<Command>("the command", word("command"),
                                      {{"verify", Command::verify},
                                       {"collectives", Command::collectives},
                                       {"abort", Command::abort}});
   if (settings.command != Command::verify) refuse_any(given, descriptions.verify);
   if (settings.command != Command::collectives) refuse_any(given, descriptions.collectives);
-  if (given.count("ranks") == 0) throw InputError("--ranks is missing");
+  read_start(given, settings);
+  if (given.count("ranks") == 0 && settings.start == Start::here)
+    throw InputError("--ranks is missing");
 
-  settings.ranks = within(given, "ranks", settings.command == Command::abort ? 2 : 1, most_ranks);
+  settings.ranks = given.count("ranks") > 0 ? within(given, "ranks", 1, most_ranks)
+                                            : static_cast<int>(settings.agents.size());
   settings.transport = choose<Transport>("--transport", word("transport"),
                                          {{"auto", Transport::automatic},
                                           {"shm", Transport::shm},
                                           {"gloo", Transport::gloo},
                                           {"nccl", Transport::nccl}});
-  settings.hosts = within(given, "hosts", 1, settings.ranks);
+  settings.hosts = within(given, "hosts", 1, std::max(1, settings.ranks));
   settings.progress = choose<comm::Progress>(
       "--progress", word("progress"),
       {{"caller", comm::Progress::caller}, {"background", comm::Progress::background}});
@@ -194,9 +261,7 @@ std::optional<Settings> read_settings(int argc, const char* const* argv) {
   if (settings.hosts > 1 && settings.transport == Transport::shm) {
     throw InputError("shared memory cannot join several hosts: use --transport auto with --hosts");
   }
-  if (settings.operation == comm::CallKind::send && settings.ranks == 1) {
-    throw InputError("--op sendrecv needs two ranks or more");
-  }
+  if (settings.start != Start::by_launcher) check_ranks(settings, settings.ranks);
   return settings;
 }
 

@@ -11,6 +11,7 @@
 #include "apps/ctl/runs.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
+#include "runtime/net/key.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/host.hpp"
 #include "runtime/report/export.hpp"
@@ -23,6 +24,8 @@ constexpr std::string_view usage = R"(Usage:
       Checks a job file, its data and its starting weights, and trains nothing.
   cluster-ctl plan FILE [--set KEY=VALUE]...
       Draws the job's stages and their schedule.
+  cluster-ctl keygen FILE
+      Makes the key that a cluster's processes let each other in with.
   cluster-ctl status RUN [--json]
       Shows the members of the run in that output folder, and what each is doing.
   cluster-ctl checkpoint RUN
@@ -42,9 +45,10 @@ Examples:
 struct Given {
   std::vector<std::string> operands;
   std::vector<std::string> overrides;
+  std::string key;
   bool json = false;
 
-  job::RunFiles run() const { return {operands.front()}; }
+  Run run() const { return {{operands.front()}, key}; }
 };
 
 struct Subcommand {
@@ -85,16 +89,37 @@ ExitStatus export_model(const Given& given) {
   return ExitStatus::done;
 }
 
+ExitStatus make_key(const Given& given) {
+  net::Key::generate().write(given.operands.front());
+  std::cout << "wrote " << printable(given.operands.front())
+            << "; copy it to each host, and keep it secret\n";
+  return ExitStatus::done;
+}
+
 std::vector<Subcommand> subcommands() {
   const std::string run = "a run's output folder";
   return {
-      {"check", {"a job file"}, {"set"}, [](const Given& given) { return become_node("--check", given); }},
-      {"plan", {"a job file"}, {"set"}, [](const Given& given) { return become_node("--plan", given); }},
-      {"status", {run}, {"json"},
-       [](const Given& given) { return show_status(given.run(), given.json ? Format::json : Format::text); }},
-      {"checkpoint", {run}, {}, [](const Given& given) { return checkpoint_run(given.run()); }},
-      {"scale", {run, "a number of workers"}, {}, scale},
-      {"stop", {run}, {}, [](const Given& given) { return stop_run(given.run()); }},
+      {"check",
+       {"a job file"},
+       {"set"},
+       [](const Given& given) { return become_node("--check", given); }},
+      {"plan",
+       {"a job file"},
+       {"set"},
+       [](const Given& given) { return become_node("--plan", given); }},
+      {"status",
+       {run},
+       {"json", "key"},
+       [](const Given& given) {
+         return show_status(given.run(), given.json ? Format::json : Format::text);
+       }},
+      {"checkpoint",
+       {run},
+       {"key"},
+       [](const Given& given) { return checkpoint_run(given.run()); }},
+      {"scale", {run, "a number of workers"}, {"key"}, scale},
+      {"stop", {run}, {"key"}, [](const Given& given) { return stop_run(given.run()); }},
+      {"keygen", {"a file to write to"}, {}, make_key},
       {"export", {"a checkpoint or a run", "a folder to write to"}, {}, export_model},
   };
 }
@@ -114,6 +139,7 @@ ExitStatus run(int argc, char** argv) {
   // clang-format off
   command.shown.add_options()
       ("set", options::value(&given.overrides)->value_name("KEY=VALUE"), "replace one key of the job file")
+      ("key", options::value(&given.key)->value_name("FILE"), "the run's key, if it is not where its scheduler read it")
       ("json", options::bool_switch(&given.json), "print one JSON object");
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
@@ -127,7 +153,8 @@ ExitStatus run(int argc, char** argv) {
     throw InputError("unexpected argument " + quote(words.back()));
   }
   if (given.operands.size() < subcommand.operands.size() || std::ranges::count(words, "") > 0) {
-    throw InputError(concat("cluster-ctl ", subcommand.name, " needs ", join(subcommand.operands, " and ")));
+    throw InputError(
+        concat("cluster-ctl ", subcommand.name, " needs ", join(subcommand.operands, " and ")));
   }
   for (const auto& [name, value] : arguments->given) {
     if (value.defaulted() || std::ranges::count(subcommand.options, name) > 0) continue;

@@ -31,7 +31,8 @@ void require_run(const job::RunFiles& run) {
 job_status stored_status(const job::RunFiles& run) {
   const report::StoredHistory history = report::read_history(run.metrics());
   const std::vector<Step> saved = checkpoint::Shelf(run.checkpoints()).steps();
-  return {.generation = report::read_members(run.members()).value_or(report::StoredMembers{}).generation,
+  return {.generation =
+              report::read_members(run.members()).value_or(report::StoredMembers{}).generation,
           .phase = history.end ? report::name_of(history.end->status) : "interrupted",
           .step = history.step,
           .saved_step = saved.empty() ? 0 : saved.back()};
@@ -40,7 +41,7 @@ job_status stored_status(const job::RunFiles& run) {
 /// A connection to the scheduler of a run.
 class Client {
  public:
-  explicit Client(const job::RunFiles& run) : run_(run) {
+  explicit Client(const Run& run) : run_(run) {
     require_run(run);
     // A scheduler that is starting has the lock a moment before it says where it listens.
     const auto deadline = std::chrono::steady_clock::now() + short_wait;
@@ -55,23 +56,23 @@ class Client {
         if (std::chrono::steady_clock::now() > deadline) throw;
       }
     }
-    self_->monitor(scheduler_);
+    (*self_)->monitor(scheduler_);
   }
 
   template <class Answer, class Request>
   Answer ask(const Request& request, caf::timespan patience) {
     // A request to a scheduler that dies would only time out, so its end is watched for too.
-    self_->send(scheduler_, request);
+    (*self_)->send(scheduler_, request);
     std::optional<Answer> answer;
     std::string trouble = "ended before it answered";
-    self_->receive([&](Answer& one) { answer = std::move(one); }, [](const caf::down_msg&) {},
-                   [](const caf::error&) {},
-                   caf::after(patience) >> [&] { trouble = "did not answer in time"; });
+    (*self_)->receive([&](Answer& one) { answer = std::move(one); }, [](const caf::down_msg&) {},
+                      [](const caf::error&) {},
+                      caf::after(patience) >> [&] { trouble = "did not answer in time"; });
     if (answer) return *answer;
     throw PeerError(concat("the scheduler of ", printable(run_.folder.string()), ' ', trouble));
   }
 
-  void tell(const stop_request& request) { self_->send(scheduler_, request); }
+  void tell(const stop_request& request) { (*self_)->send(scheduler_, request); }
 
  private:
   void connect() {
@@ -80,21 +81,27 @@ class Client {
       std::this_thread::sleep_for(50ms);
       throw PeerError(printable(run_.members().string()) + " names no scheduler");
     }
-    const auto endpoint = actors::Endpoint::parse(run_.members().string(), members->address);
-    scheduler_ = actors::connect(system_, endpoint, 1s, [](const std::string& /*text*/) {});
+    const std::string named = run_.key_file.empty() ? members->key_file : run_.key_file;
+    self_.reset();
+    network_.emplace(net::Key::read(named.empty() ? run_.key() : os::Path(named)));
+    self_.emplace(network_->system());
+    const auto endpoint = os::Endpoint::parse(run_.members().string(), members->address);
+    scheduler_ = actors::find_actor<actors::scheduler_actor>(*network_, endpoint,
+                                                             actors::scheduler_service, 1s)
+                     .actor;
   }
 
-  const job::RunFiles& run_;
-  actors::NetworkConfig config_;
-  caf::actor_system system_{config_};
-  caf::scoped_actor self_{system_};
+  const Run& run_;
+  std::optional<actors::Network> network_;
+  std::optional<caf::scoped_actor> self_;
   actors::scheduler_actor scheduler_;
 };
 
 /// For what takes as long as some steps and a checkpoint do.
 caf::timespan long_wait(const job::RunFiles& run) {
   const job::Job job = report::Inputs::read(run.inputs()).job;
-  return actors::as_timespan(std::chrono::duration<double>(job.cluster.timeout + job.checkpoint.grace)) +
+  return actors::as_timespan(
+             std::chrono::duration<double>(job.cluster.timeout + job.checkpoint.grace)) +
          short_wait;
 }
 
@@ -109,7 +116,7 @@ ExitStatus show(const command_result& result) {
 
 }  // namespace
 
-ExitStatus show_status(const job::RunFiles& run, Format format) {
+ExitStatus show_status(const Run& run, Format format) {
   require_run(run);
   const job_status status = report::is_in_use(run)
                                 ? Client(run).ask<job_status>(status_get{}, short_wait)
@@ -118,7 +125,7 @@ ExitStatus show_status(const job::RunFiles& run, Format format) {
   return ExitStatus::done;
 }
 
-ExitStatus stop_run(const job::RunFiles& run) {
+ExitStatus stop_run(const Run& run) {
   Client client(run);
   client.tell({ExitStatus::stopped, "cluster-ctl asked for it"});
   const auto deadline = std::chrono::steady_clock::now() + long_wait(run);
@@ -128,15 +135,16 @@ ExitStatus stop_run(const job::RunFiles& run) {
   }
   const job_status status = stored_status(run);
   std::cout << report::status_text(status);
-  return status.phase == "stopped" || status.phase == "done" ? ExitStatus::done : ExitStatus::failed;
+  return status.phase == "stopped" || status.phase == "done" ? ExitStatus::done
+                                                             : ExitStatus::failed;
 }
 
-ExitStatus checkpoint_run(const job::RunFiles& run) {
+ExitStatus checkpoint_run(const Run& run) {
   Client client(run);
   return show(client.ask<command_result>(checkpoint_request{}, long_wait(run)));
 }
 
-ExitStatus scale_run(const job::RunFiles& run, std::int64_t workers) {
+ExitStatus scale_run(const Run& run, std::int64_t workers) {
   return show(Client(run).ask<command_result>(scale_request{workers}, short_wait));
 }
 

@@ -1,5 +1,5 @@
 troupe_library(node
-  SOURCES arguments.cpp bulletin.cpp check.cpp node.cpp *_role.cpp
+  SOURCES arguments.cpp bulletin.cpp check.cpp hosts.cpp node.cpp pool.cpp *_role.cpp
   LINKS troupe_cli troupe_actors troupe_engine troupe_report)
 target_link_libraries(troupe_node PRIVATE nlohmann_json::nlohmann_json)
 

@@ -12,14 +12,19 @@ namespace troupe::apps {
 namespace {
 
 constexpr std::string_view usage = R"(Usage:
-  cluster-node --job FILE [--set KEY=VALUE]... [--overwrite]
-      Runs a whole job on this host: a scheduler and its workers.
-  cluster-node --role scheduler --job FILE --listen HOST:PORT
-  cluster-node --role worker --scheduler HOST:PORT
-      Runs one of its processes.
+  cluster-node --job FILE [--set KEY=VALUE]... [--overwrite] [--key FILE]
+      Runs a whole job: on this host, or with a key on the agents of its cluster.hosts.
+  cluster-node --role agent --listen HOST:PORT --key FILE
+      Runs this host's part of one such job after another.
+  cluster-node --role auto --job FILE --key FILE [--scheduler HOST:PORT]
+      Runs one rank under srun, mpirun, torchrun or Paddle's launcher.
+  cluster-node --role scheduler --job FILE --listen HOST:PORT --key FILE
+  cluster-node --role worker|sampler --scheduler HOST:PORT --key FILE
+      Runs one process of a job.
 
-Example:
+Examples:
   cluster-node --job examples/fashion.toml --set cluster.workers=4 --set output=runs/four
+  cluster-ctl keygen my.key && srun cluster-node --role auto --job my.toml --key my.key
 
 Exit status: 0 done, 1 the job failed, 2 bad input, 75 stopped early. The same command
 resumes a run that was stopped or has failed.
@@ -32,15 +37,25 @@ struct RoleRules {
 };
 
 const RoleRules& rules_of(const std::string& name) {
+  static const std::vector<std::string> of_members = {
+      "job",         "set",           "connect-timeout", "digest", "local-index",
+      "agent-index", "launcher-rank", "launcher-size",   "gpu"};
   static const std::map<std::string, RoleRules> rules = {
-      {"local", {Role::local, {"job"}, {"set", "overwrite", "check", "plan"}}},
-      {"scheduler", {Role::scheduler, {"job", "listen"}, {"set", "overwrite", "announce-to", "job-is-run"}}},
-      {"worker",
-       {Role::worker, {"scheduler"}, {"job", "set", "connect-timeout", "local-index", "digest"}}},
+      {"local", {Role::local, {"job"}, {"set", "overwrite", "key", "listen", "check", "plan"}}},
+      {"scheduler",
+       {Role::scheduler,
+        {"job"},
+        {"set", "overwrite", "key", "listen", "announce-to", "job-is-run", "launcher-rank",
+         "launcher-size"}}},
+      {"worker", {Role::worker, {"scheduler", "key"}, of_members}},
+      {"sampler", {Role::sampler, {"scheduler", "key"}, of_members}},
+      {"agent", {Role::agent, {"listen", "key"}, {}}},
+      {"auto", {Role::automatic, {"job", "key"}, {"set", "overwrite", "scheduler"}}},
   };
   const auto found = rules.find(name);
   if (found != rules.end()) return found->second;
-  throw InputError("--role " + job::not_one_of(name, {"local", "scheduler", "worker"}));
+  throw InputError("--role " + job::not_one_of(name, {"local", "scheduler", "worker", "sampler",
+                                                      "agent", "auto"}));
 }
 
 void check_options(const std::string& role, const options::variables_map& given) {
@@ -64,7 +79,6 @@ void check_options(const std::string& role, const options::variables_map& given)
 std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   NodeArguments node;
   std::string role = "local";
-  std::string address;
   bool check = false;
   bool plan = false;
   using options::bool_switch;
@@ -77,23 +91,33 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
       ("overwrite", bool_switch(&node.overwrite), "destroy the run that is in the output folder")
       ("check", bool_switch(&check), "check the job, its data and its weights, and train nothing")
       ("plan", bool_switch(&plan), "draw its stages and their schedule, and train nothing")
-      ("role", value(&role)->value_name("ROLE"), "local (the default), scheduler or worker")
-      ("listen", value(&address)->value_name("HOST:PORT"), "a loopback address; port 0 takes a free one")
-      ("scheduler", value(&address)->value_name("HOST:PORT"), "where a worker finds its scheduler")
+      ("role", value(&role)->value_name("ROLE"), "local (the default), agent, auto, scheduler, worker or sampler")
+      ("key", value(&node.key)->value_name("FILE"), "from cluster-ctl keygen; without it a run makes its own, as cluster.key in its folder")
+      ("listen", value<std::string>()->value_name("HOST:PORT"), "port 0 takes a free one")
+      ("scheduler", value<std::string>()->value_name("HOST:PORT"), "where a member finds its scheduler")
       ("connect-timeout", value(&node.connect_timeout_seconds)->value_name("SECONDS"), "how long it waits for one (60)");
   command.hidden.add_options()
       ("announce-to", value(&node.announce_descriptor))
       ("job-is-run", bool_switch(&node.job_is_run))
-      ("local-index", value(&node.local_index))
-      ("digest", value(&node.job_digest));
+      ("local-index", value(&node.posting.local_index))
+      ("agent-index", value(&node.posting.agent))
+      ("launcher-rank", value(&node.posting.launcher_rank))
+      ("launcher-size", value(&node.posting.launcher_size))
+      ("gpu", value(&node.posting.gpu))
+      ("digest", value(&node.posting.job_digest));
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
   if (!arguments) return std::nullopt;
 
   check_options(role, arguments->given);
   node.role = plan ? Role::plan : check ? Role::check : rules_of(role).role;
-  if (node.role == Role::scheduler) node.endpoint = actors::Endpoint::parse("--listen", address);
-  if (node.role == Role::worker) node.endpoint = actors::Endpoint::parse("--scheduler", address);
+  const auto endpoint_in = [&](const std::string& option) -> std::optional<os::Endpoint> {
+    if (arguments->given.count(option) == 0) return std::nullopt;
+    return os::Endpoint::parse("--" + option, arguments->given[option].as<std::string>());
+  };
+  node.listen = endpoint_in("listen");
+  node.scheduler = endpoint_in("scheduler");
+  if (arguments->given.count("key") > 0 && node.key.empty()) throw InputError("--key is empty");
   if (!(node.connect_timeout_seconds > 0 && node.connect_timeout_seconds <= 1e7)) {
     throw InputError("--connect-timeout must be above 0 and at most 10000000 seconds");
   }

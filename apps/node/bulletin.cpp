@@ -19,9 +19,9 @@ using Json = nlohmann::json;
 
 Json pids_of(const std::vector<Member>& members) {
   Json pids = Json::array();
-  const std::string here = os::host_name();
+  const std::uint64_t here = os::machine_id();
   for (const Member& member : members) {
-    if (member.host == here) pids.push_back(member.pid);
+    if (member.site.machine == here) pids.push_back(member.pid);
   }
   return pids;
 }
@@ -38,6 +38,7 @@ void post(int descriptor, const Bulletin& bulletin) {
   const Overloaded to_json{[](const Announcement& announcement) { return Json(announcement); },
                            [](const events::Staffing& staffing) {
                              return Json{{"workers", staffing.workers},
+                                         {"samplers", staffing.samplers},
                                          {"ready", pids_of(staffing.ready)},
                                          {"lost", pids_of(staffing.lost)}};
                            }};
@@ -63,8 +64,10 @@ std::vector<Bulletin> BulletinReader::read() {
     if (record.contains("address")) {
       bulletins.emplace_back(record.get<Announcement>());
     } else {
-      bulletins.emplace_back(events::Staffing{record.at("workers"), members_of(record.at("ready")),
-                                              members_of(record.at("lost"))});
+      bulletins.emplace_back(events::Staffing{.workers = record.at("workers"),
+                                              .samplers = record.at("samplers"),
+                                              .ready = members_of(record.at("ready")),
+                                              .lost = members_of(record.at("lost"))});
     }
   }
   return bulletins;

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <csignal>
 #include <iostream>
-#include <map>
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,12 +10,11 @@
 #include <unistd.h>
 
 #include "apps/node/bulletin.hpp"
-#include "apps/node/roles.hpp"
+#include "apps/node/pool.hpp"
 #include "messages/overloaded.hpp"
 #include "messages/text.hpp"
-#include "runtime/control/crew.hpp"
 #include "runtime/job/run_files.hpp"
-#include "runtime/os/child.hpp"
+#include "runtime/os/addresses.hpp"
 #include "runtime/os/host.hpp"
 #include "runtime/os/signals.hpp"
 
@@ -51,7 +49,7 @@ class Supervisor {
       wait();
       take_signals();
       // Who has ended is noted first: what the scheduler said before that then comes before it.
-      const std::vector<int> ended = ended_workers();
+      const std::vector<int> ended = pool_.ended();
       const bool scheduler_has_ended = scheduler_->has_ended();
       take_bulletins();
       for (const int pid : ended) bury_worker(pid);
@@ -62,13 +60,6 @@ class Supervisor {
   }
 
  private:
-  struct Worker {
-    Worker(const os::ChildOptions& options, os::Path log) : child(options), log(std::move(log)) {}
-
-    os::Child child;
-    os::Path log;
-  };
-
   void wait() {
     std::array<pollfd, 2> watched = {
         {{signals_.number(), POLLIN}, {bulletins_.descriptor(), POLLIN}}};
@@ -100,7 +91,13 @@ class Supervisor {
                             if (job_ && announcement.step > job_->step) restarts_ = 0;
                             job_ = announcement;
                           },
-                          [this](const events::Staffing& staffing) { crew_.on(staffing); }};
+                          [this](events::Staffing staffing) {
+                            if (is_a_launchers_rank()) {
+                              staffing.workers = std::min<std::int64_t>(staffing.workers, 1);
+                              staffing.samplers = 0;
+                            }
+                            pool_.staff(staffing);
+                          }};
     for (const Bulletin& bulletin : bulletins_.read()) std::visit(take, bulletin);
   }
 
@@ -110,9 +107,13 @@ class Supervisor {
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
     bulletins_ = BulletinReader(os::Descriptor(ends[0]));
     const os::Descriptor write_end(ends[1]);
-    std::vector<std::string> words = {"--role",        "scheduler",
-                                      "--listen",      job_ ? job_->address : "127.0.0.1:0",
-                                      "--announce-to", concat(ends[1])};
+    std::vector<std::string> words = {"--role=scheduler", concat("--announce-to=", ends[1]),
+                                      concat("--launcher-rank=", arguments_.posting.launcher_rank),
+                                      concat("--launcher-size=", arguments_.posting.launcher_size)};
+    if (job_ || arguments_.listen) {
+      words.push_back("--listen=" + (job_ ? job_->address : arguments_.listen->to_string()));
+    }
+    if (!arguments_.key.empty()) words.push_back("--key=" + arguments_.key);
     if (job_) {
       // The job as it began, whatever has happened to its file since.
       words.insert(words.end(), {"--job=" + job_->output, "--job-is-run"});
@@ -129,50 +130,36 @@ class Supervisor {
       outcome_ = ExitStatus{*status};
       return;
     }
-    const std::string fate = concat("the scheduler (pid ", scheduler_->pid(), ") ", scheduler_->fate());
+    const std::string fate =
+        concat("the scheduler (pid ", scheduler_->pid(), ") ", scheduler_->fate());
     if (stop_time_) return end(ExitStatus::stopped, "stopped: " + fate);
-    if (restarts_ >= (job_ ? job_->max_restarts : 1)) return end(ExitStatus::failed, "error: " + fate);
+    if (restarts_ >= (job_ ? job_->max_restarts : 1))
+      return end(ExitStatus::failed, "error: " + fate);
     ++restarts_;
     std::cerr << "notice: " + fate + ", and is started again\n";
-    crew_.on_scheduler_gone();
+    pool_.pause();
     start_scheduler();
   }
 
+  bool is_a_launchers_rank() const { return arguments_.posting.launcher_rank >= 0; }
+
   void start_workers() {
     if (!job_) return;
-    for (const int index : crew_.vacancies()) {
-      const os::Path log = job::RunFiles{job_->output}.logs() / concat("worker-", index, ".log");
-      const os::OutputFile output(log, os::OutputFile::Mode::append);
-      auto worker = std::make_unique<Worker>(
-          os::ChildOptions{program_,
-                           {"--role", "worker", "--scheduler", job_->address, "--digest",
-                            job_->job_digest, "--local-index", concat(index)},
-                           output.descriptor()},
-          log);
-      const int pid = worker->child.pid();
-      crew_.on_start(pid, index);
-      workers_[pid] = std::move(worker);
-    }
+    const job::RunFiles files{job_->output};
+    os::Endpoint scheduler = os::Endpoint::parse("the scheduler's address", job_->address);
+    if (os::is_wildcard(scheduler.host)) scheduler.host = "127.0.0.1";
+    Posting posting = arguments_.posting;
+    posting.job_digest = job_->job_digest;
+    pool_.fill({scheduler.to_string(),
+                arguments_.key.empty() ? files.key().string() : arguments_.key, posting,
+                files.logs()});
   }
 
-  std::vector<int> ended_workers() const {
-    std::vector<int> pids;
-    for (const auto& [pid, worker] : workers_) {
-      if (worker->child.has_ended()) pids.push_back(pid);
-    }
-    return pids;
-  }
-
-  // The scheduler speaks of those that it knew. This speaks of those that never get so far.
   void bury_worker(int pid) {
-    const std::unique_ptr<Worker> worker = std::move(workers_.extract(pid).mapped());
-    const bool had_given_up = crew_.has_given_up();
-    crew_.on_exit(pid, worker->child.exit_status());
-    if (!crew_.has_given_up()) return;
-    const std::string cause = concat("workers keep failing as they start: pid ", pid, ' ',
-                                     worker->child.fate(), "; see ", printable(worker->log.string()));
-    if (crew_.is_empty()) return end(ExitStatus::failed, "error: " + cause);
-    if (!had_given_up) std::cerr << "notice: " + cause + '\n';
+    const auto cause = pool_.bury(pid);
+    if (!cause) return;
+    if (pool_.is_empty()) return end(ExitStatus::failed, "error: " + *cause);
+    std::cerr << "notice: " + *cause + '\n';
   }
 
   void end(ExitStatus status, const std::string& message) {
@@ -185,8 +172,7 @@ class Supervisor {
   const os::Descriptor signals_ = open_signals();
   BulletinReader bulletins_;
   std::optional<Announcement> job_;
-  control::Crew crew_;
-  std::map<int, std::unique_ptr<Worker>> workers_;  ///< by pid
+  Pool pool_;
   std::optional<os::Child> scheduler_;  // killed first, so that it does not report the others
   std::int64_t restarts_ = 0;           ///< of the scheduler, since the run last got further
   std::optional<Clock::time_point> stop_time_;

@@ -19,7 +19,12 @@ int main(int argc, char** argv) {
       case Role::scheduler:
         return run_scheduler(*arguments);
       case Role::worker:
-        return run_worker(*arguments);
+      case Role::sampler:
+        return run_member(*arguments);
+      case Role::agent:
+        return run_agent(*arguments);
+      case Role::automatic:
+        return run_automatic(*arguments);
       case Role::check:
         return run_check(*arguments);
       case Role::plan:

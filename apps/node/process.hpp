@@ -1,7 +1,9 @@
 #pragma once
 
-// What the scheduler's and the workers' processes share.
+// What the processes of all roles share.
 
+#include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -63,7 +65,14 @@ inline Member this_process(const std::string& role) {
           .host = os::host_name(),
           .local_index = ::getpid(),
           .pid = ::getpid(),
-          .cores = os::usable_cores()};
+          .cores = os::usable_cores(),
+          .site = {.machine = os::machine_id(), .core_set = os::core_set_id()}};
+}
+
+/// By then the lease has long decided, and a fresh connection gets through sooner than TCP's
+/// retries.
+inline std::chrono::duration<double> longest_outage(double lease_seconds) {
+  return std::chrono::duration<double>(std::max(10.0, 2 * lease_seconds));
 }
 
 }  // namespace troupe::apps

@@ -4,35 +4,52 @@
 #include <string>
 #include <vector>
 
-#include "actors/endpoint.hpp"
 #include "messages/errors.hpp"
+#include "messages/plan.hpp"
+#include "runtime/os/endpoint.hpp"
 
 namespace troupe::apps {
 
-enum class Role { local, scheduler, worker, check, plan };
+enum class Role { local, scheduler, worker, sampler, agent, automatic, check, plan };
+
+/// What a supervisor tells the members that it starts, or a launcher those that it does.
+struct Posting {
+  int local_index = -1;
+  int agent = -1;
+  int launcher_rank = -1;
+  int launcher_size = 0;
+  int gpu = -1;
+  std::string job_digest;  ///< only a supervisor knows it
+};
 
 struct NodeArguments {
   Role role = Role::local;
   std::string job;
   std::vector<std::string> overrides;
   bool overwrite = false;
-  actors::Endpoint endpoint;  ///< the scheduler's
+  std::string key;  ///< its file; a run has its own unless one is given
+  std::optional<os::Endpoint> listen;
+  std::optional<os::Endpoint> scheduler;
   double connect_timeout_seconds = 60;
 
-  // From the local role to its children.
+  // From the local role to its scheduler.
   int announce_descriptor = -1;
   bool job_is_run = false;  ///< `job` is a run's folder, and stands for the job that it began with
-  int local_index = -1;
-  std::string job_digest;
+  Posting posting;
 };
 
 /// Empty once it has answered --help or --version. Throws `InputError`.
 std::optional<NodeArguments> parse_node_arguments(int argc, char** argv);
 
-/// Supervises a scheduler and its workers, which all die with it.
+/// Supervises a scheduler and its members, which all die with it. As a launcher's rank 0, it has
+/// only one worker of its own.
 ExitStatus run_local(const NodeArguments& arguments);
 ExitStatus run_scheduler(const NodeArguments& arguments);
-ExitStatus run_worker(const NodeArguments& arguments);
+/// A worker or a sampler.
+ExitStatus run_member(const NodeArguments& arguments);
+ExitStatus run_agent(const NodeArguments& arguments);
+/// Becomes one of those, by a launcher's variables.
+ExitStatus run_automatic(NodeArguments arguments);
 ExitStatus run_check(const NodeArguments& arguments);
 ExitStatus run_plan(const NodeArguments& arguments);
 

@@ -1,6 +1,7 @@
 #include <optional>
+#include <set>
+#include <variant>
 
-#include <caf/actor_system.hpp>
 #include <caf/send.hpp>
 
 #include "actors/network.hpp"
@@ -8,7 +9,9 @@
 #include "apps/cli.hpp"
 #include "apps/node/bulletin.hpp"
 #include "apps/node/check.hpp"
+#include "apps/node/hosts.hpp"
 #include "apps/node/process.hpp"
+#include "runtime/cluster/folder_service.hpp"
 #include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
@@ -17,94 +20,217 @@
 namespace troupe::apps {
 namespace {
 
-/// What the scheduler has to publish. An empty entry follows the last: the actor has quit.
-using Feed = os::Queue<std::optional<events::Event>>;
-
-/// Passes bulletins to a supervisor, if there is one, from the actor and from the main thread.
-std::function<void(const Bulletin&)> poster_to(int descriptor) {
-  return [descriptor, mutex = std::make_shared<std::mutex>()](const Bulletin& bulletin) {
-    const std::scoped_lock lock(*mutex);
-    if (descriptor >= 0) post(descriptor, bulletin);
-  };
-}
-
-/// Workers that have outlived the last scheduler look for it where it was.
-actors::Endpoint listen(caf::actor_system& system, const actors::scheduler_actor& scheduler,
-                        const actors::Endpoint& wanted, const report::RunFolder& folder) {
-  const auto last = report::read_members(folder.files().members());
-  if (wanted.port == 0 && last && !folder.past().journal.members.empty()) {
+/// A run's own key stays the same from start to start, so that workers outlive their scheduler.
+net::Key key_of_run(const NodeArguments& arguments, const job::RunFiles& files) {
+  if (!arguments.overwrite && std::filesystem::exists(files.key())) {
     try {
-      const auto port = actors::Endpoint::parse("cluster.json", last->address).port;
-      return actors::listen(system, scheduler, {wanted.host, port});
-    } catch (const InputError& error) {
-      std::cerr << concat("notice: its earlier workers will not find it: ", error.what(), '\n');
+      return net::Key::read(files.key());
+    } catch (const InputError&) {  // a crash cut it short, and so nobody has used it
     }
   }
-  return actors::listen(system, scheduler, wanted);
+  return net::Key::generate();
 }
 
-ExitStatus publish_until_quit(Feed& feed, report::Publisher& publisher) {
-  for (bool has_quit = false; !has_quit;) {
-    std::deque<events::Event> events;
-    for (auto& entry : feed.take_all()) {
-      if (entry) events.push_back(std::move(*entry));
-      has_quit = !entry;
+/// Passes the scheduler's staffing to whoever starts its members. Any thread may call it.
+class StaffingLine {
+ public:
+  explicit StaffingLine(int descriptor) : descriptor_(descriptor) {}
+
+  void tell(const Bulletin& bulletin) {
+    const std::scoped_lock lock(mutex_);
+    const auto* staffing = std::get_if<events::Staffing>(&bulletin);
+    if (!staffing || !is_for_foreman_) {
+      if (descriptor_ >= 0) post(descriptor_, bulletin);
+    } else if (foreman_) {
+      caf::anon_send(foreman_, *staffing);
+    } else {
+      held_.push_back(*staffing);
     }
-    publisher.publish(events);
   }
-  ensure(publisher.status().has_value(), "the scheduler ends the job before it quits");
-  return *publisher.status();
-}
 
-ExitStatus serve(const NodeArguments& arguments, const job::Job& job, const engine::JobFacts& facts,
-                 report::RunFolder& folder, caf::actor_system& system) {
-  const auto feed = std::make_shared<Feed>();
-  const auto tell = poster_to(arguments.announce_descriptor);
-  const actors::scheduler_actor scheduler = actors::spawn_scheduler(
-      system, {job, facts, folder.past(),
-               [feed](events::Event event) { feed->push(std::move(event)); }, tell});
-  scheduler->attach_functor([feed] { feed->push(std::nullopt); });
-  const std::string address = listen(system, scheduler, arguments.endpoint, folder).to_string();
+  void expect_foreman() { is_for_foreman_ = true; }
 
-  // Only now, with nothing left to refuse, is anything in the folder touched.
-  StopSignals::instance().deliver_to([scheduler](stop_request request) {
-    request.reason = "the scheduler " + request.reason;
-    caf::anon_send(scheduler, std::move(request));
-  });
-  folder.begin();
-  report::Publisher publisher(
-      folder, job, {address, this_process("scheduler")}, engine::generate_sample,
-      [&](const events::Receipt& receipt) { actors::send_receipt(scheduler, receipt); });
-  publisher.console().say(describe(job, facts));
-  publisher.console().say(
-      concat("scheduler at ", address, ", waiting for ", counted(job.cluster.workers, "worker")));
-  tell(Announcement{address, job::digest_of(job), job.output, folder.past().step,
-                    job.cluster.max_restarts, job.checkpoint.grace});
-  return publish_until_quit(*feed, publisher);
-}
+  void connect(const actors::foreman_actor& foreman) {
+    const std::scoped_lock lock(mutex_);
+    foreman_ = foreman;
+    for (const events::Staffing& staffing : std::exchange(held_, {}))
+      caf::anon_send(foreman_, staffing);
+  }
+
+ private:
+  std::mutex mutex_;
+  int descriptor_;
+  bool is_for_foreman_ = false;
+  actors::foreman_actor foreman_;
+  std::vector<events::Staffing> held_;
+};
+
+/// All of the scheduler's process but its actors. It lasts until the process exits.
+class SchedulerProcess {
+ public:
+  SchedulerProcess(const NodeArguments& arguments, job::Job job)
+      : arguments_(arguments), job_(std::move(job)), line_(arguments.announce_descriptor) {}
+
+  ExitStatus run() {
+    if (!job_.cluster.hosts.empty() && arguments_.key.empty()) {
+      throw job_.error_at("cluster.hosts", "needs --key, with the key that the agents have");
+    }
+    // Under the local role the workers will be on this host, so this shows before any starts.
+    const bool is_local = arguments_.announce_descriptor >= 0 && job_.cluster.hosts.empty() &&
+                          arguments_.posting.launcher_rank < 0;
+    if (is_local) check_own_gpus(job_);
+    const job::RunFiles files{job_.output};
+    const net::Key key =
+        arguments_.key.empty() ? key_of_run(arguments_, files) : net::Key::read(arguments_.key);
+    facts_ = check_job(job_).facts;
+    network_.emplace(key);
+    network_->door().set_longest_outage(longest_outage(job_.cluster.lease));
+
+    folder_.emplace(job_, facts_, control::timeline_of(job_, facts_).last_step,
+                    arguments_.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,
+                    engine::companions_of(job_));
+    if (folder_->is_finished()) return say_finished();
+    count_workers(*network_, job_);
+    control::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));
+    start_actor();
+    const os::Endpoint endpoint = listen();
+
+    // Only now, with nothing left to refuse, is anything in the folder touched.
+    StopSignals::instance().deliver_to([this](stop_request request) {
+      request.reason = "the scheduler " + request.reason;
+      caf::anon_send(scheduler_, std::move(request));
+    });
+    folder_->begin(job_);
+    if (arguments_.key.empty()) store(key, files);
+    return serve(endpoint);
+  }
+
+ private:
+  /// The end of an actor, which has published all that it had to.
+  enum class Quit { scheduler, foreman };
+
+  std::function<void(events::Event)> publisher() {
+    return [this](events::Event event) { feed_.push(std::move(event)); };
+  }
+
+  ExitStatus say_finished() {
+    for (const std::string& text : folder_->notices()) std::cerr << "notice: " << text << '\n';
+    std::cout << "this run is already finished; the model is "
+              << printable(folder_->files().model().string()) << '\n';
+    if (arguments_.posting.launcher_size > 1) send_other_ranks_away();
+    return ExitStatus::done;
+  }
+
+  /// A launcher's other ranks would wait for a scheduler, and then fail.
+  void send_other_ranks_away() {
+    constexpr std::chrono::seconds longest_wait{60};
+    const auto gone = std::make_shared<os::Queue<MemberId>>();
+    const auto stand_in = actors::spawn_finished_scheduler(network_->system(),
+                                                           [gone](MemberId id) { gone->push(id); });
+    network_->door().listen(*arguments_.listen,
+                            {{{actors::scheduler_service, network_->offer(stand_in)}}});
+    for (std::int64_t left = arguments_.posting.launcher_size - 1; left > 0;) {
+      const std::int64_t count = std::ssize(gone->take_all(longest_wait));
+      left = count > 0 ? left - count : 0;
+    }
+  }
+
+  static void store(const net::Key& key, const job::RunFiles& files) {
+    const os::Path aside = files.unpublished() / files.key().filename();
+    key.write(aside);
+    os::publish(aside, files.key());
+  }
+
+  void start_actor() {
+    if (!job_.cluster.hosts.empty()) line_.expect_foreman();
+    scheduler_ = actors::spawn_scheduler(
+        network_->system(), {job_, facts_, folder_->past(), publisher(),
+                             [this](const events::Staffing& staffing) { line_.tell(staffing); }});
+    scheduler_->attach_functor([this] { feed_.push(Quit::scheduler); });
+  }
+
+  /// Members that have outlived the last scheduler look for it where it was.
+  os::Endpoint listen() {
+    const auto serve_folder = [this](net::Channel& channel) {
+      cluster::serve_folder(folder_->files(), channel);
+    };
+    const net::Door::Services services{
+        {{actors::scheduler_service, network_->offer(scheduler_)},
+         {cluster::folder_service,
+          net::on_own_thread(serve_folder, net::Seconds(job_.cluster.timeout))}},
+        [this](const std::string& text) { feed_.push(events::Notice{text}); }};
+    const os::Endpoint wanted =
+        arguments_.listen ? *arguments_.listen : default_place_to_listen(job_);
+    const auto last = report::read_members(folder_->files().members());
+    if (wanted.port == 0 && last && !folder_->past().journal.members.empty()) {
+      try {
+        return network_->door().listen({wanted.host, os::Endpoint::parse("", last->address).port},
+                                       services);
+      } catch (const InputError& error) {
+        std::cerr << concat("notice: its earlier workers will not find it: ", error.what(), '\n');
+      }
+    }
+    return network_->door().listen(wanted, services);
+  }
+
+  ExitStatus serve(const os::Endpoint& endpoint) {
+    const std::string key_file =
+        arguments_.key.empty() ? "" : std::filesystem::absolute(arguments_.key);
+    report::SchedulerInfo info{endpoint.to_string(), this_process("scheduler"), key_file};
+    info.member.site.address = endpoint.host;
+    report::Publisher writer(
+        *folder_, job_, info, engine::generate_sample,
+        [this](const events::Receipt& receipt) { actors::send_receipt(scheduler_, receipt); });
+    writer.console().say(describe(job_, facts_));
+    writer.console().say(concat("scheduler at ", info.address, ", waiting for ",
+                                counted(job_.cluster.workers, "worker")));
+    line_.tell(Announcement{info.address, job::digest_of(job_), job_.output, folder_->past().step,
+                            job_.cluster.max_restarts, job_.checkpoint.grace});
+
+    actors::foreman_actor foreman;
+    if (!job_.cluster.hosts.empty()) {
+      foreman = start_foreman(*network_, job_, scheduler_, endpoint, publisher());
+      foreman->attach_functor([this] { feed_.push(Quit::foreman); });
+      line_.connect(foreman);
+    }
+    publish_until(Quit::scheduler, writer);
+    if (foreman) {
+      caf::anon_send(foreman, supervisor_end{});
+      publish_until(Quit::foreman, writer);
+    }
+    ensure(writer.status().has_value(), "the scheduler ends the job before it quits");
+    return *writer.status();
+  }
+
+  void publish_until(Quit awaited, report::Publisher& writer) {
+    while (!have_quit_.contains(awaited)) {
+      std::deque<events::Event> events;
+      for (auto& entry : feed_.take_all()) {
+        if (auto* event = std::get_if<events::Event>(&entry)) events.push_back(std::move(*event));
+        if (const auto* quit = std::get_if<Quit>(&entry)) have_quit_.insert(*quit);
+      }
+      writer.publish(events);
+    }
+  }
+
+  const NodeArguments& arguments_;
+  job::Job job_;
+  engine::JobFacts facts_;
+  StaffingLine line_;
+  os::Queue<std::variant<events::Event, Quit>> feed_;
+  std::set<Quit> have_quit_;
+  std::optional<actors::Network> network_;
+  std::optional<report::RunFolder> folder_;
+  actors::scheduler_actor scheduler_;
+};
 
 }  // namespace
 
 ExitStatus run_scheduler(const NodeArguments& arguments) {
   StopSignals::instance();
-  const job::Job job = load_job(arguments);
-  // Under the local role the workers will be on this host, so this shows before any starts.
-  if (arguments.announce_descriptor >= 0) check_own_gpus(job);
-  const CheckedJob checked = check_job(job);
-  report::RunFolder folder(
-      job, checked.facts, control::timeline_of(job, checked.facts).last_step,
-      arguments.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,
-      engine::companions_of(job));
-  if (folder.is_finished()) {
-    for (const std::string& text : folder.notices()) std::cerr << "notice: " << text << '\n';
-    std::cout << "this run is already finished; the model is "
-              << printable(folder.files().model().string()) << '\n';
-    return ExitStatus::done;
-  }
-
-  actors::NetworkConfig config;
-  caf::actor_system system(config);
-  exit_now(ExitStatus{guard([&] { return serve(arguments, job, checked.facts, folder, system); })});
+  os::allow_many_connections();
+  SchedulerProcess process(arguments, load_job(arguments));
+  exit_now(ExitStatus{guard([&] { return process.run(); })});
 }
 
 }  // namespace troupe::apps

@@ -41,7 +41,9 @@ def print_cost(workload: Workload, troupe: Troupe, options: Options) -> None:
     for name, own in times.items():
         print(f"{name:14}{times_cells(own, workload.batch)}")
     cost = speed_ratio(times["plain"], times["reproducible"]) - 1
-    print(f"a reproducible step costs {cost:+.1%}: target {MOST_COST:.0%} {verdict(cost < MOST_COST)}")
+    print(
+        f"a reproducible step costs {cost:+.1%}: target {MOST_COST:.0%} {verdict(cost < MOST_COST)}"
+    )
 
 
 def copy_seconds(size_bytes: int) -> float:

@@ -42,7 +42,8 @@ def share_while_registering(troupe: Troupe, seconds: float) -> float:
         scheduler = stack.enter_context(troupe.node(*role, job=job))
         scheduler.wait_for(lambda: "waiting for" in scheduler.output())
         (address,) = re.findall(r"scheduler at (\S+),", scheduler.output())
-        role = ("--role", "worker", "--scheduler", address)
+        key = str(scheduler.folder / "run/cluster.key")
+        role = ("--role", "worker", "--scheduler", address, "--key", key)
         nodes = [scheduler, *(stack.enter_context(troupe.node(*role)) for _ in range(2))]
         pids = [node.process.pid for node in nodes]
         # A worker says nothing until all are in, so its start-up is over when it falls quiet.

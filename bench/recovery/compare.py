@@ -84,13 +84,17 @@ def main() -> None:
         }
         times = take_turns(contenders, options.rounds)
 
-    print(f"\n{SMALL}: from SIGKILL to the next step\n{'':16}{'ms':>9}{'range':>20}{'x torchrun':>12}")
+    print(
+        f"\n{SMALL}: from SIGKILL to the next step\n{'':16}{'ms':>9}{'range':>20}{'x torchrun':>12}"
+    )
     for name, own in times.items():
         spread = f"{1e3 * min(own):.1f} - {1e3 * max(own):.1f}"
         ratio = speed_ratio(own, times["torchrun"])
         print(f"{name:16}{1e3 * statistics.median(own):9.1f}{spread:>20}{ratio:12.0f}")
     ratio = speed_ratio(times["Troupe"], times["torchrun"])
-    print(f"Troupe takes 1/{ratio:.0f} of torchrun's time: target 1/{TARGET} {verdict(ratio >= TARGET)}")
+    print(
+        f"Troupe takes 1/{ratio:.0f} of torchrun's time: target 1/{TARGET} {verdict(ratio >= TARGET)}"
+    )
 
 
 if __name__ == "__main__":

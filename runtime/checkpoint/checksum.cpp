@@ -26,7 +26,8 @@ Checksum checksum_of(const std::filesystem::path& file) {
       checksum.add(std::as_bytes(std::span(block)));
     }
   } catch (const std::system_error& error) {
-    throw InputError(concat(printable(file.string()), ": cannot be read: ", error.code().message()));
+    throw InputError(
+        concat(printable(file.string()), ": cannot be read: ", error.code().message()));
   }
   return checksum;
 }

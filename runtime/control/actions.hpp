@@ -19,7 +19,7 @@ using Seconds = std::chrono::duration<double>;
 using RequestId = std::uint64_t;
 
 using WorkerMessage = std::variant<worker_admitted, worker_refused, worker_dropped, worker_accepted,
-                                   heartbeat, freeze, init_train, stop_train>;
+                                   barrier_passed, heartbeat, freeze, init_train, stop_train>;
 using DeviceMessage = std::variant<create_comm_id, init_comm, weights_sync, store_value>;
 using StageMessage = std::variant<sampler_sync, next_epoch_start, one_step_start, next_epoch_end,
                                   evaluation_start, checkpoint_start>;

@@ -72,7 +72,8 @@ void Assembly::create_comm_ids() {
 void Assembly::connect() {
   await_all(Part::connecting);
   for (int rank = 0; rank < workers(); ++rank) {
-    init_comm message{generation_, groups_of(rank), decision_.layout.hosts};
+    init_comm message{generation_, groups_of(rank), decision_.layout.hosts,
+                      decision_.layout.addresses[rank]};
     for (GroupPlan& group : message.groups) group.comm_id = comm_ids_.at(group.index);
     actions_.push_back(ToDevice{member_at(rank), std::move(message)});
   }

@@ -13,6 +13,7 @@ namespace {
 
 constexpr Seconds wait_for_first_cause{1};
 constexpr Seconds time_to_leave{2};
+constexpr Seconds long_wait{5};
 
 /// These are true, or say what is true of a member, whichever generation they come from.
 template <class Message>
@@ -72,6 +73,13 @@ Actions Coordinator::handle(const Input& input, Instant now) {
 
 Seconds Coordinator::tick_period() const { return Seconds(std::min(job_.cluster.lease / 4, 0.5)); }
 
+ranks Coordinator::rank_table() const {
+  ranks table{journal_.generation, roster_.rows()};
+  if (!table.rows.empty())
+    std::ranges::move(roster_.sampler_rows(), std::back_inserter(table.rows));
+  return table;
+}
+
 void Coordinator::on(const Tick& /*tick*/) {
   // After a pause of its own, the scheduler cannot tell who else was silent or slow.
   if (const auto gap = now_ - std::exchange(last_tick_, now_); gap > 2 * tick_period()) {
@@ -99,6 +107,13 @@ void Coordinator::check_deadlines() {
     give_up_mustering();
   } else if (phase_ == Phase::assembling && now_ - assembly_->since() > timeout) {
     fail(concat("waited ", timeout.count(), " s (cluster.timeout) for ", assembly_->awaited()));
+  } else if (phase_ == Phase::mustering) {
+    // A supervisor's own processes are on their way; those of a user or a launcher may not be.
+    const bool is_worth_saying = is_under_way_ || roster_.workers().volunteers > 0;
+    if (is_worth_saying && now_ - phase_start_ > long_wait && reported_wait_ != phase_start_) {
+      reported_wait_ = phase_start_;
+      on(notice{generation_, "waiting for " + describe_missing()});
+    }
   } else if (phase_ == Phase::training) {
     check_for_stall();
   }
@@ -113,11 +128,9 @@ void Coordinator::give_up_mustering() {
     const std::string cause = "its device did not come to a halt within " + timeout;
     return lose(stuck, cause, stop_train{generation_, ExitStatus::failed, cause});
   }
-  const std::int64_t loading = roster_.size() - roster_.ready();
   end(ExitStatus::failed,
-      concat("gave up after ", timeout, " with ", roster_.size(), " of ",
-             counted(quorum(), "worker"), " registered",
-             loading > 0 ? concat(", of which ", loading, " had not opened the data") : ""));
+      concat("gave up after ", timeout, " with ", roster_.workers().all, " of ",
+             counted(quorum(), "worker"), " registered, waiting for ", describe_missing()));
 }
 
 void Coordinator::on(const Command<checkpoint_request>& command) {

@@ -28,12 +28,12 @@ struct Command {
   Request request;
 };
 
-using Input =
-    std::variant<worker_reg, worker_ready, heartbeat, worker_leaving, MemberDown, state_report,
-                 checkpoint_found, journal_synced, StageSpawned, task_done, comm_id_created,
-                 store_set, store_get, one_step_done, evaluation_done, history_written,
-                 checkpoint_done, checkpoint_published, Command<checkpoint_request>,
-                 Command<scale_request>, notice, member_failed, stop_request, Tick>;
+using Input = std::variant<worker_reg, worker_ready, heartbeat, worker_leaving, barrier_reached,
+                           MemberDown, state_report, checkpoint_found, journal_synced, StageSpawned,
+                           task_done, comm_id_created, store_set, store_get, one_step_done,
+                           evaluation_done, history_written, checkpoint_done, checkpoint_published,
+                           Command<checkpoint_request>, Command<scale_request>, notice,
+                           member_failed, stop_request, Tick>;
 
 /// All of the scheduler's decisions. It owns no clock, socket or thread: it takes an input and the
 /// time, and answers with actions.
@@ -50,7 +50,7 @@ class Coordinator {
   Actions handle(const Input& input, Instant now);
 
   Seconds tick_period() const;
-  ranks rank_table() const { return {journal_.generation, roster_.rows()}; }
+  ranks rank_table() const;
   job_status status(Instant now) const;
 
  private:
@@ -69,10 +69,11 @@ class Coordinator {
   void on(const worker_ready& ready);
   void on(const heartbeat& beat);
   void on(const worker_leaving& request);
+  void on(const barrier_reached& arrival);
   void on(const MemberDown& down);
   void on(const member_failed& failure);
   void on(const Command<scale_request>& command);
-  std::optional<std::string> obstacle_to(std::int64_t workers) const;
+  std::optional<std::string> obstacle_to(std::int64_t workers, const Member& newcomer = {}) const;
   bool make_room_for(const worker_reg& request);
   /// Takes members out against their will, tells them `farewell`, and recovers if need be.
   void lose(const std::vector<MemberId>& members, const std::string& cause,
@@ -81,6 +82,10 @@ class Coordinator {
   void release_leavers();
   void release_surplus();
   void remove(MemberId member, const WorkerMessage& farewell);
+  /// It cannot load the job, or has other data.
+  void reject(MemberId member, ExitStatus status, const std::string& cause);
+  void announce_places();
+  void pass_barriers();
   void check_leases();
   void report_staffing();
 
@@ -113,6 +118,9 @@ class Coordinator {
   void enter(Phase phase);
 
   std::string describe_phase() const;
+  /// Whom a muster lacks: "2 more workers (ranks 1, 3 of the launcher)".
+  std::string describe_missing() const;
+  std::int64_t missing_samplers() const;
   std::vector<Activity> activities() const;
   std::int64_t replica_size() const { return job_.cluster.stages * job_.cluster.shards; }
   std::int64_t capacity() const { return wanted_ + job_.cluster.spares; }
@@ -132,7 +140,8 @@ class Coordinator {
   std::int64_t wanted_;                  ///< how many workers the job aims for
   std::map<MemberId, Member> veterans_;  ///< the last scheduler's workers that are still expected
   events::Staffing staffing_{-1};        ///< the last count that was reported, and the news since
-  bool spares_changed_ = false;
+  bool others_changed_ = false;
+  std::map<std::string, std::set<MemberId>> at_barrier_;  ///< by role
 
   Journal journal_;  ///< less the members that have gone since
   Generation generation_;
@@ -149,7 +158,7 @@ class Coordinator {
   /// A failure that is held back for a moment, as another member may yet tell its first cause.
   std::optional<std::pair<Instant, member_failed>> held_failure_;
   int ranks_with_job_fault_ = 0;
-  std::optional<Instant> reported_stall_;
+  std::optional<Instant> reported_wait_;  ///< when the last that was reported began
   std::optional<std::pair<Instant, std::string>> stop_;
 };
 

@@ -33,7 +33,7 @@ void Coordinator::steer() {
     if (progress_->has_settled()) settle();
   }
   if (phase_ == Phase::mustering) decide_if_mustered();
-  if (phase_ == Phase::leaving && roster_.size() == 0) enter(Phase::gone);
+  if (phase_ == Phase::leaving && roster_.entries().empty()) enter(Phase::gone);
 }
 
 void Coordinator::regroup() {
@@ -44,9 +44,10 @@ void Coordinator::regroup() {
   saver_.abandon();
   held_failure_.reset();
   ranks_with_job_fault_ = 0;
+  at_barrier_.clear();
   muster_ = {};
   for (const auto& [id, entry] : roster_.entries()) {
-    if (entry.is_ready) ask_for_state(entry.member);
+    if (entry.is_ready && entry.member.role == worker_role) ask_for_state(entry.member);
   }
 }
 
@@ -57,7 +58,10 @@ void Coordinator::ask_for_state(const Member& member) {
 
 void Coordinator::decide_if_mustered() {
   if (!muster_.asked().empty() || !veterans_.empty()) return;
-  if (muster_.answered() < quorum() && roster_.leavers().empty() && !stop_) return;
+  const auto has_quorum = [this] {
+    return muster_.answered() >= quorum() && missing_samplers() == 0;
+  };
+  if (!has_quorum() && roster_.leavers().empty() && !stop_) return;
 
   const Mesh replica = job::mesh_of(job_.cluster, replica_size());
   std::optional<LiveState> live = muster_.live_state(journal_, replica);
@@ -71,7 +75,7 @@ void Coordinator::decide_if_mustered() {
       live = std::move(without_leavers);
     }
   }
-  if (muster_.answered() >= quorum()) decide(live);
+  if (has_quorum()) decide(live);
 }
 
 void Coordinator::decide(const std::optional<LiveState>& live) {
@@ -119,9 +123,8 @@ void Coordinator::write_journal() {
   const bool on_gpus = plan.gpu >= 0;
   if (job_.train.reproducible && journal_.generation > 0 && journal_.on_gpus != on_gpus) {
     return end(ExitStatus::bad_input,
-               concat("cluster.device: this reproducible run began on ",
-                      on_gpus ? "CPUs" : "GPUs", ", and would get other bits on these workers' ",
-                      on_gpus ? "GPUs" : "CPUs"));
+               concat("cluster.device: this reproducible run began on ", on_gpus ? "CPUs" : "GPUs",
+                      ", and would get other bits on these workers' ", on_gpus ? "GPUs" : "CPUs"));
   }
   journal_ = {generation_, decision_.step, {}, wanted_, {}, on_gpus, journal_.job_hash};
   for (const Seat& seat : decision_.seats) {
@@ -138,14 +141,12 @@ void Coordinator::on(const journal_synced& /*receipt*/) {
   events::Planned planned{generation_, roster_.rows(), decision_.layout.plans.front(),
                           decision_.step, history_.timeline().last_step};
   for (const engine::LayerFacts& layer : facts_.layers) planned.layers.push_back(layer.name);
+  planned.others = roster_.others();
+  others_changed_ = false;
   actions_.push_back(Publish{std::move(planned)});
   for (const std::string& text : decision_.layout.notices) on(notice{generation_, text});
-  spares_changed_ = true;
   release_surplus();
-
-  for (const RankedMember& row : roster_.rows()) {
-    actions_.push_back(ToWorker{row.member.id, worker_accepted{generation_, row}});
-  }
+  announce_places();
   assembly_.emplace(job_, facts_, decision_, actions_, now_);
 }
 
@@ -159,7 +160,7 @@ Progress::Aim Coordinator::aim() const {
   }
   if (!leaving_from.empty()) return Progress::Aim::pause;
 
-  const Mesh possible = job::mesh_of(job_.cluster, std::min(roster_.ready(), wanted_));
+  const Mesh possible = job::mesh_of(job_.cluster, std::min(roster_.workers().ready, wanted_));
   // A pause would last until the checkpoint is written, and a change of size can wait for that.
   const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
   return resizes ? Progress::Aim::pause : Progress::Aim::train;
@@ -172,10 +173,9 @@ void Coordinator::note_headway() {
   const bool has_finished = progress_->is_at_end() && progress_->has_settled();
   if (history_.step() == decision_.step && !has_finished) return;
   if (const auto outage = incidents_.end_outage()) {
-    actions_.push_back(Publish{events::Recovered{generation_, decision_.step,
-                                                 decision_.mesh().size(), !decision_.from_memory,
-                                                 Seconds(now_ - outage->since).count(),
-                                                 outage->cause}});
+    actions_.push_back(Publish{events::Recovered{
+        generation_, decision_.step, decision_.mesh().size(), !decision_.from_memory,
+        Seconds(now_ - outage->since).count(), outage->cause}});
   }
 }
 

@@ -26,7 +26,8 @@ void Coordinator::on(const worker_reg& request) {
     lose({member.id}, "it had to connect again", worker_dropped{});
   }
   if (phase_ >= Phase::leaving) {
-    return actions_.push_back(ToSender{stop_train{generation_, ExitStatus::done, "the job has ended"}});
+    return actions_.push_back(
+        ToSender{stop_train{generation_, ExitStatus::done, "the job has ended"}});
   }
   if (!make_room_for(request)) return;
   roster_.add(request, now_);
@@ -40,22 +41,27 @@ bool Coordinator::make_room_for(const worker_reg& request) {
     return false;
   };
   if (veterans_.contains(request.member.id)) return true;
+  if (request.member.role == sampler_role) {
+    if (!request.only_if_needed || roster_.samplers().all < job_.cluster.samplers) return true;
+    return refuse(stop_train{generation_, ExitStatus::done, "the job has all its samplers"});
+  }
   if (is_under_way_ && journal_.on_gpus && request.member.gpus == 0) {
     return refuse(worker_refused{"the job trains on GPUs, and it has none"});
   }
-  if (roster_.size() < capacity()) return true;
+  if (roster_.workers().all < capacity()) return true;
   if (request.only_if_needed) return refuse(stop_train{generation_, ExitStatus::done, not_needed});
 
   // It is counted now, and trains once it completes a replica.
   const std::int64_t replicas = plan::divide_up(wanted_ + 1, replica_size());
-  if (const auto obstacle = obstacle_to(replicas * replica_size())) {
+  if (const auto obstacle = obstacle_to(replicas * replica_size(), request.member)) {
     return refuse(worker_refused{"the job cannot grow: " + *obstacle});
   }
   ++wanted_;
   return true;
 }
 
-std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers) const {
+std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers,
+                                                    const Member& newcomer) const {
   if (workers < replica_size() || workers > most_workers || workers % replica_size() != 0) {
     return concat("the number of workers must be from ", replica_size(), " to ", most_workers,
                   replica_size() > 1 ? concat(", and a multiple of ", replica_size()) : "");
@@ -64,12 +70,18 @@ std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers) const 
   if (listed > 1 && workers > listed) {
     return concat("cluster.device lists only ", counted(listed, "device"));
   }
-  if (is_under_way_ && journal_.on_gpus && job_.cluster.device.front().find(':') == std::string::npos) {
-    std::map<std::string, std::int64_t> gpus_on;
-    for (const auto& [id, entry] : roster_.entries()) gpus_on[entry.member.host] = entry.member.gpus;
+  if (is_under_way_ && journal_.on_gpus &&
+      job_.cluster.device.front().find(':') == std::string::npos) {
+    std::map<std::pair<HostKey, std::uint64_t>, std::int64_t> gpus_on;
+    const auto count = [&](const Member& one) {
+      gpus_on[{one.host_key(), one.site.gpu_set}] = one.gpus;
+    };
+    for (const auto& entry : roster_.entries()) count(entry.second.member);
+    count(newcomer);
     std::int64_t gpus = 0;
     for (const auto& entry : gpus_on) gpus += entry.second;
-    if (workers > gpus) return concat("its hosts have only ", counted(gpus, "GPU"));
+    if (wanted_ + (newcomer.id != 0 ? 1 : workers - wanted_) > gpus)
+      return concat("its hosts have only ", counted(gpus, "GPU"));
   }
   try {
     shape_of(job_, facts_, static_cast<int>(workers));
@@ -82,14 +94,66 @@ std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers) const 
 void Coordinator::on(const worker_ready& ready) {
   const Roster::Entry* entry = roster_.find(ready.member);
   if (!entry || entry->is_ready || phase_ >= Phase::leaving) return;
+  if (const auto [own, theirs] = std::ranges::mismatch(facts_.data, ready.data);
+      own != facts_.data.end() || theirs != ready.data.end()) {
+    return reject(
+        ready.member, ExitStatus::bad_input,
+        concat("its data differs from the scheduler's: it has ",
+               theirs == ready.data.end() ? "no more files" : printable(*theirs),
+               ", and the scheduler ", own == facts_.data.end() ? "no more files" : *own));
+  }
   roster_.mark_ready(ready.member);
   staffing_.ready.push_back(entry->member);
-  spares_changed_ = true;
+  others_changed_ = true;
   if (veterans_.erase(ready.member) > 0) {
     is_under_way_ = true;
     incidents_.begin_outage("the scheduler was restarted", phase_start_);
   }
+  if (entry->member.role == sampler_role) return announce_places();
   if (phase_ == Phase::mustering) ask_for_state(entry->member);
+}
+
+void Coordinator::reject(MemberId member, ExitStatus status, const std::string& cause) {
+  const Roster::Entry entry = *roster_.find(member);
+  const std::string reason =
+      concat("refused pid ", entry.member.pid, " on ", printable(entry.member.host), ": ", cause);
+  // Its supervisor would only start another like it, and the job needs them all to begin.
+  if (entry.is_staffed && !is_under_way_) return end(status, reason);
+  on(notice{generation_, reason});
+  remove(member, stop_train{generation_, status, "the scheduler refused it: " + cause});
+}
+
+void Coordinator::announce_places() {
+  if (phase_ != Phase::assembling && phase_ != Phase::training) return;
+  const std::vector<RankedMember> samplers = roster_.sampler_rows();
+  worker_accepted place{generation_, {}, static_cast<int>(roster_.rows().size())};
+  for (const RankedMember& row : samplers) {
+    const std::string address = outside_address_of(row.member, roster_.rows());
+    place.samplers.push_back(concat('[', address, "]:", row.member.site.port));
+  }
+  for (const auto* rows : {&roster_.rows(), &samplers}) {
+    for (const RankedMember& row : *rows) {
+      place.row = row;
+      if (roster_.find(row.member.id)) actions_.push_back(ToWorker{row.member.id, place});
+    }
+  }
+}
+
+void Coordinator::on(const barrier_reached& arrival) {
+  const Roster::Entry* entry = roster_.find(arrival.member);
+  if (!entry) return;
+  at_barrier_[entry->member.role].insert(arrival.member);
+  pass_barriers();
+}
+
+void Coordinator::pass_barriers() {
+  for (auto& [role, waiting] : at_barrier_) {
+    const auto all = role == worker_role ? std::ssize(roster_.rows()) : roster_.samplers().ready;
+    if (std::ssize(waiting) < all) continue;
+    for (const MemberId member : std::exchange(waiting, {})) {
+      actions_.push_back(ToWorker{member, barrier_passed{generation_}});
+    }
+  }
 }
 
 void Coordinator::on(const heartbeat& beat) {
@@ -104,7 +168,7 @@ void Coordinator::on(const worker_leaving& request) {
   const Roster::Entry* entry = roster_.find(request.member);
   if (!entry || phase_ >= Phase::leaving) return;
   // Until the muster is over, any member may turn out to hold the last copy of a stage.
-  if (entry->rank || phase_ == Phase::mustering) {
+  if (entry->rank || (phase_ == Phase::mustering && entry->member.role == worker_role)) {
     roster_.mark_leaving(request.member, request.reason);
   } else {
     release(request.member, ExitStatus::stopped, request.reason);
@@ -121,15 +185,12 @@ void Coordinator::on(const MemberDown& down) {
 void Coordinator::on(const member_failed& failure) {
   const Roster::Entry* entry = roster_.find(failure.member);
   if (!entry) return;
-  const bool is_in_preparing = failure.generation == 0 && !entry->is_ready;
-  const RankedMember row = roster_.row_of(failure.member);
-  const std::string who = is_under_way_ ? plan::describe(row)
-                                        : concat("the worker with pid ", row.member.pid, " on ",
-                                                 printable(row.member.host));
-  const std::string reason = concat(who, " failed: ", failure.cause);
+  const std::string reason =
+      concat(plan::describe(roster_.row_of(failure.member)), " failed: ", failure.cause);
   const auto status = failure.fault == Fault::input ? ExitStatus::bad_input : ExitStatus::failed;
-  if (is_in_preparing && !is_under_way_) return end(status, reason);
-  if (is_in_preparing || failure.fault == Fault::fatal) {
+  if (failure.generation == 0 && !entry->is_ready)
+    return reject(failure.member, status, failure.cause);
+  if (failure.fault == Fault::fatal) {
     return lose({failure.member}, failure.cause, stop_train{generation_, status, failure.cause});
   }
   if (failure.generation != generation_) return;
@@ -143,7 +204,8 @@ void Coordinator::on(const member_failed& failure) {
       if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
       return;
     case Fault::peer:
-      if (!held_failure_) held_failure_.emplace(now_, member_failed{.fault = Fault::peer, .cause = reason});
+      if (!held_failure_)
+        held_failure_.emplace(now_, member_failed{.fault = Fault::peer, .cause = reason});
       return;
     default:
       return fail(reason, Incidents::Kind::exception);
@@ -173,7 +235,8 @@ void Coordinator::check_leases() {
     }
   }
   if (const auto silent = roster_.silent_for(lease, now_); !silent.empty()) {
-    const worker_dropped farewell{concat("it was silent for ", lease.count(), " s (cluster.lease)")};
+    const worker_dropped farewell{
+        concat("it was silent for ", lease.count(), " s (cluster.lease)")};
     lose(silent, farewell.reason, farewell);
   }
 }
@@ -195,7 +258,9 @@ void Coordinator::lose(const std::vector<MemberId>& members, const std::string& 
 }
 
 void Coordinator::release(MemberId member, ExitStatus status, const std::string& reason) {
-  if (is_under_way_) actions_.push_back(Publish{events::MemberLeft{roster_.row_of(member), reason}});
+  if (is_under_way_)
+    actions_.push_back(Publish{events::MemberLeft{roster_.row_of(member), reason}});
+  staffing_.left.push_back(roster_.find(member)->member);
   remove(member, stop_train{generation_, status, reason});
 }
 
@@ -203,23 +268,30 @@ void Coordinator::release_leavers() {
   while (!roster_.leavers().empty()) {
     const auto [member, reason] = *roster_.leavers().begin();
     // Who asks to leave is not replaced, unless by a spare, or the job could not go on.
-    if (is_under_way_ && roster_.size() <= wanted_) wanted_ = std::max(replica_size(), wanted_ - 1);
+    if (is_under_way_ && roster_.workers().all <= wanted_)
+      wanted_ = std::max(replica_size(), wanted_ - 1);
     release(member, ExitStatus::stopped, reason);
   }
 }
 
 void Coordinator::release_surplus() {
   std::vector<Member> spares = roster_.spares();
-  for (; roster_.size() > capacity() && !spares.empty(); spares.pop_back()) {
+  for (; roster_.workers().all > capacity() && !spares.empty(); spares.pop_back()) {
     release(spares.back().id, ExitStatus::done, not_needed);
   }
 }
 
 void Coordinator::remove(MemberId member, const WorkerMessage& farewell) {
+  const std::string role = roster_.find(member)->member.role;
   roster_.remove(member);
+  at_barrier_[role].erase(member);
+  if (role == sampler_role) {
+    announce_places();
+    pass_barriers();
+  }
   muster_.remove(member);
   veterans_.erase(member);
-  spares_changed_ = true;
+  others_changed_ = true;
   if (phase_ < Phase::leaving) {
     std::erase_if(journal_.members, [&](const auto& entry) { return entry.member.id == member; });
   }
@@ -230,15 +302,26 @@ void Coordinator::remove(MemberId member, const WorkerMessage& farewell) {
 
 void Coordinator::report_staffing() {
   const bool is_settled = phase_ == Phase::assembling || phase_ == Phase::training;
-  if (is_settled && std::exchange(spares_changed_, false)) {
-    actions_.push_back(Publish{events::SparesChanged{roster_.spares()}});
+  if (is_settled && std::exchange(others_changed_, false)) {
+    actions_.push_back(Publish{events::OthersChanged{roster_.others()}});
   }
-  const std::int64_t workers = phase_ >= Phase::leaving || stop_
-                                   ? 0
-                                   : std::max<std::int64_t>(0, capacity() - roster_.volunteers());
-  if (workers == staffing_.workers && staffing_.ready.empty() && staffing_.lost.empty()) return;
-  staffing_.workers = workers;
-  actions_.push_back(Staff{std::exchange(staffing_, {workers})});
+  const auto to_staff = [&](std::int64_t wanted, const Roster::Headcount& present) -> std::int64_t {
+    return phase_ >= Phase::leaving || stop_
+               ? 0
+               : std::max<std::int64_t>(0, wanted - present.volunteers);
+  };
+  const events::Staffing counts{to_staff(capacity(), roster_.workers()),
+                                to_staff(job_.cluster.samplers, roster_.samplers()),
+                                is_under_way_ ? replica_size() : 0};
+  events::Staffing& last = staffing_;
+  const bool has_news = !last.ready.empty() || !last.lost.empty() || !last.left.empty();
+  if (!has_news && last.workers == counts.workers && last.samplers == counts.samplers &&
+      last.fewest_workers == counts.fewest_workers) {
+    return;
+  }
+  actions_.push_back(Staff{{counts.workers, counts.samplers, counts.fewest_workers,
+                            std::move(last.ready), std::move(last.lost), std::move(last.left)}});
+  last = counts;
 }
 
 }  // namespace troupe::control

@@ -15,10 +15,11 @@ job_status Coordinator::status(Instant now) const {
                     saver_.saved_step()};
   const auto add = [&](MemberId member) -> MemberStatus& {
     const Roster::Entry& entry = *roster_.find(member);
-    return status.members.emplace_back(MemberStatus{.row = roster_.row_of(member),
-                                                    .step = entry.activity.step,
-                                                    .doing = describe(entry.activity),
-                                                    .silent_seconds = Seconds(now - entry.heard).count()});
+    return status.members.emplace_back(
+        MemberStatus{.row = roster_.row_of(member),
+                     .step = entry.activity.step,
+                     .doing = describe(entry.activity),
+                     .silent_seconds = Seconds(now - entry.heard).count()});
   };
 
   std::vector<std::string> waits;
@@ -38,11 +39,11 @@ job_status Coordinator::status(Instant now) const {
     member.step = std::max(member.step, history_.step());
     member.doing = waits[row.rank];
   }
-  int number = 0;
-  for (const Member& spare : roster_.spares()) {
-    MemberStatus& member = add(spare.id);
-    member.row.rank = number++;
-    if (roster_.find(spare.id)->is_ready) member.doing = "waiting for a place";
+  for (const RankedMember& row : roster_.others()) {
+    MemberStatus& member = add(row.member.id);
+    member.row = row;
+    if (!roster_.find(row.member.id)->is_ready) continue;
+    member.doing = row.member.role == sampler_role ? "serving batches" : "waiting for a place";
   }
   return status;
 }
@@ -50,11 +51,7 @@ job_status Coordinator::status(Instant now) const {
 std::string Coordinator::describe_phase() const {
   switch (phase_) {
     case Phase::mustering:
-      if (!veterans_.empty()) {
-        return concat("waiting for ", counted(std::ssize(veterans_), "worker"), " to come back");
-      }
-      if (roster_.ready() >= quorum()) return "recovering";
-      return concat("waiting for ", counted(quorum() - roster_.ready(), "more worker"));
+      return "waiting for " + describe_missing();
     case Phase::finding_checkpoint:
       return "looking for a checkpoint";
     case Phase::journaling:
@@ -66,6 +63,28 @@ std::string Coordinator::describe_phase() const {
     default:
       return "ending";
   }
+}
+
+std::int64_t Coordinator::missing_samplers() const {
+  // Once it is under way, workers make up for a sampler that is missing.
+  return is_under_way_
+             ? 0
+             : std::max<std::int64_t>(0, job_.cluster.samplers - roster_.samplers().ready);
+}
+
+std::string Coordinator::describe_missing() const {
+  if (!veterans_.empty()) return counted(std::ssize(veterans_), "worker") + " to come back";
+  const Roster::Headcount& workers = roster_.workers();
+  std::vector<std::string> parts;
+  if (workers.all < quorum()) parts.push_back(counted(quorum() - workers.all, "more worker"));
+  if (workers.ready < std::min(workers.all, quorum())) {
+    parts.push_back(counted(workers.all - workers.ready, "worker") + " to open the data");
+  }
+  if (missing_samplers() > 0) parts.push_back(counted(missing_samplers(), "more sampler"));
+  if (parts.empty()) return counted(std::ssize(muster_.asked()), "worker") + " to halt";
+  const std::set<int> ranks = roster_.missing_launcher_ranks();
+  return join(parts, " and ") +
+         (ranks.empty() ? "" : " (" + name_numbers("rank", ranks) + " of the launcher)");
 }
 
 std::vector<Activity> Coordinator::activities() const {
@@ -80,11 +99,11 @@ void Coordinator::check_for_stall() {
   constexpr double slow_steps = 10;
   const Instant since = progress_->last_headway();
   const Seconds stalled = now_ - since;
-  const Seconds patience =
-      std::max(Seconds(job_.cluster.lease) + 2 * tick_period(), slow_steps * progress_->pace().step_time());
-  if (stalled < patience || reported_stall_ == since) return;
+  const Seconds patience = std::max(Seconds(job_.cluster.lease) + 2 * tick_period(),
+                                    slow_steps * progress_->pace().step_time());
+  if (stalled < patience || reported_wait_ == since) return;
   if (const auto waits = describe_stall(activities(), decision_.mesh())) {
-    reported_stall_ = since;
+    reported_wait_ = since;
     on(notice{generation_, concat("no headway for ", std::llround(stalled.count()),
                                   " s after step ", history_.step(), "; ", *waits)});
   }

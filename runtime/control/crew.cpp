@@ -3,7 +3,7 @@
 namespace troupe::control {
 
 void Crew::on(const events::Staffing& staffing) {
-  wanted_ = staffing.workers;
+  wanted_ = role_ == sampler_role ? staffing.samplers : staffing.workers;
   for (const Member& member : staffing.lost) {
     if (processes_.contains(member.pid)) lost_.insert(member.pid);
   }

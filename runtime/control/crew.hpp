@@ -4,19 +4,23 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "messages/events.hpp"
 
 namespace troupe::control {
 
-/// A supervisor's decisions: which worker processes to start, so that the job has as many as its
-/// scheduler wants. A process that the scheduler has lost is replaced but left alone, as it may only
-/// be frozen; if it comes back to a full job, the scheduler sends it away.
+/// A supervisor's decisions: which processes of one role to start, so that the job has as many as
+/// its scheduler wants. A process that the scheduler has lost is replaced but left alone, as it may
+/// only be frozen; if it comes back to a full job, the scheduler sends it away.
 class Crew {
  public:
   /// How many more processes than the job wants may fail in a row before they are ready.
   static constexpr std::int64_t most_false_starts = 10;
+
+  explicit Crew(std::string role = worker_role) : role_(std::move(role)) {}
 
   void on(const events::Staffing& staffing);
   /// Nothing is started until a scheduler asks again.
@@ -37,6 +41,7 @@ class Crew {
     bool was_ready = false;
   };
 
+  std::string role_;
   std::int64_t wanted_ = 0;
   std::int64_t false_starts_ = 0;
   std::map<int, Process> processes_;  ///< by pid

@@ -18,6 +18,18 @@ job::DeviceName device_of(const job::Cluster& cluster, int rank) {
   return *job::parse_device(cluster.device[rank % cluster.device.size()]);
 }
 
+/// A launcher may give each process cores or GPUs of its own, or leave a host's to them all.
+using Pool = std::pair<HostKey, std::uint64_t>;
+Pool cores_of(const Member& member) { return {member.host_key(), member.site.core_set}; }
+Pool gpus_of(const Member& member) { return {member.host_key(), member.site.gpu_set}; }
+
+std::map<Pool, int> users_of(Pool (*pool_of)(const Member&),
+                             const std::vector<RankedMember>& workers) {
+  std::map<Pool, int> users;
+  for (const RankedMember& row : workers) ++users[pool_of(row.member)];
+  return users;
+}
+
 bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& workers,
                Layout& layout) {
   const DeviceKind kind = device_of(cluster, 0).kind;
@@ -25,13 +37,15 @@ bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& wor
   if (cluster.transport != job::Transport::automatic) {
     return cluster.transport == job::Transport::nccl;
   }
-  const auto has_own_gpu = [](const RankedMember& row) { return row.local_rank < row.member.gpus; };
-  const auto without = std::ranges::find_if_not(workers, has_own_gpu);
-  if (without == workers.end()) return true;
-  if (std::ranges::any_of(workers, has_own_gpu)) {
-    layout.notices.push_back(concat("training on CPUs, because ", printable(without->member.host),
-                                    " has ", counted(without->member.gpus, "GPU"), " for ",
-                                    counted(without->local_count, "worker"),
+  const std::map<Pool, int> users = users_of(gpus_of, workers);
+  const auto crowded = std::ranges::find_if(workers, [&](const RankedMember& row) {
+    return users.at(gpus_of(row.member)) > row.member.gpus;
+  });
+  if (crowded == workers.end()) return true;
+  if (std::ranges::any_of(workers, [](const RankedMember& row) { return row.member.gpus > 0; })) {
+    layout.notices.push_back(concat("training on CPUs, because ", printable(crowded->member.host),
+                                    " has ", counted(crowded->member.gpus, "GPU"), " for ",
+                                    counted(users.at(gpus_of(crowded->member)), "worker"),
                                     "; lower cluster.workers to use GPUs"));
   }
   return false;
@@ -39,8 +53,8 @@ bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& wor
 
 void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& workers,
                  Layout& layout) {
-  std::set<std::pair<std::string, int>> taken;
-  for (const RankedMember& row : workers) taken.emplace(row.member.host, gpus[row.rank]);
+  std::set<std::pair<Pool, int>> taken;
+  for (const RankedMember& row : workers) taken.emplace(gpus_of(row.member), gpus[row.rank]);
   for (WorkerPlan& plan : layout.plans) {
     plan.gpu = gpus[plan.rank];
     plan.shares_gpu = taken.size() < workers.size();
@@ -49,17 +63,31 @@ void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& 
 
 }  // namespace
 
+std::string outside_address_of(const Member& member, const std::vector<RankedMember>& workers) {
+  const auto is_loopback = [](const std::string& address) {
+    return address.empty() || address.starts_with("127.") || address == "::1";
+  };
+  if (!is_loopback(member.site.address)) return member.site.address;
+  // It is on the scheduler's host, so it is where any other host finds the scheduler.
+  for (const RankedMember& row : workers) {
+    if (!is_loopback(row.member.site.scheduler_address)) return row.member.site.scheduler_address;
+  }
+  return member.site.address;
+}
+
 std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers,
                              const std::vector<int>& opened_gpus) {
   std::vector<int> gpus = opened_gpus;
   gpus.resize(workers.size(), -1);
-  std::map<std::string, std::vector<int>> free_on;
+  std::map<Pool, std::vector<int>> free_on;
   for (const RankedMember& row : workers) {
-    free_on[row.member.host].push_back(
-        device_of(job.cluster, row.rank).ordinal.value_or(row.local_rank));
+    std::vector<int>& free = free_on[gpus_of(row.member)];
+    const int chosen =
+        row.member.site.gpu >= 0 ? row.member.site.gpu : static_cast<int>(free.size());
+    free.push_back(device_of(job.cluster, row.rank).ordinal.value_or(chosen));
   }
   for (const RankedMember& row : workers) {
-    std::vector<int>& free = free_on[row.member.host];
+    std::vector<int>& free = free_on[gpus_of(row.member)];
     if (const auto kept = std::ranges::find(free, gpus[row.rank]); kept != free.end()) {
       free.erase(kept);
     }
@@ -67,7 +95,7 @@ std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember
   for (const RankedMember& row : workers) {
     int& gpu = gpus[row.rank];
     if (gpu < 0) {
-      std::vector<int>& free = free_on[row.member.host];
+      std::vector<int>& free = free_on[gpus_of(row.member)];
       gpu = free.front();
       free.erase(free.begin());
     }
@@ -83,15 +111,19 @@ Layout lay_out(const job::Job& job, const engine::JobFacts& facts,
                const std::vector<RankedMember>& workers, const Precedent& precedent) {
   const JobShape shape = shape_of(job, facts, static_cast<int>(workers.size()));
   Layout layout{.hosts = plan::host_runs_of(workers), .notices = shape.notices};
+  const std::map<Pool, int> users = users_of(cores_of, workers);
+  const bool is_on_one_host = workers.front().local_count == std::ssize(workers);
   for (const RankedMember& row : workers) {
+    layout.addresses.push_back(is_on_one_host ? "" : outside_address_of(row.member, workers));
+    const int sharers = users.at(cores_of(row.member));
     WorkerPlan& plan = layout.plans.emplace_back(shape.plan);
     plan.rank = row.rank;
     const Coordinate at = plan.coordinate();
     for (Chunk& chunk : plan.net_map)
       chunk.rank = plan.mesh.rank_at({at.replica, chunk.stage, at.shard});
-    plan.threads = static_cast<int>(
-        job.cluster.threads.value_or(std::max(1, row.member.cores / row.local_count)));
-    plan.spare_core = row.member.cores > plan.threads * row.local_count;
+    plan.threads =
+        static_cast<int>(job.cluster.threads.value_or(std::max(1, row.member.cores / sharers)));
+    plan.spare_core = row.member.cores > plan.threads * sharers;
   }
   if (precedent.on_gpus ? *precedent.on_gpus : uses_gpus(job.cluster, workers, layout)) {
     assign_gpus(choose_gpus(job, workers, precedent.opened_gpus), workers, layout);

@@ -13,6 +13,7 @@ namespace troupe::control {
 struct Layout {
   std::vector<WorkerPlan> plans;  ///< by rank
   std::vector<HostRun> hosts;
+  std::vector<std::string> addresses;  ///< by rank; empty ones if all are on one host
   std::vector<std::string> notices;
 };
 
@@ -21,6 +22,9 @@ struct Precedent {
   std::optional<bool> on_gpus;
   std::vector<int> opened_gpus;  ///< by rank, or -1; a process keeps the GPU that it has opened
 };
+
+/// Where these workers can reach a member.
+std::string outside_address_of(const Member& member, const std::vector<RankedMember>& workers);
 
 /// The ordinal of each worker's GPU. Throws `InputError` if a host lacks one.
 std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers,

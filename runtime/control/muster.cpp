@@ -42,7 +42,8 @@ std::optional<LiveState> Muster::live_state(const Journal& journal, const Mesh& 
   std::vector<const state_report*> trusted;
   for (const auto& [id, reply] : answers_) {
     const state_report& report = reply.report;
-    if (without.contains(id) || !is_trusted(report.holding, listed[id], journal.generation)) continue;
+    if (without.contains(id) || !is_trusted(report.holding, listed[id], journal.generation))
+      continue;
     trusted.push_back(&report);
     live.step = std::max(live.step, report.holding.step);
   }

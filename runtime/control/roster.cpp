@@ -19,7 +19,15 @@ std::optional<std::string> Roster::objection_to(const worker_reg& request) const
                   " and the scheduler's ", quote(job_digest_));
   }
   if (!request.group.empty()) return "this scheduler has no group " + quote(request.group);
-  if (member.role != worker_role) return "this job has no place for the role " + quote(member.role);
+  if (member.role != worker_role && member.role != sampler_role) {
+    return "this job has no place for the role " + quote(member.role);
+  }
+  if (const auto twin = launcher_ranks_.find(member.site.launcher_rank);
+      twin != launcher_ranks_.end() && twin->second != member.id) {
+    const Member& other = entries_.at(twin->second).member;
+    return concat("its launcher's rank ", twin->first, " is taken, by pid ", other.pid, " on ",
+                  printable(other.host));
+  }
   if (const Entry* twin = find(member.id);
       twin && (twin->member.pid != member.pid || twin->member.host != member.host)) {
     return "a member with its id has already registered";
@@ -29,21 +37,40 @@ std::optional<std::string> Roster::objection_to(const worker_reg& request) const
 
 void Roster::add(const worker_reg& request, Instant now) {
   entries_[request.member.id] = {request.member, request.only_if_needed, false, {}, now};
-  spares_.insert(request.member.id);
-  if (!request.only_if_needed) ++volunteers_;
+  const Member& member = request.member;
+  if (member.role == worker_role) spares_.insert(member.id);
+  if (member.site.launcher_rank >= 0) launcher_ranks_[member.site.launcher_rank] = member.id;
+  ++headcount_of(member).all;
+  if (!request.only_if_needed) ++headcount_of(member).volunteers;
 }
 
 void Roster::remove(MemberId member) {
   const Entry& entry = entries_.at(member);
-  if (entry.is_ready) --ready_;
-  if (!entry.is_staffed) --volunteers_;
+  Headcount& headcount = headcount_of(entry.member);
+  --headcount.all;
+  if (entry.is_ready) --headcount.ready;
+  if (!entry.is_staffed) --headcount.volunteers;
+  launcher_ranks_.erase(entry.member.site.launcher_rank);
   entries_.erase(member);
   leavers_.erase(member);
   spares_.erase(member);
+  ready_samplers_.erase(member);
 }
 
 void Roster::mark_ready(MemberId member) {
-  if (!std::exchange(entries_.at(member).is_ready, true)) ++ready_;
+  Entry& entry = entries_.at(member);
+  if (!std::exchange(entry.is_ready, true)) ++headcount_of(entry.member).ready;
+  if (entry.member.role == sampler_role) ready_samplers_.insert(member);
+}
+
+std::set<int> Roster::missing_launcher_ranks() const {
+  std::set<int> missing;
+  if (launcher_ranks_.empty()) return missing;
+  const int size = entries_.at(launcher_ranks_.begin()->second).member.site.launcher_size;
+  for (int rank = 0; rank < size; ++rank) {
+    if (!launcher_ranks_.contains(rank)) missing.insert(rank);
+  }
+  return missing;
 }
 
 const Roster::Entry* Roster::find(MemberId member) const {
@@ -57,15 +84,20 @@ void Roster::seat(const std::vector<Member>& workers) {
   for (const RankedMember& row : rows_) entries_.at(row.member.id).rank = plan::trainer_rank(row);
   spares_.clear();
   for (const auto& [id, entry] : entries_) {
-    if (!entry.rank) spares_.insert(id);
+    if (!entry.rank && entry.member.role == worker_role) spares_.insert(id);
   }
 }
 
 RankedMember Roster::row_of(MemberId member) const {
   const Entry& entry = entries_.at(member);
   if (entry.rank) return rows_[*entry.rank];
+  if (ready_samplers_.contains(member)) {
+    for (const RankedMember& row : sampler_rows()) {
+      if (row.member.id == member) return row;
+    }
+  }
   RankedMember row{entry.member};
-  row.member.role = spare_role;
+  if (row.member.role == worker_role) row.member.role = spare_role;
   return row;
 }
 
@@ -75,6 +107,22 @@ std::vector<Member> Roster::spares() const {
   for (const MemberId id : spares_) members.push_back(row_of(id).member);
   std::ranges::sort(members, plan::comes_before);
   return members;
+}
+
+std::vector<RankedMember> Roster::sampler_rows() const {
+  std::vector<Member> members;
+  members.reserve(ready_samplers_.size());
+  for (const MemberId id : ready_samplers_) members.push_back(entries_.at(id).member);
+  std::vector<RankedMember> rows = plan::assign_ranks(std::move(members));
+  for (RankedMember& row : rows) row.global_rank += static_cast<int>(rows_.size());
+  return rows;
+}
+
+std::vector<RankedMember> Roster::others() const {
+  std::vector<RankedMember> rows = sampler_rows();
+  int number = 0;
+  for (const Member& spare : spares()) rows.push_back({spare, number++});
+  return rows;
 }
 
 void Roster::renew(const heartbeat& beat, Instant now) {

@@ -22,6 +22,12 @@ class Roster {
     Activity activity;
   };
 
+  struct Headcount {
+    std::int64_t all = 0;
+    std::int64_t ready = 0;
+    std::int64_t volunteers = 0;  ///< that no supervisor started
+  };
+
   explicit Roster(std::string job_digest) : job_digest_(std::move(job_digest)) {}
 
   /// Why this process can be no member of this job, if it cannot.
@@ -36,10 +42,10 @@ class Roster {
   const std::map<MemberId, Entry>& entries() const { return entries_; }
   /// The members that have asked to leave, and why.
   const std::map<MemberId, std::string>& leavers() const { return leavers_; }
-  std::int64_t size() const { return std::ssize(entries_); }
-  std::int64_t ready() const { return ready_; }
-  /// How many were started by hand.
-  std::int64_t volunteers() const { return volunteers_; }
+  const Headcount& workers() const { return workers_; }
+  const Headcount& samplers() const { return samplers_; }
+  /// The ranks of its launcher that have no member, if any member has a launcher.
+  std::set<int> missing_launcher_ranks() const;
 
   /// Gives these members their ranks, in order. The others become spares.
   void seat(const std::vector<Member>& workers);
@@ -48,19 +54,29 @@ class Roster {
   RankedMember row_of(MemberId member) const;
   /// In the order of the rank table.
   std::vector<Member> spares() const;
+  /// Those that are ready, by rank.
+  std::vector<RankedMember> sampler_rows() const;
+  /// Those, and then the spares.
+  std::vector<RankedMember> others() const;
 
   void renew(const heartbeat& beat, Instant now);
   void renew_all(Instant now);
   std::vector<MemberId> silent_for(Seconds duration, Instant now) const;
 
  private:
+  Headcount& headcount_of(const Member& member) {
+    return member.role == sampler_role ? samplers_ : workers_;
+  }
+
   std::string job_digest_;
   std::map<MemberId, Entry> entries_;
   std::map<MemberId, std::string> leavers_;
   std::set<MemberId> spares_;
   std::vector<RankedMember> rows_;
-  std::int64_t ready_ = 0;
-  std::int64_t volunteers_ = 0;
+  std::set<MemberId> ready_samplers_;
+  std::map<int, MemberId> launcher_ranks_;
+  Headcount workers_;
+  Headcount samplers_;
 };
 
 }  // namespace troupe::control

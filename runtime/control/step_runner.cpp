@@ -71,9 +71,9 @@ StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instr
 
   activity_.show(Doing::applying);
   const StepOutcome outcome = commit(vote);
-  StepReport& report = unrecorded_.emplace_back(
-      StepReport{batch.step, outcome, mean(vote.loss, vote.count),
-                 mean(vote.gradient_norm, vote.gradient_count), clock_()});
+  StepReport& report =
+      unrecorded_.emplace_back(StepReport{batch.step, outcome, mean(vote.loss, vote.count),
+                                          mean(vote.gradient_norm, vote.gradient_count), clock_()});
   if (steps_alone() && (batch.step % job_.train.average_every == 0 || batch.step == last_step_)) {
     activity_.show(Doing::averaging);
     engine_.average_weights();

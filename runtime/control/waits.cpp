@@ -61,11 +61,12 @@ class Laggards {
 
 }  // namespace
 
-std::string name_workers(const std::set<int>& ranks) {
+std::string name_numbers(const std::string& noun, const std::set<int>& ranks) {
   std::vector named(ranks.begin(), ranks.end());
   named.resize(std::min(named.size(), most_named));
-  return concat(ranks.size() == 1 ? "worker " : "workers ", join(named),
-                ranks.size() > most_named ? concat(" and ", ranks.size() - most_named, " more") : "");
+  return concat(
+      noun, ranks.size() == 1 ? " " : "s ", join(named),
+      ranks.size() > most_named ? concat(" and ", ranks.size() - most_named, " more") : "");
 }
 
 std::string describe(const Activity& activity) {

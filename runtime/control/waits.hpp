@@ -13,7 +13,10 @@
 namespace troupe::control {
 
 /// "worker 2", "workers 0, 1, 5", or the first few and how many more.
-std::string name_workers(const std::set<int>& ranks);
+std::string name_numbers(const std::string& noun, const std::set<int>& ranks);
+inline std::string name_workers(const std::set<int>& ranks) {
+  return name_numbers("worker", ranks);
+}
 
 /// "computing", "in the vote".
 std::string describe(const Activity& activity);

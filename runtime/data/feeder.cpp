@@ -24,11 +24,25 @@ std::size_t depth_for(const IndexedSource& source, std::int64_t micro_batch) {
 
 }  // namespace
 
-Feeder::Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device)
+void read_slice(const IndexedSource& source, const plan::Slice& slice,
+                std::optional<std::uint64_t> shuffle_seed, const NamedTensors& batch) {
+  thread_local std::vector<std::int64_t> indices;
+  indices.resize(slice.count);
+  std::iota(indices.begin(), indices.end(), slice.start.offset);
+  if (shuffle_seed) {
+    const plan::Shuffle shuffle(*shuffle_seed, slice.start.epoch, source.size());
+    for (std::int64_t& index : indices) index = shuffle[index];
+  }
+  source.read(indices, batch);
+}
+
+Feeder::Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device,
+               Elsewhere elsewhere)
     : source_(std::move(source)),
       deal_(deal),
       device_(device),
       depth_(depth_for(*source_, deal.micro_batch)),
+      elsewhere_(std::move(elsewhere)),
       reader_([this](const std::stop_token& stop) { serve(stop); }) {}
 
 Feeder::Loan Feeder::take(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed) {
@@ -89,22 +103,17 @@ void Feeder::serve(const std::stop_token& stop) {
   while (changed_.wait(lock, stop, [&] { return filled_ < ordered_.size(); })) {
     Slot& slot = *ordered_[filled_];
     lock.unlock();
-    fill(slot);
+    fill(slot, stop);
     lock.lock();
     ++filled_;
     changed_.notify_all();
   }
 }
 
-void Feeder::fill(Slot& slot) {
-  indices_.resize(slot.slice.count);
-  std::iota(indices_.begin(), indices_.end(), slot.slice.start.offset);
-  if (slot.shuffle_seed) {
-    const plan::Shuffle shuffle(*slot.shuffle_seed, slot.slice.start.epoch, deal_.samples);
-    for (std::int64_t& index : indices_) index = shuffle[index];
-  }
+void Feeder::fill(Slot& slot, const std::stop_token& stop) {
   try {
-    source_->read(indices_, slot.batch);
+    if (elsewhere_ && elsewhere_(slot.slice, slot.shuffle_seed, slot.batch, stop)) return;
+    if (!stop.stop_requested()) read_slice(*source_, slot.slice, slot.shuffle_seed, slot.batch);
   } catch (...) {
     slot.error = std::current_exception();
   }

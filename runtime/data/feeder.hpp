@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,11 @@
 
 namespace troupe::data {
 
+/// Fills `batch` with the samples at `slice` of the order that `shuffle_seed` gives, or of file
+/// order.
+void read_slice(const IndexedSource& source, const plan::Slice& slice,
+                std::optional<std::uint64_t> shuffle_seed, const NamedTensors& batch);
+
 /// Prepares a replica's micro-batches ahead, on a thread of its own, in a device's staging memory.
 /// It knows what comes next because the deal is a pure function. Only the device's thread calls it.
 class Feeder {
@@ -22,9 +28,14 @@ class Feeder {
   /// The staging memory is used again once nothing refers to this.
   using Loan = std::shared_ptr<const NamedTensors>;
 
-  Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device);
+  /// Tries to fill a batch from another process, and tells whether it has.
+  using Elsewhere =
+      std::function<bool(const plan::Slice&, std::optional<std::uint64_t> shuffle_seed,
+                         const NamedTensors& batch, const std::stop_token&)>;
 
-  /// The samples at `slice` of the order that `shuffle_seed` gives, or of file order with none.
+  Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device,
+         Elsewhere elsewhere = nullptr);
+
   Loan take(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed);
 
   /// Allocates now all that it needs to have so many loans out at once.
@@ -45,14 +56,14 @@ class Feeder {
   std::shared_ptr<Slot> free_slot();
   std::shared_ptr<Slot> add_slot();
   void serve(const std::stop_token& stop);
-  void fill(Slot& slot);
+  void fill(Slot& slot, const std::stop_token& stop);
 
   std::shared_ptr<const IndexedSource> source_;
   plan::Deal deal_;
   device::Device& device_;
   std::size_t depth_;
   std::vector<std::shared_ptr<Slot>> slots_;
-  std::vector<std::int64_t> indices_;  ///< the reader's own
+  Elsewhere elsewhere_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

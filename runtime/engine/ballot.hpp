@@ -36,7 +36,7 @@ class Ballot {
   at::Tensor loss_;
   at::Tensor count_;
   at::Tensor squared_norm_;
-  std::vector<at::Tensor> measured_;  ///< the runs of gradients whose norm this rank takes
+  std::vector<at::Tensor> measured_;     ///< the runs of gradients whose norm this rank takes
   std::optional<ExactNorm> exact_norm_;  ///< in place of those
   at::Tensor slots_;
 };

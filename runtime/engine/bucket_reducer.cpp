@@ -7,9 +7,8 @@
 
 namespace troupe::engine {
 
-BucketReducer::BucketReducer(const Weights& weights, const Network& network,
-                             device::Device& device, job::Average average,
-                             std::int64_t bucket_bytes)
+BucketReducer::BucketReducer(const Weights& weights, const Network& network, device::Device& device,
+                             job::Average average, std::int64_t bucket_bytes)
     : Reducer(weights, device, weights.layout().size),
       weights_(weights),
       network_(network),

@@ -7,9 +7,9 @@
 
 namespace troupe::engine {
 
-/// Cuts the gradients into buckets, and sums each over the replicas as soon as it is complete, while
-/// the backward pass goes on. Buckets start in one order on all ranks, whatever order autograd
-/// finishes them in.
+/// Cuts the gradients into buckets, and sums each over the replicas as soon as it is complete,
+/// while the backward pass goes on. Buckets start in one order on all ranks, whatever order
+/// autograd finishes them in.
 class BucketReducer : public Reducer {
  public:
   /// Under `Average::weights` the gradients stay this replica's own.

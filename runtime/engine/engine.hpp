@@ -16,6 +16,10 @@
 #include "runtime/engine/shape_table.hpp"
 #include "runtime/job/job.hpp"
 
+namespace troupe::cluster {
+class BatchExchange;
+}
+
 namespace troupe::engine {
 
 struct LayerFacts {
@@ -32,12 +36,14 @@ struct JobFacts {
   std::vector<LayerFacts> layers;
   std::map<std::string, std::vector<std::int64_t>> shapes;  ///< of all parameters and buffers
   std::vector<std::string> metrics;  ///< what an evaluation reports, the loss included
+  std::vector<std::string> data;     ///< as `Engine::prepare` gives it
 };
 
 /// What a generation's groups are connected with.
 struct Connection {
   std::vector<GroupPlan> groups;  ///< the job's own first
   std::vector<HostRun> hosts;
+  std::string address;  ///< where other hosts reach this one; empty if there are none
   std::shared_ptr<comm::Rendezvous> rendezvous;
   std::stop_token stop;  ///< interrupts every wait on a peer from then on
   std::function<void(const std::string&)> notice;
@@ -90,8 +96,9 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  /// Forgets any earlier job, and does all that needs no rank, such as opening the data.
-  virtual void prepare(const job::Job& job) = 0;
+  /// Forgets any earlier job, and does all that needs no rank, such as opening the data. Returns
+  /// a few lines on what it has found, which are equal wherever the data and the weights are.
+  virtual std::vector<std::string> prepare(const job::Job& job) = 0;
   /// Takes a place in the mesh. If it already holds that stage's and shard's layers it keeps them,
   /// with their state; else it builds them, with no values yet.
   virtual void load(const WorkerPlan& plan) = 0;
@@ -127,7 +134,8 @@ class Engine {
 /// Throws `InputError`, so that no worker need be started to find a mistake.
 JobFacts inspect(const job::Job& job);
 
-/// The engine that runs on LibTorch.
-std::unique_ptr<Engine> make_engine();
+/// The engine that runs on LibTorch. It gets its batches through `exchange` where it can, and
+/// offers its data there.
+std::unique_ptr<Engine> make_engine(std::shared_ptr<cluster::BatchExchange> exchange = nullptr);
 
 }  // namespace troupe::engine

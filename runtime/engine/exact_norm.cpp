@@ -16,7 +16,8 @@ namespace {
 #ifdef __x86_64__
 [[gnu::target_clones("avx2", "default")]]
 #endif
-double sum_of_squares(const float* values, std::size_t count) {
+double
+sum_of_squares(const float* values, std::size_t count) {
   std::array<double, 32> lanes{};
   std::size_t next = 0;
   for (; next + lanes.size() <= count; next += lanes.size()) {

@@ -8,6 +8,7 @@
 
 #include "runtime/data/staging.hpp"
 #include "runtime/engine/input_gradients.hpp"
+#include "runtime/engine/sampling.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -48,7 +49,8 @@ Delivery copy_of(Delivery delivery) {
 
 }  // namespace
 
-Executor::Executor(Workbench bench, const data::Sources& sources, const WorkerPlan& plan)
+Executor::Executor(Workbench bench, const data::Sources& sources, cluster::BatchExchange* exchange,
+                   const WorkerPlan& plan)
     : bench_(bench),
       last_chunk_(static_cast<int>(plan.net_map.size()) - 1),
       // Deferring a part of a micro-batch's gradient would change the order of its sum.
@@ -61,9 +63,10 @@ Executor::Executor(Workbench bench, const data::Sources& sources, const WorkerPl
   if (plan.coordinate().stage > 0) return;
   train_.emplace(sources.train,
                  plan::training_deal(plan, sources.train->size(), bench.job.train.batch),
-                 bench.device);
+                 bench.device, from_samplers(exchange, DataSet::train));
   if (sources.test) {
-    test_.emplace(sources.test, plan::evaluation_deal(plan, sources.test->size()), bench.device);
+    test_.emplace(sources.test, plan::evaluation_deal(plan, sources.test->size()), bench.device,
+                  from_samplers(exchange, DataSet::test));
   }
 }
 

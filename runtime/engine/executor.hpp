@@ -31,7 +31,8 @@ struct Workbench {
 /// Runs the instruction lists of every schedule, also where there is only one stage.
 class Executor {
  public:
-  Executor(Workbench bench, const data::Sources& sources, const WorkerPlan& plan);
+  Executor(Workbench bench, const data::Sources& sources, cluster::BatchExchange* exchange,
+           const WorkerPlan& plan);
 
   void train(const Batch& batch, const Instructions& instructions);
   Evaluation evaluate(const Instructions& instructions);

@@ -1,9 +1,11 @@
 #include "runtime/engine/groups.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "runtime/comm/subgroups.hpp"
+#include "runtime/os/addresses.hpp"
 #include "runtime/plan/groups.hpp"
 #include "runtime/plan/ranks.hpp"
 
@@ -19,6 +21,22 @@ std::vector<std::string> hosts_of(const Mesh& mesh, const std::vector<HostRun>& 
   return hosts;
 }
 
+/// Where this rank's transport listens: on loopback, unless there are other hosts.
+std::string choose_address(const job::Cluster& cluster, const Connection& connection) {
+  if (connection.address.empty() && cluster.interface.empty()) return "127.0.0.1";
+  std::string address;
+  try {
+    address = cluster.interface.empty() ? connection.address
+                                        : os::address_of_interface(cluster.interface);
+  } catch (const InputError& error) {
+    throw InputError(std::string("cluster.interface: ") + error.what());
+  }
+  if (const auto name = os::interface_with(address)) {
+    ::setenv("NCCL_SOCKET_IFNAME", ('=' + *name).c_str(), /*overwrite=*/0);
+  }
+  return address;
+}
+
 }  // namespace
 
 Groups::Groups(device::Device& device, const job::Cluster& cluster, const WorkerPlan& plan,
@@ -32,6 +50,7 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
       .rank = plan.rank,
       .hosts = hosts_of(plan.mesh, connection_.hosts),
       .rendezvous = connection_.rendezvous,
+      .address = choose_address(cluster, connection_),
       .timeout = timeout_,
       .check_calls = cluster.check_collectives,
       .progress = plan.spare_core ? comm::Progress::background : comm::Progress::caller,

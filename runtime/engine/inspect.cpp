@@ -5,6 +5,7 @@
 #include "messages/text.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/initial_weights.hpp"
+#include "runtime/engine/sampling.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/patterns.hpp"
@@ -101,6 +102,7 @@ JobFacts inspect(const job::Job& job) {
   for (const models::Parameter& parameter : state.parameters()) {
     facts.parameters += c10::multiply_integers(parameter.shape);
   }
+  facts.data = describe_data(job, sources);
   add_layer_times(job, model, *sources.train, facts);
   return facts;
 }

@@ -11,7 +11,7 @@ Membership::Membership(Replica& own, const WorkerPlan& plan, const Connection& c
       groups_(own.device, own.job.cluster, plan, connection),
       executor_({own.job, own.device, own.materials.model, own.network, *own.materials.loss,
                  own.weights, *own.reducer, ballot_, groups_, idle_},
-                own.materials.sources, plan) {
+                own.materials.sources, own.materials.exchange.get(), plan) {
   own.reducer->join(groups_, plan);
 }
 

@@ -14,6 +14,7 @@
 #include "runtime/device/open.hpp"
 #include "runtime/engine/bucket_reducer.hpp"
 #include "runtime/engine/initial_weights.hpp"
+#include "runtime/engine/sampling.hpp"
 #include "runtime/engine/tree_reducer.hpp"
 #include "runtime/os/host.hpp"
 
@@ -36,11 +37,14 @@ std::unique_ptr<Reducer> make_reducer(const Replica& own) {
 
 }  // namespace
 
-Materials::Materials(job::Job settings)
+Materials::Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> batches)
     : job(std::move(settings)),
       sources(data::open_sources(job)),
       model(models::make_model(job, *sources.train)),
-      loss(models::make_loss(job)) {}
+      loss(models::make_loss(job)),
+      exchange(std::move(batches)) {
+  if (exchange) offer_batches(*exchange, sources);
+}
 
 void adopt_threads(const WorkerPlan& plan) {
   at::get_num_threads();  // or the next call would lose to another thread's value

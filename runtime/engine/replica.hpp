@@ -11,12 +11,13 @@ namespace troupe::engine {
 
 /// What a worker has of a job before it has a rank.
 struct Materials {
-  explicit Materials(job::Job settings);
+  Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> batches);
 
   const job::Job job;
   const data::Sources sources;
   const models::Model model;
   const std::unique_ptr<models::Loss> loss;
+  const std::shared_ptr<cluster::BatchExchange> exchange;  ///< may be null
 };
 
 /// Sets this thread up for the plan, as every generation must.

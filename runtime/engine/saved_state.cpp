@@ -60,7 +60,8 @@ void restore_checkpoint(Replica& replica, const std::filesystem::path& folder) {
   };
 
   for (const SavedTensor& own : variables_of(replica)) {
-    if (!take(own)) throw InputError(concat(printable(folder.string()), ": has no ", quote(own.key)));
+    if (!take(own))
+      throw InputError(concat(printable(folder.string()), ": has no ", quote(own.key)));
   }
   for (std::size_t index = 0; index < replica.weights.trained().size(); ++index) {
     const std::vector<SavedTensor> own = optimizer_state_of(replica, index);

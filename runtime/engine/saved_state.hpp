@@ -20,8 +20,8 @@ struct SavedTensor {
 /// The variables, and then the optimizer's state.
 std::vector<SavedTensor> saved_tensors_of(Replica& replica);
 
-/// Takes all state from a checkpoint, whatever layout wrote it. Optimizer state that it lacks starts
-/// afresh. Throws `InputError` if it does not fit the model.
+/// Takes all state from a checkpoint, whatever layout wrote it. Optimizer state that it lacks
+/// starts afresh. Throws `InputError` if it does not fit the model.
 void restore_checkpoint(Replica& replica, const std::filesystem::path& folder);
 
 }  // namespace troupe::engine

@@ -1,7 +1,7 @@
 #pragma once
 
-// Whole state moving between workers. An operation that fails leaves garbage in its buffers, so none
-// of these receives into state that must survive.
+// Whole state moving between workers. An operation that fails leaves garbage in its buffers, so
+// none of these receives into state that must survive.
 
 #include <vector>
 
@@ -13,7 +13,8 @@ namespace troupe::engine {
 /// Copies flat arrays from one replica to the others, in pieces that go round the rings in turn.
 void broadcast_to_replicas(const Groups& groups, const std::vector<at::Tensor>& arrays, int source);
 
-/// Takes part in such a copy, for a replica that has the same arrays and must keep them as they are.
+/// Takes part in such a copy, for a replica that has the same arrays and must keep them as they
+/// are.
 void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arrays, int source);
 
 /// Replaces a flat array by its sum over the replicas.

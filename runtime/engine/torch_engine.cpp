@@ -3,6 +3,7 @@
 #include "runtime/engine/engine.hpp"
 #include "runtime/engine/flat.hpp"
 #include "runtime/engine/membership.hpp"
+#include "runtime/engine/sampling.hpp"
 #include "runtime/engine/snapshots.hpp"
 #include "runtime/engine/state_copy.hpp"
 
@@ -11,9 +12,13 @@ namespace {
 
 class TorchEngine : public Engine {
  public:
-  void prepare(const job::Job& job) override {
+  explicit TorchEngine(std::shared_ptr<cluster::BatchExchange> exchange)
+      : exchange_(std::move(exchange)) {}
+
+  std::vector<std::string> prepare(const job::Job& job) override {
     close_device();
-    materials_.emplace(job);
+    materials_.emplace(job, exchange_);
+    return describe_data(job, materials_->sources);
   }
 
   void load(const WorkerPlan& plan) override {
@@ -44,7 +49,8 @@ class TorchEngine : public Engine {
     member_.reset();
     own_->weights.restore_buffers();  // a forward pass may have been cut short
     const std::chrono::duration<double> timeout(own_->job.cluster.timeout);
-    device_->synchronize(comm::Clock::now() + std::chrono::ceil<comm::Clock::duration>(timeout), {});
+    device_->synchronize(comm::Clock::now() + std::chrono::ceil<comm::Clock::duration>(timeout),
+                         {});
   }
 
   void sync_weights(const Transfer& transfer) override {
@@ -125,6 +131,7 @@ class TorchEngine : public Engine {
   }
 
   // Each ends before those above it, which it may refer to.
+  std::shared_ptr<cluster::BatchExchange> exchange_;
   std::optional<Materials> materials_;
   std::shared_ptr<device::Device> device_;
   WorkerPlan plan_;
@@ -135,6 +142,8 @@ class TorchEngine : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine() { return std::make_unique<TorchEngine>(); }
+std::unique_ptr<Engine> make_engine(std::shared_ptr<cluster::BatchExchange> exchange) {
+  return std::make_unique<TorchEngine>(std::move(exchange));
+}
 
 }  // namespace troupe::engine

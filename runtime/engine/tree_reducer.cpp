@@ -67,7 +67,8 @@ void TreeReducer::join(const Groups& groups, const WorkerPlan& plan) {
       if (!index) continue;
       Tied& tied = tied_.emplace_back(
           Tied{*index, std::move(sums_of.extract(*index).mapped()), &groups.group_for(group)});
-      for (const int stage : parameter.users) tied.is_own.push_back(stage == plan.coordinate().stage);
+      for (const int stage : parameter.users)
+        tied.is_own.push_back(stage == plan.coordinate().stage);
     }
   }
   for (const auto& [index, sums] : sums_of) {

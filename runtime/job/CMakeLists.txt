@@ -1,2 +1,3 @@
 troupe_library(job LINKS troupe_os troupe_plan)
 target_link_libraries(troupe_job PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(troupe_job PRIVATE ZLIB::ZLIB)

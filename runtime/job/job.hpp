@@ -147,6 +147,9 @@ struct Cluster {
   double timeout = 600;
   std::int64_t spares = 0;
   std::int64_t max_restarts = 10;
+  std::vector<std::string> hosts;  ///< their agents, as HOST:PORT
+  std::int64_t samplers = 0;
+  std::string interface;
 };
 
 /// A number of steps, or else a time.

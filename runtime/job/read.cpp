@@ -8,6 +8,7 @@
 #include "runtime/job/suggest.hpp"
 #include "runtime/job/validate.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/plan/shares.hpp"
 
 namespace troupe::job {
 namespace {
@@ -261,18 +262,26 @@ class Reader {
 
 }  // namespace
 
-LoadedJob parse(std::string_view text, const Path& file,
-                const std::vector<std::string>& overrides) {
+LoadedJob parse(std::string_view text, const Path& file, const std::vector<std::string>& overrides,
+                Workers workers) {
   LoadedJob loaded;
   Reader(file, loaded).read(read_document(text, file, overrides));
   if (loaded.job.output.empty())
     loaded.job.output = std::filesystem::absolute("runs" / file.stem());
+  Cluster& cluster = loaded.job.cluster;
+  if (!loaded.job.origins.contains("cluster.workers") &&
+      (workers == Workers::any || !cluster.hosts.empty())) {
+    // Until the hosts have told how many GPUs they have: one each, in whole replicas.
+    const std::int64_t replica = cluster.stages * cluster.shards;
+    cluster.workers =
+        plan::divide_up(std::max<std::int64_t>(1, std::ssize(cluster.hosts)), replica) * replica;
+  }
   validate(loaded.job);
   return loaded;
 }
 
-LoadedJob load(const Path& file, const std::vector<std::string>& overrides) {
-  return parse(os::read_input(file, largest_file_bytes), file, overrides);
+LoadedJob load(const Path& file, const std::vector<std::string>& overrides, Workers workers) {
+  return parse(os::read_input(file, largest_file_bytes), file, overrides, workers);
 }
 
 }  // namespace troupe::job

@@ -19,6 +19,7 @@ struct RunFiles {
   std::filesystem::path logs() const { return folder / "logs"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
   std::filesystem::path journal() const { return folder / "journal.json"; }
+  std::filesystem::path key() const { return folder / "cluster.key"; }
   std::filesystem::path lock() const { return folder / ".lock"; }
   /// Workers write only here. The scheduler alone publishes.
   std::filesystem::path unpublished() const { return folder / ".unpublished"; }

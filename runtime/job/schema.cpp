@@ -194,6 +194,9 @@ std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
       {"cluster.timeout", placement, &cluster.timeout, seconds},
       {"cluster.spares", placement, &cluster.spares, {0, worker_count.high}},
       {"cluster.max_restarts", placement, &cluster.max_restarts, {0, 1e6}},
+      {"cluster.hosts", placement, &cluster.hosts},
+      {"cluster.samplers", placement, &cluster.samplers, {0, 1024}},
+      {"cluster.interface", placement, &cluster.interface},
   };
 }
 

@@ -1,8 +1,10 @@
 #include "runtime/job/validate.hpp"
 
 #include <charconv>
+#include <set>
 
 #include "messages/text.hpp"
+#include "runtime/os/endpoint.hpp"
 
 namespace troupe::job {
 namespace {
@@ -85,6 +87,24 @@ void validate_devices(const Job& job) {
   }
 }
 
+void validate_hosts(const Job& job) {
+  constexpr std::size_t most_hosts = 4096;
+  const Cluster& cluster = job.cluster;
+  const auto error = [&](const std::string& cause) { return job.error_at("cluster.hosts", cause); };
+  if (cluster.hosts.size() > most_hosts) throw error(concat("may list at most ", most_hosts));
+  std::set<std::string> seen;
+  for (const std::string& host : cluster.hosts) {
+    os::Endpoint agent;
+    try {
+      agent = os::Endpoint::parse("", host);
+    } catch (const InputError& cause) {
+      throw error(cause.what());
+    }
+    if (agent.port == 0) throw error(quote(host) + ": an agent's port cannot be 0");
+    if (!seen.insert(agent.to_string()).second) throw error("lists " + quote(host) + " twice");
+  }
+}
+
 void validate_mesh(const Job& job) {
   const Cluster& cluster = job.cluster;
   if (cluster.workers % (cluster.stages * cluster.shards) != 0) {
@@ -101,6 +121,7 @@ void validate(const Job& job) {
   validate_train(job);
   validate_optimizer(job);
   validate_devices(job);
+  validate_hosts(job);
   validate_mesh(job);
 }
 

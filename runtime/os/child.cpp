@@ -1,5 +1,6 @@
 #include "runtime/os/child.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include <fcntl.h>
@@ -18,6 +19,13 @@ Child::Child(const ChildOptions& options) {
     words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
 
+  std::string temporary = "TMPDIR=" + options.temporary_folder.string();
+  std::vector<char*> variables;
+  if (!options.temporary_folder.empty()) variables.push_back(temporary.data());
+  for (char** variable = environ; *variable; ++variable) variables.push_back(*variable);
+  variables.push_back(nullptr);
+  const long most_descriptors = std::min(::sysconf(_SC_OPEN_MAX), 1L << 16);
+
   const int parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throw_system_error("cannot start " + options.program.string());
@@ -29,8 +37,11 @@ Child::Child(const ChildOptions& options) {
     ::dup2(options.output, STDOUT_FILENO);
     ::dup2(options.output, STDERR_FILENO);
   }
+  if (options.closes_the_rest && ::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) != 0) {
+    for (int number = 3; number < most_descriptors; ++number) ::fcntl(number, F_SETFD, FD_CLOEXEC);
+  }
   if (options.inherited >= 0) ::fcntl(options.inherited, F_SETFD, 0);
-  if (::getppid() == parent) ::execv(words[0], words.data());
+  if (::getppid() == parent) ::execve(words[0], words.data(), variables.data());
   ::_exit(127);
 }
 

@@ -11,8 +11,10 @@ namespace troupe::os {
 struct ChildOptions {
   Path program;
   std::vector<std::string> arguments;
-  int output = -1;     ///< takes its standard output and error, unless -1
-  int inherited = -1;  ///< one more descriptor that it keeps, unless -1
+  int output = -1;               ///< takes its standard output and error, unless -1
+  int inherited = -1;            ///< one more descriptor that it keeps, unless -1
+  bool closes_the_rest = false;  ///< even those that a library opened without O_CLOEXEC
+  Path temporary_folder;         ///< its TMPDIR, unless empty
 };
 
 /// A process that cannot outlive this object, or the thread that started it, even after a SIGKILL.

@@ -12,6 +12,7 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "runtime/os/files.hpp"
@@ -24,17 +25,64 @@ std::string host_name() {
   return name.data();
 }
 
+namespace {
+
+std::uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
+
+/// The least quota of this process's control group and those above it, in cores.
+double cpu_quota() {
+  namespace fs = std::filesystem;
+  double least = INFINITY;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool is_v2 = line.starts_with("0::");
+    if (!is_v2 && line.find(":cpu,") == line.npos && line.find(":cpu:") == line.npos) continue;
+    const fs::path root = is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+    for (fs::path group = line.substr(line.find('/'));; group = group.parent_path()) {
+      const fs::path folder = root / group.relative_path();
+      double quota = 0;  // "max" or -1 if there is none
+      double period = 0;
+      std::ifstream(folder / "cpu.cfs_period_us") >> period;
+      std::ifstream file(folder / (is_v2 ? "cpu.max" : "cpu.cfs_quota_us"));
+      if (file >> quota && is_v2) file >> period;
+      if (quota > 0 && period > 0) least = std::min(least, quota / period);
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return least;
+}
+
+}  // namespace
+
+std::uint64_t machine_id() {
+  std::string identity;
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), identity);
+  std::error_code absent;
+  for (const char* space : {"/proc/self/ns/net", "/proc/self/ns/pid"}) {
+    identity += std::filesystem::read_symlink(space, absent);
+  }
+  return hash_of(identity);
+}
+
+std::uint64_t core_set_id() {
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  return hash_of({reinterpret_cast<const char*>(&allowed), sizeof allowed});
+}
+
+void allow_many_connections() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 int usable_cores() {
   cpu_set_t allowed;
-  int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
-  double quota = 0;
-  double period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {  // "max" if there is none
-    cores = std::min(cores, static_cast<int>(std::ceil(quota / period)));
-  }
-  return std::max(cores, 1);
+  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(static_cast<int>(std::min<double>(cores, std::ceil(cpu_quota()))), 1);
 }
 
 std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
@@ -45,7 +93,8 @@ bool is_running(int pid) {
   std::string status;
   std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
   const std::size_t name_end = status.rfind(") ");
-  return name_end != std::string::npos && status[name_end + 2] != 'Z' && status[name_end + 2] != 'X';
+  return name_end != std::string::npos && status[name_end + 2] != 'Z' &&
+         status[name_end + 2] != 'X';
 }
 
 double unix_time() {

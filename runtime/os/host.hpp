@@ -8,6 +8,15 @@ namespace troupe::os {
 
 std::string host_name();
 
+/// Equal in processes that have one kernel, network and table of processes, and so are on one host.
+std::uint64_t machine_id();
+
+/// Equal in processes that may run on the same cores.
+std::uint64_t core_set_id();
+
+/// Raises the limit on open files as far as it goes, as each connection takes three.
+void allow_many_connections();
+
 /// The cores that this process may run on, or its control group's quota if that is less.
 int usable_cores();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -21,6 +22,13 @@ class Queue {
   std::deque<Item> take_all() {
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [&] { return !items_.empty(); });
+    return std::exchange(items_, {});
+  }
+
+  /// The same, but for no longer than `limit`.
+  std::deque<Item> take_all(std::chrono::milliseconds limit) {
+    std::unique_lock lock(mutex_);
+    arrived_.wait_for(lock, limit, [&] { return !items_.empty(); });
     return std::exchange(items_, {});
   }
 

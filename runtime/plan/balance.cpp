@@ -1,8 +1,8 @@
 #include "runtime/plan/balance.hpp"
 
-#include <numeric>
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 namespace troupe::plan {

@@ -13,8 +13,8 @@ bool comes_before(const Member& a, const Member& b) {
   const bool a_trains = a.role == worker_role;
   const bool b_trains = b.role == worker_role;
   if (a_trains != b_trains) return a_trains;
-  return std::tie(a.role, a.host, a.local_index, a.id) <
-         std::tie(b.role, b.host, b.local_index, b.id);
+  return std::tie(a.role, a.host, a.site.machine, a.local_index, a.id) <
+         std::tie(b.role, b.host, b.site.machine, b.local_index, b.id);
 }
 
 std::vector<RankedMember> assign_ranks(std::vector<Member> members) {
@@ -22,7 +22,7 @@ std::vector<RankedMember> assign_ranks(std::vector<Member> members) {
   std::vector<RankedMember> rows;
   for (auto first = members.begin(); first != members.end();) {
     const auto last = std::find_if(first, members.end(), [&](const Member& member) {
-      return member.role != first->role || member.host != first->host;
+      return member.role != first->role || member.host_key() != first->host_key();
     });
     const auto local_count = static_cast<int>(last - first);
     for (int local_rank = 0; first != last; ++first, ++local_rank) {
@@ -38,23 +38,23 @@ std::vector<RankedMember> assign_ranks(std::vector<Member> members) {
 }
 
 std::vector<RankedMember> rank_in_order(const std::vector<Member>& workers) {
-  std::map<std::string, int> counts;
+  std::map<HostKey, int> counts;
   std::vector<RankedMember> rows;
   for (const Member& worker : workers) {
     const auto rank = static_cast<int>(rows.size());
-    rows.push_back({worker, rank, rank, counts[worker.host]++});
+    rows.push_back({worker, rank, rank, counts[worker.host_key()]++});
   }
-  for (RankedMember& row : rows) row.local_count = counts[row.member.host];
+  for (RankedMember& row : rows) row.local_count = counts[row.member.host_key()];
   return rows;
 }
 
 std::vector<HostRun> host_runs_of(const std::vector<RankedMember>& workers) {
-  std::map<std::string, int> numbers;
+  std::map<HostKey, int> numbers;
   std::vector<HostRun> runs;
   for (auto first = workers.begin(); first != workers.end();) {
-    const std::string& name = first->member.host;
-    const auto last =
-        std::find_if(first, workers.end(), [&](const auto& row) { return row.member.host != name; });
+    const HostKey name = first->member.host_key();
+    const auto last = std::find_if(first, workers.end(),
+                                   [&](const auto& row) { return row.member.host_key() != name; });
     const HostRun host{first->rank, numbers.try_emplace(name, numbers.size()).first->second,
                        static_cast<int>(last - first)};
     const bool extends_run = !runs.empty() && runs.back().ranks_per_host == host.ranks_per_host &&
@@ -80,8 +80,7 @@ int trainer_rank(const RankedMember& row) {
 std::string describe(const RankedMember& row) {
   const std::string name =
       row.member.role == spare_role ? "a spare" : concat(printable(row.member.role), ' ', row.rank);
-  return concat(name, " (pid ", row.member.pid, " on ",
-                printable(row.member.host), ')');
+  return concat(name, " (pid ", row.member.pid, " on ", printable(row.member.host), ')');
 }
 
 }  // namespace troupe::plan

@@ -166,6 +166,8 @@ void Console::show(const events::Sample& sample) {
   for (std::string line; std::getline(lines, line);) say("  " + printable(line));
 }
 
-double Console::training_seconds() const { return latest_time_ - first_time_.value_or(latest_time_); }
+double Console::training_seconds() const {
+  return latest_time_ - first_time_.value_or(latest_time_);
+}
 
 }  // namespace troupe::report

@@ -22,17 +22,15 @@ void write_journal(const os::Path& file, const Journal& journal) {
   for (const auto& [member, carries_state] : journal.members) {
     members.push_back({{"id", member.id},
                        {"host", member.host},
+                       {"machine", member.site.machine},
+                       {"agent", member.site.agent},
                        {"pid", member.pid},
                        {"carries_state", carries_state}});
   }
-  const Json document = {{"format", journal_format},
-                         {"generation", journal.generation},
-                         {"step", journal.step},
-                         {"wanted_workers", journal.wanted_workers},
-                         {"net_map", journal.net_map},
-                         {"on_gpus", journal.on_gpus},
-                         {"job_hash", journal.job_hash},
-                         {"members", members}};
+  const Json document = {{"format", journal_format},     {"generation", journal.generation},
+                         {"step", journal.step},         {"wanted_workers", journal.wanted_workers},
+                         {"net_map", journal.net_map},   {"on_gpus", journal.on_gpus},
+                         {"job_hash", journal.job_hash}, {"members", members}};
   os::replace_file(file, document.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
@@ -48,10 +46,11 @@ Journal read_journal(const os::Path& file) {
                     .net_map = document.at("net_map"),
                     .on_gpus = document.at("on_gpus"),
                     .job_hash = document.at("job_hash")};
-    const std::string here = os::host_name();
+    const std::uint64_t here = os::machine_id();
     for (const Json& entry : document.at("members")) {
-      const Member member{entry.at("id"), worker_role, entry.at("host"), 0, entry.at("pid")};
-      if (member.host == here && !os::is_running(member.pid)) continue;
+      Member member{entry.at("id"), worker_role, entry.at("host"), 0, entry.at("pid")};
+      member.site = {.machine = entry.at("machine"), .agent = entry.at("agent")};
+      if (member.site.machine == here && !os::is_running(member.pid)) continue;
       journal.members.push_back({member, entry.at("carries_state")});
     }
     return journal;

@@ -45,7 +45,8 @@ template <class Visit>
 void for_each_line(const os::Path& file, Visit visit) {
   std::ifstream input(file);
   if (!input && fs::exists(file)) os::open_input(file);  // which says why not
-  for (std::string text; std::getline(input, text);) visit(text, input.eof() ? Line() : parse(text));
+  for (std::string text; std::getline(input, text);)
+    visit(text, input.eof() ? Line() : parse(text));
   if (input.bad()) os::throw_system_error("cannot read " + file.string());
 }
 

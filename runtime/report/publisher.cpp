@@ -1,5 +1,7 @@
 #include "runtime/report/publisher.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <iomanip>
 #include <utility>
 
@@ -39,7 +41,7 @@ void Publisher::write_history() {
 }
 
 void Publisher::write_members() {
-  std::string members = members_document(scheduler_, planned_, spares_);
+  std::string members = members_document(scheduler_, planned_);
   if (members != members_) os::replace_file(files_.members(), members_ = std::move(members));
 }
 
@@ -68,7 +70,6 @@ void Publisher::on(const events::Decided& decided) {
 
 void Publisher::on(const events::Planned& planned) {
   planned_ = planned;
-  spares_.clear();
   write_members();
   job::Job as_run = job_;
   as_run.train.micro_batch = planned.plan.micro_batch;
@@ -82,9 +83,19 @@ void Publisher::on(const events::Planned& planned) {
   metrics_.add(planned);
 }
 
-void Publisher::on(const events::SparesChanged& change) {
-  spares_ = change.spares;
+void Publisher::on(const events::OthersChanged& change) {
+  planned_.others = change.others;
   write_members();
+}
+
+void Publisher::on(const events::Logged& logged) {
+  std::string name = concat(logged.process, '-', logged.host, ".log");
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.'; }, '-');
+  try {
+    os::OutputFile(files_.logs() / name, os::OutputFile::Mode::append).append_whole(logged.text);
+  } catch (const std::system_error&) {  // as with the scheduler's own log, no reason to end a run
+  }
 }
 
 void Publisher::on(const events::Stepped& stepped) {

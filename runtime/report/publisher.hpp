@@ -36,7 +36,8 @@ class Publisher {
   void on(const events::CheckpointWanted& wanted);
   void on(const events::Decided& decided);
   void on(const events::Planned& planned);
-  void on(const events::SparesChanged& change);
+  void on(const events::OthersChanged& change);
+  void on(const events::Logged& logged);
   void on(const events::Stepped& stepped);
   void on(const events::Evaluated& evaluated);
   void on(const events::Saved& saved);
@@ -65,7 +66,6 @@ class Publisher {
   Console console_;
 
   events::Planned planned_;
-  std::vector<Member> spares_;
   std::string members_;  ///< as last written
   history_written written_;
   bool owes_receipt_ = false;

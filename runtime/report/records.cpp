@@ -65,8 +65,9 @@ Json record_of(const events::Saved& saved, double now) {
 }
 
 Json departure(const char* event, const RankedMember& row, const std::string& cause, double now) {
-  return {{"event", event},          {"time", now},           {"role", row.member.role},
-          {"rank", row.rank},        {"host", row.member.host}, {"pid", row.member.pid},
+  return {{"event", event},          {"time", now},
+          {"role", row.member.role}, {"rank", row.rank},
+          {"host", row.member.host}, {"pid", row.member.pid},
           {"cause", cause}};
 }
 
@@ -104,7 +105,11 @@ Json record_of(const events::Ended& ended, double now) {
 }
 
 Json row_of(const Member& member, int rank) {
-  return {{"role", member.role}, {"rank", rank}, {"host", member.host}, {"pid", member.pid}};
+  return {{"role", member.role},
+          {"rank", rank},
+          {"host", member.host},
+          {"address", member.site.address},
+          {"pid", member.pid}};
 }
 
 }  // namespace
@@ -124,8 +129,7 @@ std::string metrics_line(const events::Event& event, double now) {
   return std::visit(line_of, event);
 }
 
-std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned,
-                             const std::vector<Member>& spares) {
+std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned) {
   Json members = Json::array({row_of(scheduler.member, 0)});
   for (const RankedMember& row : planned.members) {
     const Coordinate at = planned.plan.mesh.coordinate_of(row.rank);
@@ -133,20 +137,20 @@ std::string members_document(const SchedulerInfo& scheduler, const events::Plann
     entry.update({{"replica", at.replica}, {"stage", at.stage}, {"shard", at.shard}});
     members.push_back(std::move(entry));
   }
-  for (int rank = 0; rank < std::ssize(spares); ++rank) {
-    members.push_back(row_of(spares[rank], rank));
-  }
-  return dump({{"format", members_format},
-               {"generation", planned.generation},
-               {"scheduler", scheduler.address},
-               {"members", members}},
-              2);
+  for (const RankedMember& row : planned.others) members.push_back(row_of(row.member, row.rank));
+  Json document = {{"format", members_format},
+                   {"generation", planned.generation},
+                   {"scheduler", scheduler.address},
+                   {"members", members}};
+  if (!scheduler.key_file.empty()) document["key_file"] = scheduler.key_file;
+  return dump(document, 2);
 }
 
 std::optional<StoredMembers> read_members(const std::filesystem::path& file) {
   try {
     const Json document = Json::parse(std::ifstream(file));
-    return StoredMembers{document.at("generation"), document.at("scheduler")};
+    return StoredMembers{document.at("generation"), document.at("scheduler"),
+                         document.value("key_file", "")};
   } catch (const Json::exception&) {
     return std::nullopt;
   }

@@ -22,15 +22,16 @@ std::string metrics_line(const events::Event& event, double now);
 struct SchedulerInfo {
   std::string address;
   Member member;
+  std::string key_file;  ///< unless it is the run's own
 };
 
 /// The contents of cluster.json.
-std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned,
-                             const std::vector<Member>& spares);
+std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned);
 
 struct StoredMembers {
   Generation generation = 0;
   std::string address;  ///< the scheduler's
+  std::string key_file;
 };
 
 /// None if there is no such file, or it is damaged.

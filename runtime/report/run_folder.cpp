@@ -24,8 +24,8 @@ constexpr const char* way_out = "Choose another output, or pass --overwrite to d
 std::vector<fs::path> contents_of(const job::RunFiles& files) {
   // The model goes first, so that a run that was half removed does not pass for a finished one, and
   // what says which job it was goes last.
-  return {files.model(),   files.journal(), files.checkpoints(), files.metrics(), files.members(),
-          files.logs(),    files.unpublished(), files.inputs(),  files.job()};
+  return {files.model(), files.journal(), files.checkpoints(), files.metrics(), files.members(),
+          files.key(),   files.logs(),    files.unpublished(), files.inputs(),  files.job()};
 }
 
 bool lies_in(const fs::path& path, const fs::path& place) {
@@ -76,7 +76,7 @@ RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step la
     : files_{job.output},
       if_present_(if_present),
       companions_(std::move(companions)),
-      inputs_(Inputs::of(job)) {
+      inputs_{job, job::fingerprints_of(job)} {
   std::error_code problem;
   fs::create_directories(files_.folder, problem);
   if (problem) throw refusal(job, " cannot be made: ", problem.message());
@@ -166,19 +166,21 @@ void RunFolder::compare_with_stored(const job::Job& job, Step last_step) {
   const auto changes = job::differences(stored.job, job, job::KeyClass::tunable);
   check_extent(job, last_step, changes);
   if (changes.empty()) return;
-  notices_.push_back(concat(finished_ ? "no step is left for these changes to affect: "
-                                      : "going on with changes: ",
-                            join(changes, "; ")));
+  notices_.push_back(concat(
+      finished_ ? "no step is left for these changes to affect: " : "going on with changes: ",
+      join(changes, "; ")));
 }
 
 void RunFolder::check_extent(const job::Job& job, Step last_step,
                              const std::vector<std::string>& changes) {
   const bool has_model = fs::exists(files_.model());
   const bool is_done = has_model && history_.end && history_.end->status == ExitStatus::done;
-  const Step reached = is_done ? history_.end->step : saved_steps_.empty() ? 0 : saved_steps_.back();
+  const Step reached = is_done                ? history_.end->step
+                       : saved_steps_.empty() ? 0
+                                              : saved_steps_.back();
   if (reached > last_step) {
-    throw refusal(job, " holds a run that has reached step ", reached, ", and this job ends at step ",
-                  last_step, ". ", way_out);
+    throw refusal(job, " holds a run that has reached step ", reached,
+                  ", and this job ends at step ", last_step, ". ", way_out);
   }
   const bool stopped_early = is_done && !history_.end->reason.empty();
   finished_ = is_done && (reached == last_step || (stopped_early && changes.empty()));
@@ -188,7 +190,8 @@ void RunFolder::check_extent(const job::Job& job, Step last_step,
   throw refusal(job, " holds a finished run, but no checkpoint to extend it from. ", way_out);
 }
 
-void RunFolder::begin() {
+void RunFolder::begin(const job::Job& job) {
+  inputs_.job = job;
   if (if_present_ == IfPresent::overwrite) {
     for (const fs::path& path : contents_of(files_)) fs::remove_all(path);
   }

@@ -39,8 +39,9 @@ class RunFolder {
   const events::Past& past() const { return past_; }
   const StoredHistory& history() const { return history_; }
 
-  /// Readies the folder for a `Publisher`. Nothing in it is touched before this.
-  void begin();
+  /// Readies the folder for a `Publisher`. Nothing in it is touched before this. The job may
+  /// have gained a placement since.
+  void begin(const job::Job& job);
 
  private:
   void protect_other_files(const job::Job& job) const;

@@ -35,13 +35,16 @@ std::string table_of(const std::vector<Row>& rows) {
 
 Row row_of(const MemberStatus& status) {
   const Member& member = status.row.member;
-  const auto if_seated = [&](auto value) { return member.role == worker_role ? concat(value) : "-"; };
+  const auto if_seated = [&](auto value) {
+    return member.role == worker_role ? concat(value) : "-";
+  };
   std::string doing = printable(status.doing);
   if (status.silent_seconds > remarkable_silence_seconds) {
     doing = concat("silent for ", std::llround(status.silent_seconds), " s; was ", doing);
   }
-  return {printable(member.role),       concat(status.row.rank),    printable(member.host),
-          concat(member.pid),           if_seated(status.at.replica), if_seated(status.at.stage),
+  return {printable(member.role),       concat(status.row.rank),
+          printable(member.host),       concat(member.pid),
+          if_seated(status.at.replica), if_seated(status.at.stage),
           if_seated(status.step),       doing};
 }
 
@@ -65,7 +68,10 @@ std::string status_json(const job_status& status) {
   Json members = Json::array();
   for (const MemberStatus& one : status.members) {
     const Member& member = one.row.member;
-    Json entry = {{"role", member.role}, {"rank", one.row.rank}, {"host", member.host},
+    Json entry = {{"role", member.role},
+                  {"rank", one.row.rank},
+                  {"host", member.host},
+                  {"address", member.site.address},
                   {"pid", member.pid}};
     if (member.role == worker_role) {
       entry.update({{"replica", one.at.replica},

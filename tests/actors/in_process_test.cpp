@@ -52,14 +52,15 @@ void write_samples(const fs::path& file) {
 }
 
 std::vector<double> losses_with(const Folder& folder, std::vector<std::string> settings) {
-  settings.insert(settings.end(), {concat("data.train=", (folder.path / "samples").string()),
-                                   concat("output=", (folder.path / "run").string()), "model.dropout=0.1",
-                                   "optimizer.lr=0.3", "train.micro_batch=4", "train.epochs=10"});
+  settings.insert(settings.end(),
+                  {concat("data.train=", (folder.path / "samples").string()),
+                   concat("output=", (folder.path / "run").string()), "model.dropout=0.1",
+                   "optimizer.lr=0.3", "train.micro_batch=4", "train.epochs=10"});
   const job::Job job = small_job(settings);
   const engine::JobFacts facts = engine::inspect(job);
   report::RunFolder run(job, facts, control::timeline_of(job, facts).last_step,
                         report::IfPresent::overwrite);
-  run.begin();
+  run.begin(job);
 
   std::deque<events::Event> history;
   std::deque<std::unique_ptr<actors::DeviceThread>> threads;
@@ -71,17 +72,18 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
         system, {job, facts, {}, [&](events::Event one) { feed.push(std::move(one)); }});
     for (int index = 0; index < job.cluster.workers; ++index) {
       const Member member{MemberId{1} + index, worker_role, "here", index};
-      actors::spawn_worker(
-          system, scheduler,
-          {{.member = member, .version = version()},
-           {threads.emplace_back(actors::start_device_thread()).get(),
-            threads.emplace_back(actors::start_writer_thread()).get(), engine::make_engine},
-           [](const std::string& /*text*/) {},
-           [] {},
-           [](ExitStatus /*status*/, const std::string& /*reason*/) {}});
+      actors::spawn_worker(system, scheduler,
+                           {{.member = member, .version = version()},
+                            {threads.emplace_back(actors::start_device_thread()).get(),
+                             threads.emplace_back(actors::start_writer_thread()).get(),
+                             [] { return engine::make_engine(); }},
+                            [](const std::string& /*text*/) {},
+                            [] {},
+                            [](ExitStatus /*status*/, const std::string& /*reason*/) {}});
     }
     report::Publisher publisher(
-        run, job, {}, [](const job::Job& /*job*/, const fs::path& /*model*/) { return std::nullopt; },
+        run, job, {},
+        [](const job::Job& /*job*/, const fs::path& /*model*/) { return std::nullopt; },
         [&](const events::Receipt& receipt) { actors::send_receipt(scheduler, receipt); });
     while (!publisher.status()) {
       const std::deque<events::Event> events = feed.take_all();

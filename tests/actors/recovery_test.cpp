@@ -121,11 +121,13 @@ TEST_CASE("a slow step is no failure") {
 
 TEST_CASE("a stalled step is reported once, with who waits for whom and in what") {
   std::vector<std::string> settings = {"cluster.lease=5"};
-  std::string waits = "workers 0, 1: waiting in the gradient all-reduce for worker 2; worker 2: computing";
+  std::string waits =
+      "workers 0, 1: waiting in the gradient all-reduce for worker 2; worker 2: computing";
   SUBCASE("replicas") {}
   SUBCASE("stages") {
     settings.emplace_back("cluster.stages=3");
-    waits = "worker 1: waiting in a receive for worker 2; worker 0: waiting in a receive for worker 1";
+    waits =
+        "worker 1: waiting in a receive for worker 2; worker 0: waiting in a receive for worker 1";
   }
   Training simulation(settings);
   bool has_stalled = false;
@@ -168,7 +170,8 @@ TEST_CASE("a crash that always comes some steps after the checkpoint ends the jo
   Simulated simulation({"cluster.max_restarts=4", "checkpoint.every=5"});
   simulation.supervise();
   simulation.shared().before_step = [&](int /*rank*/, Step step) {
-    if (step == 14) simulation.after(0s, [&] { simulation.kill_worker(simulation.live_workers().at(0)); });
+    if (step == 14)
+      simulation.after(0s, [&] { simulation.kill_worker(simulation.live_workers().at(0)); });
   };
   const events::Ended ended = simulation.run_to_end();
   CHECK(ended.status == ExitStatus::failed);
@@ -216,7 +219,8 @@ TEST_CASE("workers give up on a scheduler at the deadline") {
     simulation.set_scheduler_frozen(true);
     cause = "the scheduler was silent for 600 s";
   }
-  for (int worker = 0; worker < 3; ++worker) check_contains(simulation.await_exit(worker).reason, cause);
+  for (int worker = 0; worker < 3; ++worker)
+    check_contains(simulation.await_exit(worker).reason, cause);
 }
 
 TEST_CASE("a job grows and shrinks between steps") {
@@ -226,7 +230,8 @@ TEST_CASE("a job grows and shrinks between steps") {
   CHECK(simulation.answer_to(scale_request{3}).status == ExitStatus::bad_input);
   CHECK(simulation.answer_to(scale_request{0}).status == ExitStatus::bad_input);
   for (const std::size_t workers : {4, 2}) {
-    CHECK(simulation.answer_to(scale_request{static_cast<int>(workers)}).status == ExitStatus::done);
+    CHECK(simulation.answer_to(scale_request{static_cast<int>(workers)}).status ==
+          ExitStatus::done);
     CHECK(simulation.next<events::Planned>().members.size() == workers);
     simulation.run_steps(20);
     CHECK(simulation.live_workers().size() == workers);

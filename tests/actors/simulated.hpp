@@ -31,10 +31,12 @@ struct Simulated : sim::Simulation {
   template <class Event>
   Event next() {
     std::size_t seen = history().size();
-    REQUIRE(run_until([&] {
-      while (seen < history().size() && !std::holds_alternative<Event>(history()[seen])) ++seen;
-      return seen < history().size();
-    }, std::chrono::minutes(15)));
+    REQUIRE(run_until(
+        [&] {
+          while (seen < history().size() && !std::holds_alternative<Event>(history()[seen])) ++seen;
+          return seen < history().size();
+        },
+        std::chrono::minutes(15)));
     return std::get<Event>(history()[seen]);
   }
 

@@ -6,7 +6,7 @@ set_target_properties(test-node PROPERTIES
 function(troupe_pytest name)
   cmake_parse_arguments(ARG "" "" "FILES;LABELS" ${ARGN})
   add_test(NAME ${name}
-    COMMAND "${PROJECT_SOURCE_DIR}/.venv/bin/python" -m pytest --quiet --tb=short ${ARG_FILES}
+    COMMAND "${PROJECT_SOURCE_DIR}/.venv/bin/python" -m pytest --quiet --tb=short -rfEs ${ARG_FILES}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "TROUPE_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT 900 LABELS "${ARG_LABELS}")
@@ -23,4 +23,7 @@ troupe_pytest(end-to-end-reproducible FILES test_reproducible.py)
 troupe_pytest(end-to-end-checkpoints FILES test_checkpoints.py test_resuming.py)
 troupe_pytest(end-to-end-recovery FILES test_recovery.py test_elastic.py)
 troupe_pytest(end-to-end-soaks FILES test_soaks.py)
+troupe_pytest(end-to-end-members FILES test_door.py test_samplers.py test_launchers.py)
+troupe_pytest(end-to-end-hosts FILES test_hosts.py)
+set_tests_properties(end-to-end-hosts PROPERTIES SKIP_REGULAR_EXPRESSION "NOT TESTED")
 troupe_pytest(end-to-end-gpu FILES on_gpu.py LABELS gpu)

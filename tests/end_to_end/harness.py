@@ -9,11 +9,13 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,12 +27,13 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TROUPE_BUILD", ROOT / "build")).resolve()
 NODE = BUILD / "bin/cluster-node"
 CTL = BUILD / "bin/cluster-ctl"
+BENCH = BUILD / "bin/cluster-bench"
 TEST_NODE = BUILD / "test-bin/test-node"
 
 DONE, FAILED, BAD_INPUT, STOPPED = 0, 1, 2, 75
 
 # Only a hang should ever reach this, however busy the machine is.
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = float(os.environ.get("TROUPE_PATIENCE", "180"))
 
 # Dotted keys, as in {"cluster.workers": 2}. A key whose value is None is left out.
 Job = dict[str, Any]
@@ -187,6 +190,12 @@ class Troupe:
         self.folder = folder
         self._processes: list[Process] = []
 
+    @cached_property
+    def key(self) -> Path:
+        path = self.folder / "cluster.key"
+        self.start(CTL, "keygen", path).expect(DONE)
+        return path
+
     def save(self, name: str, tensors: Tensors) -> Path:
         path = self.folder / f"{name}.safetensors"
         save_file({key: value.cpu().contiguous().clone() for key, value in tensors.items()}, path)
@@ -219,12 +228,15 @@ class Troupe:
 
     def scheduler(self, job: Job, listen: str = "127.0.0.1:0") -> tuple[Process, str]:
         """Starts that role alone, and gives its address too."""
-        process = self.launch(job, "--role", "scheduler", "--listen", listen)
+        process = self.launch(job, "--role", "scheduler", "--listen", listen, "--key", self.key)
         said = process.wait_for(lambda: re.search(r"scheduler at (\S+),", process.stdout), "that")
         return process, said[1]
 
-    def worker(self, address: str, *arguments: object) -> Process:
-        return self.start(NODE, "--role", "worker", "--scheduler", address, *arguments)
+    def worker(
+        self, address: str, *arguments: object, key: Path | None = None, role: str = "worker"
+    ) -> Process:
+        own = ["--role", role, "--scheduler", address, "--key", key or self.key]
+        return self.start(NODE, *own, *arguments)
 
     def ctl(self, command: str, job: Job, *arguments: object) -> Process:
         return self.start(CTL, command, self.write(job), *arguments)
@@ -246,3 +258,12 @@ def troupe(tmp_path: Path) -> Iterator[Troupe]:
     programs = Troupe(tmp_path)
     yield programs
     programs.close()
+
+
+@pytest.fixture
+def vacant_address() -> Iterator[str]:
+    """A port that refuses connections, and that only a server that asks for it by number gets."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from typing import Any
+from typing import Any, Self
 
 from tests.end_to_end.cases import DEEP_SIZES, ENDLESS, mlp_case
 from tests.end_to_end.harness import STOPPED, Job, Process, Run, Troupe
@@ -34,11 +34,11 @@ class Ordeal:
         self.run = troupe.run()
         self.process: Process
 
-    def launch(self, changes: Job | None = None) -> "Ordeal":
+    def launch(self, changes: Job | None = None) -> Self:
         self.process = self.troupe.launch(self.job | (changes or {}))
         return self
 
-    def start(self) -> "Ordeal":
+    def start(self) -> Self:
         self.launch().await_steps()
         return self
 
@@ -66,8 +66,8 @@ class Ordeal:
         """Takes the run, which has ended, a few steps further, and compares it with a calm one."""
         steps = {"train.steps": self.run.last_step() + 3}
         alone = {key: None for key in self.job if key.startswith(("cluster.", "checkpoint."))}
-        calm = self.troupe.launch(self.job | steps | alone | {"cluster.device": "cpu"}, name="calm")
-        self.troupe.train(self.job | steps)
+        calm = self.troupe.launch(self.job | steps | alone | {"cluster.device": "cpu", "output": "calm"}, name="calm")
+        self.launch(steps).process.expect(0)
         calm.expect(0)
         assert story_of(self.run) == story_of(self.troupe.run("calm"))
         assert self.run.model_hash() == self.troupe.run("calm").model_hash()

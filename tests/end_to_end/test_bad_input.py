@@ -155,7 +155,7 @@ def test_bad_idx_files(case: Case, content: bytes, cause: str) -> None:
         ({}, ["--set", "cluster.workers=0"], r"--set.*cluster\.workers: must be at least 1"),
         ({"model.init": "absent"}, [], "absent: .*No such file"),
         ({}, ["--overwirte"], "--overwirte.*--help"),
-        ({}, ["--role", "scheduler"], "--listen is missing"),
+        ({}, ["--role", "auto"], "--key is missing"),
     ],
     ids=["set", "weights", "option", "role"],
 )

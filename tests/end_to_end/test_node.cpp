@@ -2,9 +2,14 @@
 // PyTorch twin in odd_models.py. Besides `input` they read `route`, an integer a sample, with which
 // a test makes micro-batches, and so ranks, behave differently.
 
+#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <iostream>
 #include <memory>
+#include <mutex>
+#include <thread>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -14,6 +19,9 @@
 #include <ATen/ops/linear.h>
 
 #include "apps/node/node.hpp"
+#include "messages/text.hpp"
+#include "runtime/cluster/self.hpp"
+#include "runtime/data/arrays.hpp"
 #include "runtime/models/linear.hpp"
 #include "runtime/models/model.hpp"
 
@@ -180,6 +188,46 @@ Forward narrow(State& state) {
   };
 }
 
+/// Once in each process that has a rank. The later its rank, the later it comes to the barrier.
+void call_the_roll() {
+  static std::once_flag once;
+  const cluster::Place place = cluster::own_place();
+  if (place.size() < 2) return;
+  std::call_once(once, [&] {
+    namespace fs = std::filesystem;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100) * place.rank);
+    fs::create_directories(fs::path(place.role) / std::to_string(place.rank));
+    cluster::wait_at_role_barrier();
+    std::cerr << troupe::concat("roll call: ", place.role, ' ', place.rank, " of ", place.count_of(place.role),
+                        ", ", place.global_rank, " of ", place.size(), " in all, with ",
+                        std::distance(fs::directory_iterator(place.role), {}), " present\n");
+  });
+}
+
+Forward roll_call(State& /*state*/) {
+  return [](NamedTensors tensors, Context& /*context*/) {
+    call_the_roll();
+    return tensors;
+  };
+}
+
+/// With samplers, only they read it. Each is asked only after the one before has answered, so they
+/// call the roll on the side.
+class RollCallSource : public data::IndexedSource {
+ public:
+  explicit RollCallSource(std::shared_ptr<const IndexedSource> source) : source_(std::move(source)) {}
+
+  std::int64_t size() const override { return source_->size(); }
+  const std::vector<data::Field>& fields() const override { return source_->fields(); }
+  void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const override {
+    if (cluster::own_place().role == sampler_role) std::thread(call_the_roll).detach();
+    source_->read(indices, batch);
+  }
+
+ private:
+  std::shared_ptr<const IndexedSource> source_;
+};
+
 void add_model(const std::string& kind, const std::vector<LayerRecipe>& layers) {
   model_registry().add(kind, [layers](const job::Job& /*job*/, const data::IndexedSource&) {
     return Model{.layers = layers, .inputs = {"input", "route"}};
@@ -194,6 +242,10 @@ void add_models() {
   add_model("branches", around(layer("branches", branches)));
   add_model("either_order", around(layer("either_order", either_order)));
   add_model("throws", around(layer("throws", throws_on_route_one)));
+  add_model("roll_call", around(layer("roll_call", roll_call)));
+  data::source_registry().add("roll_call", [](const job::Job& job) {
+    return data::Sources{std::make_shared<RollCallSource>(data::open_tensors(job).train)};
+  });
   add_model("steep", around(layer("steep", steep_on_route_one)));
   add_model("tied", {layer("entry", tied_entry), hidden("first"), hidden("second"),
                      layer("exit", tied_exit)});

@@ -85,7 +85,10 @@ def test_a_killed_scheduler_is_started_again(troupe: Troupe) -> None:
     recovered = ordeal.process.wait_for(lambda: ordeal.run.events("recovered"), "its recovery")
     assert recovered[0]["from"] == "memory"
     after = ordeal.run.cluster()
-    assert (after["scheduler"], after["members"][1:]) == (before["scheduler"], before["members"][1:])
+    assert (after["scheduler"], after["members"][1:]) == (
+        before["scheduler"],
+        before["members"][1:],
+    )
     ordeal.stop_and_check_bits()
 
 
@@ -132,7 +135,9 @@ def test_other_modes_go_on_from_memory_and_keep_what_they_have_learnt(
     process.wait_for(lambda: run.last_step() > 1000, "it had learnt")
     victim = run.pids()[0]
     os.kill(victim, signal.SIGKILL)
-    process.wait_for(lambda: run.column("start", "workers")[1:].count(changes["cluster.workers"]), "its return")
+    process.wait_for(
+        lambda: run.column("start", "workers")[1:].count(changes["cluster.workers"]), "its return"
+    )
     returned = run.events("start")[-1]["from_step"]
     process.wait_for(lambda: run.last_step() > returned + 20, "more steps")
     troupe.command("stop").expect(DONE)

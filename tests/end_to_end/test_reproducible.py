@@ -61,7 +61,9 @@ def test_awkward_models(troupe: Troupe, kind: str) -> None:
 
 
 def test_sharded_layers(troupe: Troupe) -> None:
-    job = mlp_case(troupe, DEEP_SIZES).job(REPRODUCIBLE | {"cluster.shards": 2, "cluster.workers": 2})
+    job = mlp_case(troupe, DEEP_SIZES).job(
+        REPRODUCIBLE | {"cluster.shards": 2, "cluster.workers": 2}
+    )
     layouts = [{"cluster.workers": 6}, {"cluster.workers": 4, "cluster.stages": 2} | GLOO]
     assert_one_hash(troupe, job, layouts)
 

@@ -2,23 +2,10 @@
 
 import os
 import signal
-import socket
-from collections.abc import Iterator
-
-import pytest
 
 from tests.end_to_end.cases import ENDLESS, mlp_case
 from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, STOPPED, Troupe
 from tests.end_to_end.reference import assert_matches
-
-
-@pytest.fixture
-def vacant_address() -> Iterator[str]:
-    """A port that refuses connections, and that only a server that asks for it by number gets."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def test_workers_may_start_before_or_after_the_scheduler(
@@ -26,7 +13,7 @@ def test_workers_may_start_before_or_after_the_scheduler(
 ) -> None:
     case, changes = mlp_case(troupe), {"cluster.workers": 2}
     early = troupe.worker(vacant_address)
-    early.wait_for(lambda: "waiting for a scheduler" in early.stderr, "a second attempt")
+    early.wait_for(lambda: "waiting for the scheduler" in early.stderr, "a second attempt")
     scheduler, _ = troupe.scheduler(case.job(changes), vacant_address)
     late = troupe.worker(vacant_address, "--job", "run.toml")
 

@@ -14,7 +14,8 @@ std::vector<events::Evaluated> evaluations_of(const std::string& metric,
   std::vector<events::Evaluated> evaluations;
   evaluations.reserve(values.size());
   for (const double value : values) {
-    evaluations.push_back({.step = std::ssize(evaluations) + 1, .totals = {{metric, value * 4, 4}}});
+    evaluations.push_back(
+        {.step = std::ssize(evaluations) + 1, .totals = {{metric, value * 4, 4}}});
   }
   return evaluations;
 }

@@ -38,7 +38,8 @@ TEST_CASE("GPUs are used when each worker can have one, and never dropped in sil
 TEST_CASE("a newcomer gets the GPU that is free, whatever its rank") {
   std::vector<Member> workers(3, {1, worker_role, "a", 0, 1, 8, 4});
   const job::Job job = small_job({"cluster.workers=4", "cluster.device=cuda"});
-  CHECK(control::choose_gpus(job, plan::rank_in_order(workers), {1, 3, -1}) == std::vector{1, 3, 0});
+  CHECK(control::choose_gpus(job, plan::rank_in_order(workers), {1, 3, -1}) ==
+        std::vector{1, 3, 0});
 }
 
 TEST_CASE("equal hosts are one run, and any order of hosts can be told") {

@@ -13,8 +13,8 @@ using plan::Span;
 std::string sum_of(Span run) {
   if (run.size() == 1) return std::to_string(run.begin);
   const auto half = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(run.size()) / 2);
-  return '(' + sum_of({run.begin, run.begin + half}) + '+' +
-         sum_of({run.begin + half, run.end}) + ')';
+  return '(' + sum_of({run.begin, run.begin + half}) + '+' + sum_of({run.begin + half, run.end}) +
+         ')';
 }
 
 /// Sums with a stack, as the engine does.

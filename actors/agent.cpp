@@ -1,0 +1,61 @@
+#include "actors/agent.hpp"
+
+#include <caf/actor_system_config.hpp>
+
+#include "actors/shell.hpp"
+
+namespace troupe::actors {
+namespace {
+
+class SupervisorState {
+ public:
+  using Interface = supervisor_actor;
+
+  SupervisorState(Interface::pointer self, const init_supervisor& arguments, foreman_actor foreman,
+                  std::function<void(Errand)> post)
+      : self_(self), foreman_(std::move(foreman)), post_(std::move(post)) {
+    self_->monitor(foreman_);
+    self_->set_down_handler([this](caf::down_msg& /*down*/) {
+      ask(Orphaned{});
+      self_->quit();
+    });
+    ask(arguments);
+  }
+
+  Interface::behavior_type behavior() {
+    return {
+        [this](const supervisor_staffing& order) { ask(order); },
+        [this](const supervisor_end& order) { ask(order); },
+        [this](const supervisor_report& report) { self_->send(foreman_, report); },
+    };
+  }
+
+ private:
+  void ask(decltype(Errand::what) what) {
+    post_({caf::actor_cast<supervisor_actor>(self_), std::move(what)});
+  }
+
+  Interface::pointer self_;
+  foreman_actor foreman_;
+  std::function<void(Errand)> post_;
+};
+
+}  // namespace
+
+void register_supervisor_type(caf::actor_system_config& config, std::function<void(Errand)> post) {
+  using Self = supervisor_actor::stateful_pointer<std::optional<SupervisorState>>;
+  config.add_actor_factory(
+      supervisor_type_name,
+      caf::make_actor_factory(
+          [post = std::move(post)](Self self, init_supervisor arguments, foreman_actor foreman) {
+            return run_actor<SupervisorState>(self, std::move(arguments), std::move(foreman), post);
+          }));
+}
+
+agent_actor spawn_agent(caf::actor_system& system, agent_info info) {
+  return system.spawn([info]() -> agent_actor::behavior_type {
+    return {[info](const agent_get& /*request*/) { return info; }};
+  });
+}
+
+}  // namespace troupe::actors

@@ -1,0 +1,196 @@
+#include "actors/foreman.hpp"
+
+#include <algorithm>
+
+#include <caf/io/middleman.hpp>
+
+#include "actors/agent.hpp"
+#include "actors/shell.hpp"
+#include "messages/text.hpp"
+#include "runtime/control/postings.hpp"
+
+namespace troupe::actors {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+using Trouble = supervisor_report::Trouble;
+
+constexpr Seconds period{0.5};
+constexpr Seconds time_to_clean_up{4};
+/// Supervisors report every second, so a shorter lease cannot be held against them.
+constexpr Seconds shortest_lease{3};
+
+class ForemanState {
+ public:
+  using Interface = foreman_actor;
+
+  ForemanState(Interface::pointer self, ForemanSetup setup)
+      : self_(self), setup_(std::move(setup)), hosts_(setup_.hosts.size()), postings_(count()) {
+    self_->set_down_handler([this](caf::down_msg& down) { on_down(down.source); });
+    for (int host = 0; host < count(); ++host) setup_.find_agent(handle(), host);
+    self_->delayed_send(self_, as_timespan(period), tick::value);
+  }
+
+  Interface::behavior_type behavior() {
+    return {
+        [this](const events::Staffing& staffing) {
+          postings_.on(staffing);
+          send_staffing();
+        },
+        [this](const agent_found& found, const caf::strong_actor_ptr& agent) {
+          on_found(found, agent);
+        },
+        [this](const supervisor_end& order) { end(order); },
+        [this](tick) { on_tick(); },
+        [this](const supervisor_report& report) { on_report(report); },
+    };
+  }
+
+ private:
+  struct Host {
+    caf::strong_actor_ptr agent;
+    std::string scheduler;
+    supervisor_actor supervisor;
+    bool is_spawning = false;
+    bool has_answered = false;
+    Seconds silence{};
+  };
+
+  int count() const { return static_cast<int>(hosts_.size()); }
+  foreman_actor handle() const { return caf::actor_cast<foreman_actor>(self_); }
+  std::string name_of(int host) const { return "the agent at " + printable(setup_.hosts[host]); }
+  void say(std::string text) const { setup_.publish(events::Notice{std::move(text)}); }
+
+  /// A job that has yet to begin needs all its hosts. Later it goes on without.
+  void give_up_on(ExitStatus status, const std::string& cause) {
+    if (postings_.is_under_way()) return say(cause);
+    self_->send(setup_.scheduler, stop_request{status, cause});
+  }
+
+  void on_found(const agent_found& found, const caf::strong_actor_ptr& agent) {
+    if (!agent) return give_up_on(ExitStatus::bad_input, "the agent at " + found.refusal);
+    hosts_[found.host].agent = agent;
+    hosts_[found.host].scheduler = found.scheduler;
+    postings_.set_size(found.host, found.info.gpus);
+    self_->monitor(agent);
+    spawn_supervisor(found.host);
+  }
+
+  void spawn_supervisor(int index) {
+    Host& host = hosts_[index];
+    if (!host.agent || host.supervisor || host.is_spawning || ending_for_) return;
+    host.is_spawning = true;
+    init_supervisor arguments = setup_.job;
+    arguments.host = index;
+    arguments.scheduler = host.scheduler;
+    caf::actor_system& system = self_->system();
+    self_
+        ->request(system.middleman().actor_handle(), as_timespan(shortest_lease),
+                  caf::spawn_atom::value, host.agent->node(), std::string(supervisor_type_name),
+                  caf::make_message(arguments, handle()), system.message_types<supervisor_actor>())
+        .then(
+            [this, &host](const caf::strong_actor_ptr& supervisor) {
+              host.is_spawning = false;
+              host.supervisor = caf::actor_cast<supervisor_actor>(supervisor);
+              self_->monitor(supervisor);
+              if (ending_for_) self_->send(host.supervisor, supervisor_end{});
+              send_staffing();
+            },
+            [&host](const caf::error& /*error*/) { host.is_spawning = false; });
+  }
+
+  void on_report(const supervisor_report& report) {
+    const int index = report.host;
+    for (const LogText& log : report.logs) {
+      setup_.publish(events::Logged{setup_.hosts.at(index), log.name, log.text});
+    }
+    if (report.trouble == Trouble::busy)
+      return say(concat("waiting for ", name_of(index), ": ", report.cause));
+    if (report.trouble == Trouble::false_starts) {
+      give_up_on(ExitStatus::failed, concat(name_of(index), " has given up: ", report.cause));
+    }
+    hosts_.at(index).silence = {};
+    hosts_[index].has_answered = true;
+    postings_.set_reachable(index, true);
+  }
+
+  void on_down(const caf::actor_addr& source) {
+    for (int index = 0; index < count(); ++index) {
+      Host& host = hosts_[index];
+      if (host.supervisor && source == host.supervisor.address()) {
+        host.supervisor = nullptr;
+        postings_.set_reachable(index, false);
+      } else if (host.agent && source == host.agent->address()) {
+        host.agent = nullptr;
+        if (ending_for_) continue;
+        say(name_of(index) + " was lost; it is used again if it comes back");
+        setup_.find_agent(handle(), index);
+      }
+    }
+    quit_if_done();
+  }
+
+  // Time is counted in ticks, so a pause of our own is not held against the hosts.
+  void on_tick() {
+    self_->delayed_send(self_, as_timespan(period), tick::value);
+    if (ending_for_) {
+      *ending_for_ += period;
+      return quit_if_done();
+    }
+    std::vector<std::string> awaited;
+    for (int index = 0; index < count(); ++index) {
+      Host& host = hosts_[index];
+      host.silence += period;
+      if (host.silence > std::max(shortest_lease, Seconds(setup_.job.lease_seconds))) {
+        postings_.set_reachable(index, false);
+      }
+      // Just ahead of the scheduler's own deadline, which could not name them.
+      const bool is_late = host.silence + 2 * period > Seconds(setup_.job.timeout_seconds);
+      if (!host.has_answered && is_late) awaited.push_back(printable(setup_.hosts[index]));
+      spawn_supervisor(index);
+    }
+    if (!awaited.empty() && !postings_.is_under_way()) {
+      give_up_on(ExitStatus::failed,
+                 concat("gave up after ", setup_.job.timeout_seconds,
+                        " s (cluster.timeout) of waiting for an agent at ", join(awaited)));
+    }
+    send_staffing();
+  }
+
+  void send_staffing() {
+    std::vector<events::Staffing> by_host = postings_.take();
+    for (int index = 0; index < count(); ++index) {
+      if (!hosts_[index].supervisor) continue;
+      self_->send(hosts_[index].supervisor, supervisor_staffing{std::move(by_host[index])});
+    }
+  }
+
+  void end(const supervisor_end& order) {
+    ending_for_ = Seconds::zero();
+    for (const Host& host : hosts_) {
+      if (host.supervisor) self_->send(host.supervisor, order);
+    }
+    quit_if_done();
+  }
+
+  void quit_if_done() {
+    const auto is_busy = [](const Host& host) { return host.supervisor || host.is_spawning; };
+    if (ending_for_ > time_to_clean_up || (ending_for_ && std::ranges::none_of(hosts_, is_busy))) {
+      self_->quit();
+    }
+  }
+
+  Interface::pointer self_;
+  ForemanSetup setup_;
+  std::vector<Host> hosts_;
+  control::Postings postings_;
+  std::optional<Seconds> ending_for_;
+};
+
+}  // namespace
+
+foreman_actor spawn_foreman(caf::actor_system& system, const ForemanSetup& setup) {
+  return spawn_actor<ForemanState>(system, setup);
+}
+
+}  // namespace troupe::actors

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "runtime/comm/rendezvous.hpp"
+#include "runtime/net/channel.hpp"
+
+namespace troupe::bench {
+
+/// Keeps a rendezvous behind that door, for as long as it lasts. Returns where it listens.
+os::Endpoint host_rendezvous(net::Door& door, const os::Endpoint& place);
+
+/// A rendezvous that another process, or this one, hosts.
+class NetRendezvous final : public comm::Rendezvous {
+ public:
+  /// Waits for the host. Throws `net::Refusal` or `PeerError`.
+  NetRendezvous(net::Door& door, const os::Endpoint& host, net::Seconds patience);
+
+  const net::Link& link() const { return channel_.link(); }
+
+  void set(const std::string& key, const std::string& value) override;
+  std::string get(const std::string& key, comm::Clock::time_point deadline,
+                  const std::stop_token& stop) override;
+
+ private:
+  net::Channel::Words ask(const net::Channel::Words& request);
+
+  std::mutex mutex_;
+  net::Channel channel_;
+};
+
+}  // namespace troupe::bench

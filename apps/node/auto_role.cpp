@@ -1,0 +1,48 @@
+#include <iostream>
+
+#include "apps/node/roles.hpp"
+#include "messages/text.hpp"
+#include "runtime/cluster/launcher.hpp"
+#include "runtime/job/job_file.hpp"
+
+namespace troupe::apps {
+
+ExitStatus run_automatic(NodeArguments arguments) {
+  const cluster::Launch launch =
+      cluster::read_launch(cluster::own_environment, arguments.scheduler);
+  const job::Job job = job::load(arguments.job, arguments.overrides, job::Workers::any).job;
+  if (!job.cluster.hosts.empty()) {
+    throw job.error_at("cluster.hosts",
+                       "does not go with --role auto: the launcher picks the hosts");
+  }
+
+  // Samplers are the launcher's last ranks.
+  const std::int64_t trainers = launch.size - job.cluster.samplers;
+  const std::int64_t workers = trainers - job.cluster.spares;
+  const std::int64_t replica = job.cluster.stages * job.cluster.shards;
+  if (workers < replica || workers % replica != 0) {
+    throw InputError(concat("the launcher has started ", counted(launch.size, "rank"), "; less ",
+                            counted(job.cluster.samplers, "sampler"), " and ",
+                            counted(job.cluster.spares, "spare"), " that must be a multiple of ",
+                            "cluster.stages x cluster.shards (", replica, ")"));
+  }
+  arguments.overrides.push_back(concat("cluster.workers=", workers));
+  arguments.posting = {launch.local_rank, -1, launch.rank, launch.size, launch.gpu};
+  arguments.scheduler = launch.meeting_point;
+  if (launch.rank > 0) {
+    arguments.role = launch.rank < trainers ? Role::worker : Role::sampler;
+    arguments.connect_timeout_seconds = job.cluster.timeout;
+    return run_member(arguments);
+  }
+
+  if (launch.launcher.empty()) {
+    std::cerr << "notice: no launcher's variables are set, so this is rank 0 of 1\n";
+  } else if (job.origins.contains("cluster.workers") && job.cluster.workers != workers) {
+    std::cerr << concat("notice: cluster.workers is ", workers, ", as ", launch.launcher,
+                        " has it, and not ", job.cluster.workers, '\n');
+  }
+  arguments.listen = cluster::place_to_listen(launch);
+  return run_local(arguments);
+}
+
+}  // namespace troupe::apps

@@ -1,0 +1,190 @@
+#include <thread>
+#include <variant>
+
+#include <caf/send.hpp>
+
+#include "actors/network.hpp"
+#include "actors/worker.hpp"
+#include "apps/cli.hpp"
+#include "apps/node/check.hpp"
+#include "apps/node/process.hpp"
+#include "messages/overloaded.hpp"
+#include "messages/version.hpp"
+#include "runtime/cluster/batch_exchange.hpp"
+#include "runtime/cluster/folder_service.hpp"
+#include "runtime/cluster/launcher.hpp"
+#include "runtime/cluster/self.hpp"
+#include "runtime/device/open.hpp"
+#include "runtime/job/job_file.hpp"
+#include "runtime/os/queue.hpp"
+#include "runtime/report/log.hpp"
+
+namespace troupe::apps {
+namespace {
+
+using namespace std::chrono_literals;
+using Scheduler = actors::Contact<actors::scheduler_actor>;
+
+/// Waits on the bulk channel end with their generation, which the scheduler's deadlines bound.
+constexpr std::chrono::years without_end{1};
+
+void log(const std::string& text) { std::cerr << report::log_line(text); }
+
+worker_reg registration_of(const NodeArguments& arguments) {
+  const Posting& posting = arguments.posting;
+  worker_reg registration{
+      .member = this_process(arguments.role == Role::sampler ? sampler_role : worker_role),
+      .version = version(),
+      .job_digest = posting.job_digest,
+      .only_if_needed = !posting.job_digest.empty()};
+  Member& member = registration.member;
+  if (arguments.role != Role::sampler) member.gpus = device::count_gpus();
+  if (posting.local_index >= 0) member.local_index = posting.local_index;
+  member.site.gpu_set =
+      std::hash<std::string>()(cluster::own_environment("CUDA_VISIBLE_DEVICES").value_or(""));
+  member.site.gpu = posting.gpu;
+  member.site.agent = posting.agent;
+  member.site.launcher_rank = posting.launcher_rank;
+  member.site.launcher_size = posting.launcher_size;
+  if (!arguments.job.empty()) {
+    registration.job_digest = job::digest_of(job::load(arguments.job, arguments.overrides).job);
+  }
+  return registration;
+}
+
+/// All of a worker's or a sampler's process but its actors. It lasts until the process exits.
+class MemberProcess {
+ public:
+  MemberProcess(const NodeArguments& arguments, const net::Key& key)
+      : arguments_(arguments), network_(key) {}
+
+  ExitStatus run(worker_reg registration) {
+    const Scheduler scheduler =
+        find_scheduler(net::Seconds(arguments_.connect_timeout_seconds), log);
+    Site& site = registration.member.site;
+    site.address = scheduler.own_address;
+    site.scheduler_address = scheduler.peer_address;
+    if (arguments_.role == Role::sampler) site.port = serve_batches(scheduler.own_address);
+
+    worker_ = actors::spawn_worker(
+        network_.system(), scheduler.actor,
+        {.registration = registration,
+         .device = {thread_.get(), writer_.get(), [this] { return engine::make_engine(exchange_); },
+                    cluster::make_courier(
+                        [this] { return open(*arguments_.scheduler, cluster::folder_service); })},
+         .log = [this](const std::string& text) { feed_.push(text); },
+         .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
+         .finish = [this](ExitStatus status, const std::string& reason) { finish(status, reason); },
+         .tell = [this](const actors::WorkerNews& news) { take(news); }});
+    worker_->attach_functor([this] { finish(ExitStatus::failed, "the worker actor ended"); });
+    StopSignals::instance().deliver_to(
+        [this](const stop_request& request) { caf::anon_send(worker_, request); });
+    return serve_feed();
+  }
+
+  /// Before the actors start, so that no place that they learn of is undone.
+  void join_cluster() {
+    cluster::updates::join([this](const barrier_reached& arrival) { feed_.push(arrival); });
+  }
+
+ private:
+  struct SchedulerLost {};
+  using Entry = std::variant<std::string, SchedulerLost, barrier_reached, ExitStatus>;
+
+  Scheduler find_scheduler(net::Seconds patience,
+                           const std::function<void(const std::string&)>& say) {
+    return actors::find_actor<actors::scheduler_actor>(network_, *arguments_.scheduler,
+                                                       actors::scheduler_service, patience, say);
+  }
+
+  net::Channel open(const os::Endpoint& endpoint, const std::string& service) {
+    return {network_.door().connect(endpoint, service, net::Seconds(lease_seconds_)), without_end};
+  }
+
+  std::uint16_t serve_batches(const std::string& address) {
+    const auto serve = [exchange = exchange_](net::Channel& channel) { exchange->serve(channel); };
+    return network_.door()
+        .listen({address, 0},
+                {{{cluster::sampler_service, net::on_own_thread(serve, without_end)}}})
+        .port;
+  }
+
+  void take(const actors::WorkerNews& news) {
+    std::visit(
+        Overloaded{[this](const worker_admitted& admission) {
+                     lease_seconds_ = admission.lease_seconds;
+                     network_.door().set_longest_outage(longest_outage(admission.lease_seconds));
+                     cluster::updates::lose_place();
+                   },
+                   [this](const worker_accepted& place) {
+                     exchange_->use_samplers(place.samplers);
+                     cluster::updates::take_place(place);
+                   },
+                   [](const freeze& /*order*/) { cluster::updates::lose_place(); },
+                   [](const barrier_passed& barrier) { cluster::updates::pass(barrier); }},
+        news);
+  }
+
+  void finish(ExitStatus status, const std::string& reason) {
+    if (arguments_.role == Role::sampler)
+      feed_.push(concat("served ", exchange_->served(), " batches"));
+    const std::string outcome = status == ExitStatus::done      ? "done"
+                                : status == ExitStatus::stopped ? "stopped"
+                                                                : "error";
+    feed_.push(reason.empty() ? outcome : outcome + ": " + reason);
+    feed_.push(status);
+  }
+
+  ExitStatus serve_feed() {
+    for (;;) {
+      for (const Entry& entry : feed_.take_all()) {
+        if (const auto* status = std::get_if<ExitStatus>(&entry)) return *status;
+        if (const auto* text = std::get_if<std::string>(&entry)) log(*text);
+        if (const auto* arrival = std::get_if<barrier_reached>(&entry))
+          caf::anon_send(worker_, *arrival);
+        if (std::holds_alternative<SchedulerLost>(entry)) search_in_background();
+      }
+    }
+  }
+
+  /// The worker actor keeps the deadline.
+  void search_in_background() {
+    std::thread([this] {
+      try {
+        actors::offer_scheduler(worker_, find_scheduler(without_end, nullptr).actor);
+      } catch (const std::exception& error) {
+        finish(ExitStatus::failed, concat("the scheduler is gone, and ", error.what()));
+      }
+    }).detach();
+  }
+
+  const NodeArguments& arguments_;
+  actors::Network network_;
+  std::atomic<double> lease_seconds_ = job::Cluster{}.lease;
+  os::Queue<Entry> feed_;
+  const std::shared_ptr<cluster::BatchExchange> exchange_ =
+      std::make_shared<cluster::BatchExchange>([this](const std::string& endpoint) {
+        return open(os::Endpoint::parse("a sampler", endpoint), cluster::sampler_service);
+      });
+  const std::unique_ptr<actors::DeviceThread> thread_ = actors::start_device_thread();
+  const std::unique_ptr<actors::DeviceThread> writer_ = actors::start_writer_thread();
+  actors::worker_actor worker_;
+};
+
+}  // namespace
+
+ExitStatus run_member(const NodeArguments& arguments) {
+  StopSignals::instance();
+  os::keep_freed_memory();
+  const net::Key key = net::Key::read(arguments.key);
+  const worker_reg registration = registration_of(arguments);
+  if (arguments.role != Role::sampler) {
+    if (const std::string why = device::why_gpus_are_unusable(); !why.empty())
+      log("notice: " + why);
+  }
+  MemberProcess process(arguments, key);
+  process.join_cluster();
+  exit_now(ExitStatus{guard([&] { return process.run(registration); })});
+}
+
+}  // namespace troupe::apps

@@ -1,0 +1,61 @@
+#pragma once
+
+// What a scheduler's foreman and the agents of its hosts say to each other. None of it belongs to a
+// generation: a supervisor keeps its processes through them all, and through its scheduler's death.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe {
+
+struct agent_get {};
+
+struct agent_info {
+  std::int32_t gpus = 0;
+};
+
+/// To the foreman, from the thread that has looked for that host's agent.
+struct agent_found {
+  std::int32_t host = 0;  ///< its place in `cluster.hosts`
+  agent_info info;
+  std::string scheduler;  ///< where that host can reach the scheduler, as HOST:PORT
+  std::string refusal;    ///< if it will not have us
+};
+
+/// The argument of a supervisor's remote spawn.
+struct init_supervisor {
+  std::int32_t host = 0;
+  std::string scheduler;
+  std::string job_digest;
+  std::string output;
+  double lease_seconds = 0;
+  double timeout_seconds = 0;
+};
+
+/// Foreman to supervisor: its host's part of the staffing. It comes at least once a second.
+struct supervisor_staffing {
+  events::Staffing staffing;
+};
+
+/// Foreman to supervisor, and scheduler's process to foreman: the job has ended.
+struct supervisor_end {};
+
+struct LogText {
+  std::string name;  ///< such as "worker-0"
+  std::string text;
+};
+
+/// Supervisor to foreman, at least once a second.
+struct supervisor_report {
+  enum class Trouble : std::uint8_t { none, busy, false_starts };
+
+  std::int32_t host = 0;
+  std::vector<LogText> logs;  ///< what its processes have written since the last
+  Trouble trouble = Trouble::none;
+  std::string cause;
+};
+
+}  // namespace troupe

@@ -1,0 +1,1 @@
+troupe_library(cluster LINKS troupe_net troupe_checkpoint)

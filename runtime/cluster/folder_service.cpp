@@ -1,0 +1,117 @@
+#include "runtime/cluster/folder_service.hpp"
+
+#include <atomic>
+#include <system_error>
+
+#include <sys/stat.h>
+
+#include "runtime/checkpoint/manifest.hpp"
+#include "runtime/os/host.hpp"
+#include "runtime/os/scratch.hpp"
+
+namespace troupe::cluster {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = net::Channel::Words;
+
+constexpr const char* good = "ok";
+
+/// Equal in two processes only if that path leads both to one folder on one host.
+std::string identity_of(const job::RunFiles& files) {
+  struct stat lock {};
+  if (::stat(files.lock().c_str(), &lock) != 0) return "";
+  return concat(os::machine_id(), ' ', lock.st_dev, ' ', lock.st_ino);
+}
+
+const std::string& checked_name(const std::string& name, std::string_view prefix) {
+  if (name.starts_with(prefix) && fs::path(name).filename() == name) return name;
+  throw PeerError(quote(name) + " is no part of a checkpoint");
+}
+
+void take_part(const job::RunFiles& files, const Words& request, net::Channel& channel) {
+  const fs::path folder = files.unpublished() / checked_name(request.at(1), "checkpoint-");
+  std::error_code ignored;  // writing the file says why not
+  fs::create_directories(folder, ignored);
+  try {
+    channel.receive_file(folder / checked_name(request.at(2), "part-"));
+    channel.send({good});
+  } catch (const std::system_error& error) {
+    channel.send({error.what()});
+  }
+}
+
+void give_checkpoint(const job::RunFiles& files, const Words& request, net::Channel& channel) {
+  const fs::path folder = files.checkpoints() / checked_name(request.at(1), "step-");
+  Words names = {checkpoint::manifest_name};
+  for (const CheckpointPart& part : checkpoint::read_manifest(folder).parts)
+    names.push_back(part.file);
+  channel.send(names);
+  for (const std::string& name : names) channel.send_file(folder / name);
+}
+
+class NetworkCourier : public Courier {
+ public:
+  explicit NetworkCourier(std::function<net::Channel()> connect) : connect_(std::move(connect)) {}
+
+  CheckpointPart deliver(const Path& folder,
+                         const std::function<CheckpointPart(const Path&)>& write,
+                         const std::stop_token& stop) override {
+    if (is_at_hand(folder, stop)) return write(folder);
+    const os::ScratchFolder scratch;
+    CheckpointPart part = write(scratch.path());
+    net::Channel channel = open(stop);
+    channel.send({"put", folder.filename(), part.file});
+    channel.send_file(scratch.path() / part.file);
+    if (const std::string answer = channel.receive().at(0); answer != good) {
+      throw std::runtime_error(answer);
+    }
+    return part;
+  }
+
+  void fetch(const Path& checkpoint, const std::function<void(const Path&)>& read,
+             const std::stop_token& stop) override {
+    if (is_at_hand(checkpoint, stop)) return read(checkpoint);
+    const os::ScratchFolder scratch;
+    net::Channel channel = open(stop);
+    channel.send({"get", checkpoint.filename()});
+    for (const std::string& name : channel.receive()) {
+      channel.receive_file(scratch.path() / fs::path(name).filename());
+    }
+    read(scratch.path());
+  }
+
+ private:
+  net::Channel open(const std::stop_token& stop) const {
+    net::Channel channel = connect_();
+    channel.cancel_when([stop] { return stop.stop_requested(); });
+    return channel;
+  }
+
+  /// Not on a shared file system, where the scheduler might see a file only some time later.
+  bool is_at_hand(const Path& checkpoint, const std::stop_token& stop) {
+    const std::string own = identity_of({checkpoint.parent_path().parent_path()});
+    if (own.empty() || is_known_at_hand_) return !own.empty();
+    net::Channel channel = open(stop);
+    channel.send({"identify"});
+    return is_known_at_hand_ = channel.receive().at(0) == own;
+  }
+
+  std::function<net::Channel()> connect_;
+  std::atomic<bool> is_known_at_hand_ = false;
+};
+
+}  // namespace
+
+void serve_folder(const job::RunFiles& files, net::Channel& channel) {
+  const Words request = channel.receive();
+  if (request.at(0) == "identify") channel.send({identity_of(files)});
+  if (request.at(0) == "put") take_part(files, request, channel);
+  if (request.at(0) == "get") give_checkpoint(files, request, channel);
+}
+
+std::unique_ptr<Courier> make_courier(std::function<net::Channel()> connect) {
+  return std::make_unique<NetworkCourier>(std::move(connect));
+}
+
+}  // namespace troupe::cluster

@@ -1,0 +1,199 @@
+#include "runtime/cluster/launcher.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+#include <sstream>
+#include <vector>
+
+#include "messages/errors.hpp"
+#include "messages/text.hpp"
+#include "runtime/os/addresses.hpp"
+
+namespace troupe::cluster {
+namespace {
+
+constexpr int most_ranks = 200'000;
+constexpr int most_ports = 65'535;
+
+/// The variables of one launcher.
+class Variables {
+ public:
+  Variables(const Environment& environment, std::string launcher)
+      : environment_(environment), launcher_(std::move(launcher)) {}
+
+  bool has(const std::string& name) const { return environment_(name).has_value(); }
+  /// The first of the two that is set.
+  const char* either(const char* name, const char* other) const { return has(name) ? name : other; }
+
+  std::string text(const std::string& name) const {
+    if (auto value = environment_(name)) return *value;
+    throw InputError(concat(name, " is not set, although other variables of ", launcher_, " are"));
+  }
+
+  int number(const std::string& name, int lowest, int highest) const {
+    return parse(name, text(name), lowest, highest);
+  }
+
+  int number_or(const std::string& name, int fallback) const {
+    return has(name) ? number(name, 0, most_ranks) : fallback;
+  }
+
+  static int parse(const std::string& name, const std::string& value, int lowest, int highest) {
+    int number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error == std::errc() && *end == '\0' && number >= lowest && number <= highest)
+      return number;
+    throw InputError(
+        concat(name, " must be a number from ", lowest, " to ", highest, ", not ", quote(value)));
+  }
+
+  Launch launch(const char* rank, const char* size, const char* local_rank) const {
+    Launch found{launcher_, 0, number(size, 1, most_ranks)};
+    found.rank = number(rank, 0, found.size - 1);
+    found.local_rank = number_or(local_rank, found.rank);
+    return found;
+  }
+
+ private:
+  const Environment& environment_;
+  std::string launcher_;
+};
+
+std::vector<std::string> split(const std::string& list) {
+  std::vector<std::string> items;
+  std::istringstream stream(list);
+  for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
+  return items;
+}
+
+/// MASTER_PORT is torchrun's own, so the scheduler takes the one beside it.
+os::Endpoint beside_master(const Variables& variables) {
+  const int port = variables.number("MASTER_PORT", 1, most_ports);
+  std::string host = variables.text("MASTER_ADDR");
+  if (host.find(':') != std::string::npos && !host.starts_with('[')) host = '[' + host + ']';
+  return os::Endpoint::parse("MASTER_ADDR",
+                             concat(host, ':', port < most_ports ? port + 1 : port - 1));
+}
+
+Launch from_torchrun(const Variables& variables) {
+  Launch launch = variables.launch("RANK", "WORLD_SIZE", "LOCAL_RANK");
+  launch.is_on_one_host = variables.number_or("LOCAL_WORLD_SIZE", 1) == launch.size;
+  return launch;
+}
+
+Launch from_paddle(const Variables& variables) {
+  Launch launch = variables.launch("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_LOCAL_RANK");
+  launch.is_on_one_host = launch.size == 1;
+  if (variables.has("FLAGS_selected_gpus")) {
+    launch.gpu = Variables::parse("FLAGS_selected_gpus",
+                                  split(variables.text("FLAGS_selected_gpus")).front(), 0, 1023);
+  }
+  constexpr const char* list = "PADDLE_TRAINER_ENDPOINTS";
+  if (!variables.has(list)) return launch;
+  const std::vector<std::string> entries = split(variables.text(list));
+  if (std::ssize(entries) != launch.size) {
+    throw InputError(concat(list, " lists ", counted(std::ssize(entries), "endpoint"),
+                            ", but PADDLE_TRAINERS_NUM is ", launch.size));
+  }
+  constexpr const char* current = "PADDLE_CURRENT_ENDPOINT";
+  if (variables.has(current) && variables.text(current) != entries[launch.rank]) {
+    throw InputError(concat(current, " is ", quote(variables.text(current)), ", but trainer ",
+                            launch.rank, " has ", quote(entries[launch.rank]), " in ", list));
+  }
+  std::vector<std::string> hosts;
+  hosts.reserve(entries.size());
+  for (const std::string& entry : entries) hosts.push_back(os::Endpoint::parse(list, entry).host);
+  launch.local_rank =
+      static_cast<int>(std::count(hosts.begin(), hosts.begin() + launch.rank, hosts[launch.rank]));
+  launch.is_on_one_host = std::ranges::count(hosts, hosts.front()) == launch.size;
+  launch.meeting_point = os::Endpoint::parse(list, entries.front());
+  return launch;
+}
+
+Launch from_open_mpi(const Variables& variables) {
+  Launch launch = variables.launch("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                                   "OMPI_COMM_WORLD_LOCAL_RANK");
+  launch.is_on_one_host = variables.number_or("OMPI_COMM_WORLD_LOCAL_SIZE", 1) == launch.size;
+  return launch;
+}
+
+/// "gpu[07-09,12]x,login" begins with "gpu07x".
+std::string first_of_nodes(const std::string& list) {
+  std::string name;
+  for (std::size_t place = 0; place < list.size() && list[place] != ','; ++place) {
+    if (list[place] != '[') {
+      name += list[place];
+      continue;
+    }
+    name += list.substr(place + 1, list.find_first_of(",-]", place) - place - 1);
+    place = std::min(list.find(']', place), list.size());
+  }
+  return name;
+}
+
+Launch from_slurm(const Variables& variables) {
+  Launch launch = variables.launch(
+      "SLURM_PROCID", variables.either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), "SLURM_LOCALID");
+  launch.is_on_one_host =
+      launch.size == 1 ||
+      variables.number_or(variables.either("SLURM_STEP_NUM_NODES", "SLURM_NNODES"), 0) == 1;
+  const char* nodes = variables.either("SLURM_STEP_NODELIST",
+                                       variables.either("SLURM_JOB_NODELIST", "SLURM_NODELIST"));
+  if (!variables.has(nodes) || !variables.has("SLURM_JOB_ID")) return launch;
+  // Below the ports that Linux hands out by itself, and apart for jobs and steps that share a node.
+  const int job = variables.number("SLURM_JOB_ID", 0, std::numeric_limits<int>::max());
+  const int port = 20'000 + (job % 1000 * 10 + variables.number_or("SLURM_STEP_ID", 0) % 10);
+  launch.meeting_point =
+      os::Endpoint::parse(nodes, concat(first_of_nodes(variables.text(nodes)), ':', port));
+  return launch;
+}
+
+}  // namespace
+
+std::optional<std::string> own_environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+Launch read_launch(const Environment& environment, const std::optional<os::Endpoint>& given) {
+  Launch launch;
+  if (environment("RANK")) {
+    launch = from_torchrun({environment, "torchrun"});
+  } else if (environment("PADDLE_TRAINER_ID")) {
+    launch = from_paddle({environment, "Paddle"});
+  } else if (environment("OMPI_COMM_WORLD_RANK")) {
+    launch = from_open_mpi({environment, "Open MPI"});
+  } else if (environment("SLURM_PROCID")) {
+    launch = from_slurm({environment, "Slurm"});
+  } else if (environment("WORLD_SIZE")) {
+    throw InputError("RANK is not set, although WORLD_SIZE is");
+  }
+
+  if (given) {
+    launch.meeting_point = given;
+  } else if (!launch.launcher.empty() && environment("MASTER_ADDR")) {
+    launch.meeting_point = beside_master({environment, launch.launcher});
+  }
+  if (launch.size == 1 && !launch.meeting_point) launch.meeting_point = {"127.0.0.1", 0};
+  if (!launch.meeting_point || (launch.size > 1 && launch.meeting_point->port == 0)) {
+    throw InputError(concat("the variables of ", launch.launcher, " do not say where rank 0 is; ",
+                            "give its host and a free port with --scheduler HOST:PORT"));
+  }
+  if (!given && launch.is_on_one_host) launch.meeting_point->host = "127.0.0.1";
+  return launch;
+}
+
+os::Endpoint place_to_listen(const Launch& launch) {
+  os::Endpoint place = launch.meeting_point.value();
+  // Debian gives a host's own name a loopback address, which other hosts know nothing of.
+  const std::vector<std::string> addresses = os::addresses_of(place.host);
+  const bool is_name = !addresses.empty() && addresses.front() != place.host;
+  if (!launch.is_on_one_host && is_name && os::is_loopback(addresses.front())) {
+    place.host = addresses.front() == "::1" ? "::" : "0.0.0.0";
+  }
+  return place;
+}
+
+}  // namespace troupe::cluster

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "runtime/os/endpoint.hpp"
+
+namespace troupe::cluster {
+
+/// What a launcher's variables say of this process.
+struct Launch {
+  std::string launcher;  ///< its name; empty if there is none, and this is rank 0 of 1
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  bool is_on_one_host = true;  ///< as far as is known
+  int gpu = -1;                ///< the one that the launcher chose, if it did
+  std::optional<os::Endpoint> meeting_point;
+};
+
+using Environment = std::function<std::optional<std::string>(const std::string&)>;
+
+/// This process's own. A variable that is empty counts as not set.
+std::optional<std::string> own_environment(const std::string& name);
+
+/// Of nested launchers the inner wins: torchrun, then Paddle, Open MPI and Slurm. `given` replaces
+/// the meeting point that the variables lead to. Throws `InputError`, also if there is none.
+Launch read_launch(const Environment& environment, const std::optional<os::Endpoint>& given);
+
+/// Where rank 0 must listen for the others to reach it at the meeting point.
+os::Endpoint place_to_listen(const Launch& launch);
+
+}  // namespace troupe::cluster

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe::control {
+
+/// Which of `cluster.hosts` runs how many of the job's processes.
+///
+/// 1. A host keeps the members that it has. Each vacancy goes to the host with the fewest for its
+///    size, which is its GPUs if it has any.
+/// 2. A host that is out of reach keeps its vacancies for when it is back, rather than crowding the
+///    others. Only if the job could not go on without them are they given away.
+class Postings {
+ public:
+  explicit Postings(int hosts) : hosts_(hosts) {}
+
+  void on(const events::Staffing& staffing);
+  void set_size(int host, int gpus) { hosts_.at(host).gpus = gpus; }
+  void set_reachable(int host, bool is_reachable) { hosts_.at(host).is_reachable = is_reachable; }
+  bool is_reachable(int host) const { return hosts_.at(host).is_reachable; }
+  /// Whether the job has had a generation.
+  bool is_under_way() const { return wanted_.fewest_workers > 0; }
+
+  /// By host. Each has the news of its own members since the last call.
+  std::vector<events::Staffing> take();
+
+ private:
+  struct Host {
+    int gpus = 0;
+    bool is_reachable = false;
+    std::map<MemberId, bool> members;  ///< and whether each is a worker
+    events::Staffing news;
+  };
+
+  std::vector<std::int64_t> deal(bool workers, std::int64_t wanted, std::int64_t fewest) const;
+
+  std::vector<Host> hosts_;
+  events::Staffing wanted_;
+};
+
+}  // namespace troupe::control

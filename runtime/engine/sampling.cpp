@@ -1,0 +1,57 @@
+#include "runtime/engine/sampling.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include "messages/text.hpp"
+#include "runtime/job/fingerprints.hpp"
+
+namespace troupe::engine {
+namespace {
+
+std::vector<std::span<std::byte>> bytes_of(const NamedTensors& batch) {
+  std::vector<std::span<std::byte>> spans;
+  for (const auto& [name, tensor] : batch) {
+    spans.emplace_back(static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes());
+  }
+  return spans;
+}
+
+}  // namespace
+
+std::vector<std::string> describe_data(const job::Job& job, const data::Sources& sources) {
+  std::vector<std::string> lines = {
+      concat(counted(sources.train->size(), "training sample"), " and ",
+             counted(sources.test ? sources.test->size() : 0, "test sample"))};
+  for (const auto& [key, files] : job::fingerprints_of(job)) {
+    for (const job::Fingerprint& file : files) {
+      lines.push_back(
+          concat("a ", key, " of ", file.bytes, " bytes with CRC-32 ", std::hex, file.crc32));
+    }
+  }
+  return lines;
+}
+
+void offer_batches(cluster::BatchExchange& exchange, const data::Sources& sources) {
+  exchange.offer([sources](const cluster::BatchOrder& order, const auto& send) {
+    const auto& source = order.is_of_test_set ? sources.test : sources.train;
+    const auto& [start, count] = order.slice;
+    ensure(source && start.offset >= 0 && count > 0 && count <= source->size() - start.offset,
+           "a sampler is asked only for samples that there are");
+    NamedTensors batch;
+    for (const data::Field& field : source->fields()) {
+      batch[field.name] = at::empty(data::batch_shape(field, count), field.type);
+    }
+    data::read_slice(*source, order.slice, order.shuffle_seed, batch);
+    for (const std::span<std::byte> bytes : bytes_of(batch)) send(bytes);
+  });
+}
+
+data::Feeder::Elsewhere from_samplers(cluster::BatchExchange* exchange, DataSet set) {
+  if (!exchange) return nullptr;
+  return [exchange, set](const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed,
+                         const NamedTensors& batch, const std::stop_token& stop) {
+    return exchange->fetch({set == DataSet::test, slice, shuffle_seed}, bytes_of(batch), stop);
+  };
+}
+
+}  // namespace troupe::engine

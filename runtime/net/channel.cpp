@@ -1,0 +1,139 @@
+#include "runtime/net/channel.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+#include <system_error>
+#include <thread>
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "messages/text.hpp"
+
+namespace troupe::net {
+namespace {
+
+constexpr std::uint64_t longest_message = 1 << 20;
+constexpr std::uint64_t block_bytes = 1 << 20;
+
+/// Whether a call that gave `count` has only to wait. Throws if the connection has ended.
+bool must_wait(ssize_t count) {
+  if (count > 0) return false;
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return true;
+  throw PeerError("the connection closed");
+}
+
+}  // namespace
+
+void Channel::wait_for(short event) const {
+  const int slice_ms = is_cancelled_ ? 10 : 1000;
+  pollfd socket{link_.socket.number(), event};
+  // Counted, not read off the clock, so that a pause of our own is not held against the peer.
+  for (Seconds waited{}; ::poll(&socket, 1, slice_ms) <= 0;) {
+    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    if (waited += std::chrono::milliseconds(slice_ms); waited < patience_) continue;
+    throw PeerError(concat(link_.peer_address, " did nothing for ", patience_.count(), " s"));
+  }
+}
+
+void Channel::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        ::send(link_.socket.number(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    must_wait(count) ? wait_for(POLLOUT) : void(bytes = bytes.subspan(count));
+  }
+}
+
+void Channel::read(std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::recv(link_.socket.number(), bytes.data(), bytes.size(), MSG_DONTWAIT);
+    must_wait(count) ? wait_for(POLLIN) : void(bytes = bytes.subspan(count));
+  }
+}
+
+std::uint64_t Channel::read_number() {
+  std::uint64_t number = 0;
+  read(std::as_writable_bytes(std::span(&number, 1)));
+  return number;
+}
+
+void Channel::send(const Words& words) {
+  std::string message;
+  const auto add_number = [&](std::uint64_t number) {
+    message.append(reinterpret_cast<const char*>(&number), sizeof number);
+  };
+  add_number(words.size());
+  for (const std::string& word : words) {
+    add_number(word.size());
+    message += word;
+  }
+  write(std::as_bytes(std::span(message)));
+}
+
+Channel::Words Channel::receive() {
+  std::uint64_t room = longest_message;
+  const auto read_size = [&](std::uint64_t unit_bytes) {
+    const std::uint64_t size = read_number();
+    if (size > room / unit_bytes) throw PeerError(link_.peer_address + " sent too long a message");
+    room -= size * unit_bytes;
+    return size;
+  };
+  Words words(read_size(sizeof(std::string)));
+  for (std::string& word : words) {
+    word.resize(read_size(1));
+    read(std::as_writable_bytes(std::span(word)));
+  }
+  return words;
+}
+
+void Channel::send_file(const os::Path& file) {
+  const os::MappedFile contents(file);
+  write_number(contents.bytes().size());
+  for (auto left = contents.bytes(); !left.empty();) {
+    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    const std::size_t count = std::min<std::size_t>(left.size(), block_bytes);
+    write(left.first(count));
+    left = left.subspan(count);
+  }
+}
+
+// All of it is read even if it cannot be written, so that the sender can be told why.
+void Channel::receive_file(const os::Path& file) {
+  std::optional<os::OutputFile> output;
+  std::exception_ptr failure;
+  const auto unless_failed = [&](const auto& step) {
+    try {
+      if (!failure) step();
+    } catch (const std::system_error&) {
+      failure = std::current_exception();
+      std::error_code ignored;
+      std::filesystem::remove(file, ignored);
+      output.reset();
+    }
+  };
+  unless_failed([&] { output.emplace(file, os::OutputFile::Mode::truncate); });
+  std::vector<std::byte> block;
+  for (std::uint64_t left = read_number(); left > 0; left -= block.size()) {
+    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    block.resize(std::min(left, block_bytes));
+    read(block);
+    unless_failed([&] { output->write(block); });
+  }
+  unless_failed([&] { output->sync(); });
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds patience) {
+  return [serve = std::move(serve), patience](Link link) {
+    std::thread([serve, channel = Channel(std::move(link), patience)]() mutable {
+      try {
+        serve(channel);
+      } catch (const std::exception&) {  // the peer sees the connection close, and says so
+      }
+    }).detach();
+  };
+}
+
+}  // namespace troupe::net

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/net/door.hpp"
+#include "runtime/os/files.hpp"
+
+namespace troupe::net {
+
+/// The bulk channel: large bytes that are not collectives, on a connection of their own, so that
+/// they never stand in the way of a heartbeat. Calls block, and throw `PeerError` if the peer has
+/// gone or does nothing for too long.
+class Channel {
+ public:
+  using Words = std::vector<std::string>;
+
+  Channel(Link link, Seconds patience) : link_(std::move(link)), patience_(patience) {}
+
+  /// It is asked now and then during a wait, and ends the wait with true.
+  void cancel_when(std::function<bool()> condition) { is_cancelled_ = std::move(condition); }
+  const Link& link() const { return link_; }
+
+  void write(std::span<const std::byte> bytes);
+  void read(std::span<std::byte> bytes);
+
+  /// A request or an answer. Together the words may have 1 MiB.
+  void send(const Words& words);
+  Words receive();
+
+  /// Both also throw `std::system_error`, naming the file. The receiver syncs it.
+  void send_file(const os::Path& file);
+  void receive_file(const os::Path& file);
+
+ private:
+  void wait_for(short event) const;
+  void write_number(std::uint64_t number) { write(std::as_bytes(std::span(&number, 1))); }
+  std::uint64_t read_number();
+
+  Link link_;
+  Seconds patience_;
+  std::function<bool()> is_cancelled_;
+};
+
+/// A door's service that gives each connection a thread. What `serve` throws only closes that.
+std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds patience);
+
+}  // namespace troupe::net
