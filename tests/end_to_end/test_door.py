@@ -56,7 +56,9 @@ def certified(troupe: Troupe, key: Path) -> ssl.SSLContext:
 
 
 def resident_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    return (
+        int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    )
 
 
 def start_agent(troupe: Troupe, key: Path) -> tuple[Process, str]:
@@ -139,9 +141,13 @@ def test_keygen_replaces_nothing_and_only_a_key_is_a_key(troupe: Troupe) -> None
 
     copy = troupe.folder / "copy.key"
     copy.write_bytes(b"\xef\xbb\xbf" + key.replace(b"\n", b"\r\n"))
-    assert "scheduler at" in troupe.launch(mlp_case(troupe).job(), "--key", copy).expect(DONE).stdout
+    assert (
+        "scheduler at" in troupe.launch(mlp_case(troupe).job(), "--key", copy).expect(DONE).stdout
+    )
     copy.write_bytes(key[:-40])
-    assert "is not a cluster's key" in troupe.worker("127.0.0.1:1", key=copy).expect(BAD_INPUT).stderr
+    assert (
+        "is not a cluster's key" in troupe.worker("127.0.0.1:1", key=copy).expect(BAD_INPUT).stderr
+    )
 
 
 @pytest.mark.parametrize("change", ["other", "missing"])

@@ -35,7 +35,9 @@ def test_scaling_up_and_down(troupe: Troupe) -> None:
 def test_a_worker_that_joins_takes_its_share(troupe: Troupe) -> None:
     """Without `train.micro_batch` each replica has one, so its size tells the share."""
     ordeal = Ordeal(troupe, {"train.reproducible": None, "train.micro_batch": None}).start()
-    newcomer = troupe.worker(ordeal.run.cluster()["scheduler"], key=ordeal.run.folder / "cluster.key")
+    newcomer = troupe.worker(
+        ordeal.run.cluster()["scheduler"], key=ordeal.run.folder / "cluster.key"
+    )
     assert newcomer.pid in ordeal.await_workers(2)
     assert ordeal.run.column("start", "micro_batch") == [24, 12]
     ordeal.stop()

@@ -85,7 +85,9 @@ def test_an_agent_is_killed_and_started_again(hosts: list[Host]) -> None:
     spread.stop_and_check_bits()
 
 
-def test_agents_restart_workers_outlive_a_scheduler_and_clean_up_after_one(hosts: list[Host]) -> None:
+def test_agents_restart_workers_outlive_a_scheduler_and_clean_up_after_one(
+    hosts: list[Host],
+) -> None:
     agents = [host.start_agent() for host in hosts]
     spread = Spread(hosts, {"cluster.timeout": 12}).start()
     victim = spread.run.pids()[0]

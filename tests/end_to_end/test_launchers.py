@@ -32,7 +32,9 @@ def test_mpirun(troupe: Troupe, vacant_address: str) -> None:
 def test_cluster_bench_under_mpirun(troupe: Troupe, vacant_address: str) -> None:
     options = ["--role", "auto", "--key", troupe.key, "--scheduler", vacant_address, "--json"]
     lines = troupe.start(*MPIRUN, "-n", 2, BENCH, "verify", *options).expect(DONE).stdout
-    assert {(case["ok"], case["ranks"]) for case in map(json.loads, lines.splitlines())} == {(True, 2)}
+    assert {(case["ok"], case["ranks"]) for case in map(json.loads, lines.splitlines())} == {
+        (True, 2)
+    }
 
 
 def test_torchrun(troupe: Troupe, vacant_address: str) -> None:

@@ -9,9 +9,9 @@
 #include <iostream>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -198,9 +198,10 @@ void call_the_roll() {
     std::this_thread::sleep_for(std::chrono::milliseconds(100) * place.rank);
     fs::create_directories(fs::path(place.role) / std::to_string(place.rank));
     cluster::wait_at_role_barrier();
-    std::cerr << troupe::concat("roll call: ", place.role, ' ', place.rank, " of ", place.count_of(place.role),
-                        ", ", place.global_rank, " of ", place.size(), " in all, with ",
-                        std::distance(fs::directory_iterator(place.role), {}), " present\n");
+    std::cerr << troupe::concat(
+        "roll call: ", place.role, ' ', place.rank, " of ", place.count_of(place.role), ", ",
+        place.global_rank, " of ", place.size(), " in all, with ",
+        std::distance(fs::directory_iterator(place.role), {}), " present\n");
   });
 }
 
@@ -215,7 +216,8 @@ Forward roll_call(State& /*state*/) {
 /// call the roll on the side.
 class RollCallSource : public data::IndexedSource {
  public:
-  explicit RollCallSource(std::shared_ptr<const IndexedSource> source) : source_(std::move(source)) {}
+  explicit RollCallSource(std::shared_ptr<const IndexedSource> source)
+      : source_(std::move(source)) {}
 
   std::int64_t size() const override { return source_->size(); }
   const std::vector<data::Field>& fields() const override { return source_->fields(); }

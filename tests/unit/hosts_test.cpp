@@ -3,9 +3,9 @@
 
 #include "runtime/cluster/self.hpp"
 #include "runtime/control/layout.hpp"
+#include "runtime/control/muster.hpp"
 #include "runtime/control/postings.hpp"
 #include "runtime/control/roster.hpp"
-#include "runtime/control/muster.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
@@ -48,8 +48,10 @@ TEST_CASE("the rank table is by role, host and local index, whatever the order o
       int machine = 0;  // two in a row have one name
       for (int index = 0; index < count; ++index) {
         machine += static_cast<int>(random() % 2);
-        members.push_back({.id = expected.emplace_back(random()), .role = role,
-                           .host = std::string(1, static_cast<char>('a' + machine / 2)), .local_index = index,
+        members.push_back({.id = expected.emplace_back(random()),
+                           .role = role,
+                           .host = std::string(1, static_cast<char>('a' + machine / 2)),
+                           .local_index = index,
                            .site = {.machine = static_cast<std::uint64_t>(machine)}});
       }
     }
@@ -64,11 +66,14 @@ TEST_CASE("cores and GPUs that a launcher gives to one process are that one's al
   std::vector<Member> workers = {{1, worker_role, "a", 0, 1, 8, 1, {.core_set = 1, .gpu_set = 1}},
                                  {2, worker_role, "a", 1, 2, 8, 1, {.core_set = 2, .gpu_set = 2}}};
   const auto second_plan = [&] {
-    return control::lay_out(small_job({"cluster.workers=2"}), small_facts(), plan::rank_in_order(workers)).plans[1];
+    return control::lay_out(small_job({"cluster.workers=2"}), small_facts(),
+                            plan::rank_in_order(workers))
+        .plans[1];
   };
   CHECK((second_plan().threads == 8 && second_plan().gpu == 0 && !second_plan().shares_gpu));
 
-  for (Member& worker : workers) worker = {worker.id, worker_role, "a", 0, 1, 8, 4, {.gpu = 4 - static_cast<int>(worker.id)}};
+  for (Member& worker : workers)
+    worker = {worker.id, worker_role, "a", 0, 1, 8, 4, {.gpu = 4 - static_cast<int>(worker.id)}};
   CHECK((second_plan().threads == 4 && second_plan().gpu == 2));
 }
 
@@ -76,7 +81,8 @@ TEST_CASE("a worker that reached its scheduler by loopback is advertised as the 
   const std::vector<Member> workers = {
       {.id = 1, .host = "a", .site = {.address = "127.0.0.1", .scheduler_address = "127.0.1.1"}},
       {.id = 2, .host = "b", .site = {.address = "10.0.0.2", .scheduler_address = "10.0.0.1"}}};
-  CHECK(control::lay_out(small_job({"cluster.workers=2"}), small_facts(), plan::rank_in_order(workers))
+  CHECK(control::lay_out(small_job({"cluster.workers=2"}), small_facts(),
+                         plan::rank_in_order(workers))
             .addresses == std::vector<std::string>{"10.0.0.1", "10.0.0.2"});
 }
 
@@ -104,8 +110,9 @@ TEST_CASE("with no cluster, a process is worker 0 of 1 and waits for nobody") {
   CHECK((place.role == worker_role && place.trainer_rank() == 0 && place.global_rank == 0));
   CHECK((place.size() == 1 && place.count_of(sampler_role) == 0));
   cluster::wait_at_role_barrier();
-  check_contains(message_from<std::invalid_argument>([] { cluster::Place{sampler_role}.trainer_rank(); }),
-                 "a sampler does not train");
+  check_contains(
+      message_from<std::invalid_argument>([] { cluster::Place{sampler_role}.trainer_rank(); }),
+      "a sampler does not train");
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
-cluster::Launch launch_with(const Variables& variables, const std::optional<os::Endpoint>& given = {}) {
+cluster::Launch launch_with(const Variables& variables,
+                            const std::optional<os::Endpoint>& given = {}) {
   const auto environment = [&](const std::string& name) -> std::optional<std::string> {
     return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
   };
@@ -22,8 +23,12 @@ std::string error_with(const Variables& variables) {
 }
 
 TEST_CASE("torchrun's port is left to it, and its variables come before those of Slurm around it") {
-  Variables variables = {{"RANK", "5"},          {"WORLD_SIZE", "8"},     {"LOCAL_RANK", "1"},
-                         {"MASTER_ADDR", "fd00::1"}, {"MASTER_PORT", "29500"}, {"SLURM_PROCID", "1"},
+  Variables variables = {{"RANK", "5"},
+                         {"WORLD_SIZE", "8"},
+                         {"LOCAL_RANK", "1"},
+                         {"MASTER_ADDR", "fd00::1"},
+                         {"MASTER_PORT", "29500"},
+                         {"SLURM_PROCID", "1"},
                          {"SLURM_NTASKS", "2"}};
   const cluster::Launch launch = launch_with(variables);
   CHECK((launch.rank == 5 && launch.size == 8 && launch.local_rank == 1));
@@ -35,12 +40,18 @@ TEST_CASE("torchrun's port is left to it, and its variables come before those of
 }
 
 TEST_CASE("Slurm's ranks meet on the first node of the step, at a port of that step's own") {
-  Variables variables = {{"SLURM_PROCID", "3"}, {"SLURM_NTASKS", "16"}, {"SLURM_STEP_NUM_TASKS", "4"},
-                         {"SLURM_LOCALID", "1"}, {"SLURM_JOB_ID", "123456"}, {"SLURM_STEP_ID", "2"},
+  Variables variables = {{"SLURM_PROCID", "3"},
+                         {"SLURM_NTASKS", "16"},
+                         {"SLURM_STEP_NUM_TASKS", "4"},
+                         {"SLURM_LOCALID", "1"},
+                         {"SLURM_JOB_ID", "123456"},
+                         {"SLURM_STEP_ID", "2"},
                          {"SLURM_JOB_NODELIST", "gpu[01-16]"}};
   CHECK(launch_with(variables).size == 4);
-  const Variables firsts = {{"gpu[07-09,12],login", "gpu07"}, {"a,b[1-2]", "a"},
-                            {"r[2,4]n[003-009]-ib", "r2n003-ib"}, {"only[5]", "only5"}};
+  const Variables firsts = {{"gpu[07-09,12],login", "gpu07"},
+                            {"a,b[1-2]", "a"},
+                            {"r[2,4]n[003-009]-ib", "r2n003-ib"},
+                            {"only[5]", "only5"}};
   for (const auto& [list, first] : firsts) {
     variables["SLURM_STEP_NODELIST"] = list;
     CHECK(launch_with(variables).meeting_point->to_string() == first + ":24562");
@@ -48,9 +59,11 @@ TEST_CASE("Slurm's ranks meet on the first node of the step, at a port of that s
 }
 
 TEST_CASE("Paddle's variables give the local rank and the GPU") {
-  Variables variables = {{"PADDLE_TRAINER_ID", "2"}, {"PADDLE_TRAINERS_NUM", "3"},
+  Variables variables = {{"PADDLE_TRAINER_ID", "2"},
+                         {"PADDLE_TRAINERS_NUM", "3"},
                          {"PADDLE_TRAINER_ENDPOINTS", "10.0.0.1:6170,10.0.0.2:6170,10.0.0.2:6171"},
-                         {"PADDLE_CURRENT_ENDPOINT", "10.0.0.2:6171"}, {"FLAGS_selected_gpus", "3"}};
+                         {"PADDLE_CURRENT_ENDPOINT", "10.0.0.2:6171"},
+                         {"FLAGS_selected_gpus", "3"}};
   const cluster::Launch launch = launch_with(variables);
   CHECK((launch.rank == 2 && launch.local_rank == 1 && launch.gpu == 3));
   CHECK(launch.meeting_point->to_string() == "10.0.0.1:6170");
@@ -72,8 +85,10 @@ TEST_CASE("endpoints") {
   for (const std::string text : {"node-7.example.org:1", "10.1.2.3:65535", "[fd00::2]:0"}) {
     CHECK(os::Endpoint::parse("--listen", text).to_string() == text);
   }
-  for (const std::string text : {"node", ":1", "::1:80", "[::1]", "a:65536", "a b:1", "http://a:1"}) {
-    check_contains(message_from<InputError>([&] { os::Endpoint::parse("--listen", text); }), "--listen '");
+  for (const std::string text :
+       {"node", ":1", "::1:80", "[::1]", "a:65536", "a b:1", "http://a:1"}) {
+    check_contains(message_from<InputError>([&] { os::Endpoint::parse("--listen", text); }),
+                   "--listen '");
   }
 }
 
