@@ -22,8 +22,7 @@ class DeviceState {
         thread_(*setup.thread),
         activity_(activity),
         outbox_(std::make_shared<Outbox>(waker(self->address()))),
-        work_(std::make_shared<DeviceWork>(member, setup.make_engine(), *setup.writer,
-                                           setup.courier, outbox_, activity)) {}
+        work_(std::make_shared<DeviceWork>(member, setup, outbox_, activity)) {}
   DeviceState(const DeviceState&) = delete;
   DeviceState& operator=(const DeviceState&) = delete;
   ~DeviceState() { close(); }

@@ -1,5 +1,6 @@
 #include "actors/device_work.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -10,24 +11,22 @@ namespace troupe::actors {
 
 using Doing = Activity::Kind;
 
-DeviceWork::DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine,
-                       DeviceThread& writer, std::shared_ptr<cluster::Courier> courier,
-                       std::shared_ptr<Outbox> outbox,
+DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
                        std::shared_ptr<engine::ActivityBoard> activity)
     : member_(member),
-      engine_(std::move(engine)),
-      writer_(writer),
-      courier_(std::move(courier)),
+      setup_(setup),
+      engine_(setup.make_engine()),
       outbox_(std::move(outbox)),
       activity_(std::move(activity)) {}
 
 void DeviceWork::run(const worker_admitted& order) {
   generation_ = 0;
   disconnect();
-  if (!runner_ || order.job != job_text_) {
+  if (!runner_ || order.job != job_text_ || order.data != data_) {
     activity_->show(Doing::loading);
     runner_.reset();
-    const job::Job job = job::parse(order.job, "the scheduler's job").job;
+    job::Job job = job::parse(order.job, "the scheduler's job").job;
+    if (setup_.localize) setup_.localize(job);
     data_ = engine_->prepare(job);
     job_text_ = order.job;
     files_.folder = job.output;
@@ -60,7 +59,7 @@ void DeviceWork::run(const init_train& order) {
       at_hand.checkpoint = folder;
       runner_->enter(at_hand);
     };
-    courier_->fetch(order.checkpoint, enter_from, stop_);
+    setup_.courier->fetch(order.checkpoint, enter_from, stop_);
   } else {
     runner_->enter(order);
   }
@@ -125,9 +124,9 @@ void DeviceWork::run(const checkpoint_start& order) {
                          std::chrono::duration<double>(Clock::now() - start).count()};
   if (!snapshot) return outbox_->send(report);
 
-  writer_.post([snapshot = std::move(snapshot), report, courier = courier_, outbox = outbox_,
-                stop = stop_,
-                folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
+  setup_.writer->post([snapshot = std::move(snapshot), report, courier = setup_.courier,
+                       outbox = outbox_, stop = stop_,
+                       folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
     if (stop.stop_requested()) return;
     try {
       report.part = courier->deliver(
@@ -146,6 +145,8 @@ void DeviceWork::report_failure() {
   const auto blame = [&](Fault fault, const std::exception& error) {
     failure.fault = fault;
     failure.cause = headline_of(error);
+    // As when memory runs out, where LibTorch's stack trace has no heading.
+    failure.cause.resize(std::min(failure.cause.size(), failure.cause.find("\nframe #")));
   };
   try {
     throw;

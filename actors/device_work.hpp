@@ -5,9 +5,8 @@
 #include <stop_token>
 #include <string>
 
-#include "actors/device_thread.hpp"
+#include "actors/device_setup.hpp"
 #include "actors/outbox.hpp"
-#include "runtime/cluster/courier.hpp"
 #include "runtime/control/step_runner.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/job/run_files.hpp"
@@ -17,8 +16,7 @@ namespace troupe::actors {
 /// The half of a device actor that runs on its thread, and may block there.
 class DeviceWork {
  public:
-  DeviceWork(MemberId member, std::unique_ptr<engine::Engine> engine, DeviceThread& writer,
-             std::shared_ptr<cluster::Courier> courier, std::shared_ptr<Outbox> outbox,
+  DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
              std::shared_ptr<engine::ActivityBoard> activity);
 
   /// Carries out an order of the generation that `stop` belongs to. A generation's first failure is
@@ -53,9 +51,8 @@ class DeviceWork {
   void report_failure();
 
   MemberId member_;
+  DeviceSetup setup_;
   std::unique_ptr<engine::Engine> engine_;
-  DeviceThread& writer_;
-  std::shared_ptr<cluster::Courier> courier_;
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<engine::ActivityBoard> activity_;
   std::stop_token stop_;

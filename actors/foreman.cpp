@@ -52,7 +52,7 @@ class ForemanState {
     std::string scheduler;
     supervisor_actor supervisor;
     bool is_spawning = false;
-    bool has_answered = false;
+    std::string obstacle;  ///< why it last turned us away
     Seconds silence{};
   };
 
@@ -69,11 +69,33 @@ class ForemanState {
 
   void on_found(const agent_found& found, const caf::strong_actor_ptr& agent) {
     if (!agent) return give_up_on(ExitStatus::bad_input, "the agent at " + found.refusal);
+    for (int other = 0; other < count(); ++other) {
+      if (other == found.host || hosts_[other].agent != agent) continue;
+      return give_up_on(ExitStatus::bad_input,
+                        concat("cluster.hosts: ", printable(setup_.hosts[other]), " and ",
+                               printable(setup_.hosts[found.host]), " are one agent"));
+    }
     hosts_[found.host].agent = agent;
     hosts_[found.host].scheduler = found.scheduler;
     postings_.set_size(found.host, found.info.gpus);
     self_->monitor(agent);
-    spawn_supervisor(found.host);
+    claim_hosts();
+  }
+
+  /// Jobs that wait for the same agents take them one at a time and in one order, or each might
+  /// hold one that another needs.
+  void claim_hosts() {
+    if (postings_.is_under_way()) {
+      for (int index = 0; index < count(); ++index) spawn_supervisor(index);
+      return;
+    }
+    std::optional<int> next;
+    for (int index = 0; index < count(); ++index) {
+      if (!hosts_[index].agent) return;
+      if (postings_.is_reachable(index)) continue;
+      if (!next || hosts_[index].agent->node() < hosts_[*next].agent->node()) next = index;
+    }
+    if (next) spawn_supervisor(*next);
   }
 
   void spawn_supervisor(int index) {
@@ -104,14 +126,20 @@ class ForemanState {
     for (const LogText& log : report.logs) {
       setup_.publish(events::Logged{setup_.hosts.at(index), log.name, log.text});
     }
-    if (report.trouble == Trouble::busy)
+    Host& host = hosts_.at(index);
+    if (report.trouble == Trouble::busy) {
+      host.obstacle = report.cause;
       return say(concat("waiting for ", name_of(index), ": ", report.cause));
-    if (report.trouble == Trouble::false_starts) {
-      give_up_on(ExitStatus::failed, concat(name_of(index), " has given up: ", report.cause));
     }
-    hosts_.at(index).silence = {};
-    hosts_[index].has_answered = true;
-    postings_.set_reachable(index, true);
+    if (report.trouble == Trouble::failing) {
+      give_up_on(ExitStatus::failed, concat(name_of(index), " cannot do its part: ", report.cause));
+    }
+    host.silence = {};
+    const bool was_reachable = postings_.is_reachable(index);
+    postings_.set_reachable(index, report.trouble == Trouble::none);
+    if (was_reachable == postings_.is_reachable(index)) return;
+    claim_hosts();
+    send_staffing();
   }
 
   void on_down(const caf::actor_addr& source) {
@@ -137,24 +165,33 @@ class ForemanState {
       *ending_for_ += period;
       return quit_if_done();
     }
-    std::vector<std::string> awaited;
     for (int index = 0; index < count(); ++index) {
-      Host& host = hosts_[index];
-      host.silence += period;
-      if (host.silence > std::max(shortest_lease, Seconds(setup_.job.lease_seconds))) {
+      if ((hosts_[index].silence += period) >
+          std::max(shortest_lease, Seconds(setup_.job.lease_seconds))) {
         postings_.set_reachable(index, false);
       }
-      // Just ahead of the scheduler's own deadline, which could not name them.
-      const bool is_late = host.silence + 2 * period > Seconds(setup_.job.timeout_seconds);
-      if (!host.has_answered && is_late) awaited.push_back(printable(setup_.hosts[index]));
-      spawn_supervisor(index);
     }
-    if (!awaited.empty() && !postings_.is_under_way()) {
-      give_up_on(ExitStatus::failed,
-                 concat("gave up after ", setup_.job.timeout_seconds,
-                        " s (cluster.timeout) of waiting for an agent at ", join(awaited)));
+    // Just ahead of the scheduler's own deadline, which could not name them.
+    age_ += period;
+    if (!postings_.is_under_way() && age_ + 2 * period > Seconds(setup_.job.timeout_seconds)) {
+      give_up_waiting();
     }
+    claim_hosts();
     send_staffing();
+  }
+
+  void give_up_waiting() {
+    std::vector<std::string> awaited;
+    for (int index = 0; index < count(); ++index) {
+      const Host& host = hosts_[index];
+      if (postings_.is_reachable(index) || (host.agent && host.obstacle.empty())) continue;
+      awaited.push_back(printable(setup_.hosts[index]) +
+                        (host.agent ? " (" + host.obstacle + ')' : ""));
+    }
+    if (awaited.empty()) return;
+    give_up_on(ExitStatus::failed,
+               concat("gave up after ", setup_.job.timeout_seconds,
+                      " s (cluster.timeout) of waiting for an agent at ", join(awaited)));
   }
 
   void send_staffing() {
@@ -184,6 +221,7 @@ class ForemanState {
   ForemanSetup setup_;
   std::vector<Host> hosts_;
   control::Postings postings_;
+  Seconds age_{};
   std::optional<Seconds> ending_for_;
 };
 

@@ -213,17 +213,17 @@ scheduler_actor spawn_scheduler(caf::actor_system& system, const SchedulerSetup&
   return spawn_actor<SchedulerState>(system, setup);
 }
 
-scheduler_actor spawn_finished_scheduler(caf::actor_system& system,
+scheduler_actor spawn_finished_scheduler(caf::actor_system& system, const stop_train& verdict,
                                          std::function<void(MemberId)> on_gone) {
-  return caf::actor_cast<scheduler_actor>(
-      system.spawn([on_gone = std::move(on_gone)](caf::event_based_actor* self) {
-        self->set_default_handler(caf::drop);
-        return caf::behavior([on_gone](const worker_reg& request, const worker_actor& worker,
-                                       const device_actor& /*device*/) {
-          worker->attach_functor([on_gone, member = request.member.id] { on_gone(member); });
-          caf::anon_send(worker, stop_train{0, ExitStatus::done, "this run is already finished"});
-        });
-      }));
+  return caf::actor_cast<scheduler_actor>(system.spawn([verdict, on_gone = std::move(on_gone)](
+                                                           caf::event_based_actor* self) {
+    self->set_default_handler(caf::drop);
+    return caf::behavior([verdict, on_gone](const worker_reg& request, const worker_actor& worker,
+                                            const device_actor& /*device*/) {
+      worker->attach_functor([on_gone, member = request.member.id] { on_gone(member); });
+      caf::anon_send(worker, verdict);
+    });
+  }));
 }
 
 void send_receipt(const scheduler_actor& scheduler, const events::Receipt& receipt) {

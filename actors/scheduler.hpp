@@ -20,9 +20,9 @@ struct SchedulerSetup {
 /// The actor quits when the job has ended and its members have left.
 scheduler_actor spawn_scheduler(caf::actor_system& system, const SchedulerSetup& setup);
 
-/// For a run that has ended: it tells each member that registers so, and `on_gone` once that has
+/// For a job that will not run: it gives each member the verdict, and calls `on_gone` once that has
 /// left.
-scheduler_actor spawn_finished_scheduler(caf::actor_system& system,
+scheduler_actor spawn_finished_scheduler(caf::actor_system& system, const stop_train& verdict,
                                          std::function<void(MemberId)> on_gone);
 
 void send_receipt(const scheduler_actor& scheduler, const events::Receipt& receipt);

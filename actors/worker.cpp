@@ -123,7 +123,7 @@ class WorkerState {
     if (wish_to_leave_) return;
     wish_to_leave_ = "it " + request.reason;
     if (!is_admitted_) return leave(ExitStatus::stopped, *wish_to_leave_);
-    self_->send(scheduler_, worker_leaving{id_, *wish_to_leave_});
+    self_->send(scheduler_, worker_leaving{id_, *wish_to_leave_, request.leaves_vacancy});
   }
 
   // Time is counted in ticks, not read off the clock, so a pause of our own is not held against

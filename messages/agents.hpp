@@ -50,7 +50,7 @@ struct LogText {
 
 /// Supervisor to foreman, at least once a second.
 struct supervisor_report {
-  enum class Trouble : std::uint8_t { none, busy, false_starts };
+  enum class Trouble : std::uint8_t { none, busy, failing };
 
   std::int32_t host = 0;
   std::vector<LogText> logs;  ///< what its processes have written since the last

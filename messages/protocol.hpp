@@ -33,6 +33,7 @@ struct worker_admitted {
   double lease_seconds = 0;
   double timeout_seconds = 0;
   double grace_seconds = 0;
+  std::vector<std::string> data;  ///< what the scheduler has found, as in `worker_ready`
 };
 
 /// Device to scheduler: it could now take a rank without holding up the others.
@@ -46,7 +47,7 @@ struct worker_accepted {
   Generation generation = 0;
   RankedMember row;
   std::int32_t workers = 0;
-  std::vector<std::string> samplers;  ///< by rank, as HOST:PORT
+  std::vector<std::string> samplers;  ///< by rank, as HOST:PORT; empty where out of its reach
 };
 
 /// Member to scheduler, which answers when all of its role have sent one.
@@ -78,6 +79,7 @@ struct worker_dropped {
 struct worker_leaving {
   MemberId member = 0;
   std::string reason;
+  bool leaves_vacancy = false;  ///< the job does not shrink, and another may take its place
 };
 
 /// Any member may ask for the other rows of the rank table.
@@ -415,6 +417,7 @@ struct member_failed {
 struct stop_request {
   ExitStatus status = ExitStatus::stopped;
   std::string reason;
+  bool leaves_vacancy = false;  ///< to a worker, for its `worker_leaving`
 };
 
 /// Scheduler to worker, and on to its device. It is obeyed in any generation.

@@ -41,7 +41,7 @@ void run_one_of_many(const Settings& settings, const std::function<void(const Pl
   net::Door door(net::Key::read(settings.key));
   os::Endpoint host = *launch.meeting_point;
   if (settings.start == Start::by_launcher && launch.rank == 0) {
-    host.port = host_rendezvous(door, cluster::place_to_listen(launch)).port;
+    host.port = host_rendezvous(door, host).port;
   }
 
   const auto rendezvous = std::make_shared<NetRendezvous>(door, host, settings.timeout);
@@ -94,9 +94,11 @@ ExitStatus run_on_agents(const Settings& settings) {
   const auto run_rank = [&](int rank) {
     const std::string who =
         concat("rank ", rank, " on ", printable(agents[rank].to_string()), ": ");
+    os::Endpoint meeting_point = rendezvous;
+    if (os::is_wildcard(rendezvous.host)) meeting_point.host = channels[rank].link().own_address;
     net::Channel::Words arguments = settings.for_ranks;
     arguments.insert(arguments.end(), {concat("--ranks=", settings.ranks), concat("--rank=", rank),
-                                       "--scheduler=" + rendezvous.to_string()});
+                                       "--scheduler=" + meeting_point.to_string()});
     channels[rank].cancel_when([&] { return status != 0; });
     std::string output;  // of a rank other than 0, which prints only if it fails
     int own = static_cast<int>(ExitStatus::failed);

@@ -27,15 +27,19 @@ void require_run(const job::RunFiles& run) {
   throw InputError(printable(run.folder.string()) + " is not the output folder of a run");
 }
 
+Step saved_step_of(const job::RunFiles& run) {
+  const std::vector<Step> saved = checkpoint::Shelf(run.checkpoints()).steps();
+  return saved.empty() ? 0 : saved.back();
+}
+
 /// What its files say of a run that no scheduler holds.
 job_status stored_status(const job::RunFiles& run) {
   const report::StoredHistory history = report::read_history(run.metrics());
-  const std::vector<Step> saved = checkpoint::Shelf(run.checkpoints()).steps();
   return {.generation =
               report::read_members(run.members()).value_or(report::StoredMembers{}).generation,
           .phase = history.end ? report::name_of(history.end->status) : "interrupted",
           .step = history.step,
-          .saved_step = saved.empty() ? 0 : saved.back()};
+          .saved_step = saved_step_of(run)};
 }
 
 /// A connection to the scheduler of a run.
@@ -118,9 +122,9 @@ ExitStatus show(const command_result& result) {
 
 ExitStatus show_status(const Run& run, Format format) {
   require_run(run);
-  const job_status status = report::is_in_use(run)
-                                ? Client(run).ask<job_status>(status_get{}, short_wait)
-                                : stored_status(run);
+  job_status status = report::is_in_use(run) ? Client(run).ask<job_status>(status_get{}, short_wait)
+                                             : stored_status(run);
+  status.saved_step = saved_step_of(run);  // a restarted scheduler knows only of its own
   std::cout << (format == Format::json ? report::status_json(status) : report::status_text(status));
   return ExitStatus::done;
 }

@@ -30,6 +30,10 @@ constexpr std::chrono::milliseconds poll_period{50};
 constexpr std::chrono::milliseconds report_period{500};
 /// How long processes get to exit by themselves once their job has ended.
 constexpr std::chrono::seconds time_to_exit{2};
+/// The foreman speaks twice a second, so a shorter lease cannot be held against it.
+constexpr std::chrono::seconds shortest_lease{3};
+/// Before processes that kept failing are tried again.
+constexpr std::chrono::seconds time_to_rest{30};
 
 void log(const std::string& text) { std::cerr << report::log_line(text); }
 
@@ -39,11 +43,13 @@ class LogTails {
   std::vector<LogText> read(const os::Path& folder) {
     constexpr std::size_t most_bytes = 256 << 10;
     std::vector<LogText> news;
-    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    std::error_code gone;  // as when a cleaner has been through TMPDIR
+    for (const auto& entry : std::filesystem::directory_iterator(folder, gone)) {
       if (entry.path().extension() != ".log") continue;
       std::uintmax_t& sent = sent_[entry.path()];
-      std::string text(std::min<std::uintmax_t>(entry.file_size() - sent, most_bytes), '\0');
-      if (text.empty()) continue;
+      const std::uintmax_t size = entry.file_size(gone);
+      if (gone || size <= sent) continue;
+      std::string text(std::min<std::uintmax_t>(size - sent, most_bytes), '\0');
       std::ifstream file(entry.path());
       file.seekg(static_cast<std::streamoff>(sent)).read(text.data(), std::ssize(text));
       sent += text.size();
@@ -81,8 +87,8 @@ class Engagement {
 
   /// Its workers wait for their scheduler for long, but not at the cost of another job.
   bool gives_way_to(const init_supervisor& other) const {
-    return is_ending() || (!supervisor_ && (job_.output == other.output ||
-                                            silence() > net::Seconds(job_.lease_seconds)));
+    return is_ending() || (!supervisor_ && job_.output == other.output) ||
+           silence() > std::max<net::Seconds>(shortest_lease, net::Seconds(job_.lease_seconds));
   }
 
   void lead(const actors::supervisor_actor& supervisor, const init_supervisor& job) {
@@ -108,21 +114,19 @@ class Engagement {
   /// As on a signal: the processes leave at a step boundary, and save first if they must.
   void withdraw() {
     is_withdrawing_ = true;
-    pool_.signal_all(SIGTERM);
+    pool_.signal_all(withdrawal_signal);
   }
 
   /// Tells whether there is more to do.
   bool tend() {
     for (const int pid : pool_.ended()) {
-      if (const auto cause = pool_.bury(pid)) report(Trouble::false_starts, *cause);
+      if (const auto cause = pool_.bury(pid)) rest(*cause);
     }
-    if (!is_ending() && !is_withdrawing_) {
-      pool_.fill({job_.scheduler,
-                  key_,
-                  {.agent = job_.host, .job_digest = job_.job_digest},
-                  scratch_.path(),
-                  scratch_.path()});
+    if (!trouble_.empty() && Clock::now() > resting_until_) {
+      trouble_.clear();
+      pool_.try_again();
     }
+    if (!is_ending() && !is_withdrawing_ && trouble_.empty()) start_processes();
     const bool has_waited = is_ending() && Clock::now() - *end_time_ > time_to_exit;
     const bool is_abandoned = silence() > net::Seconds(job_.timeout_seconds);
     const bool is_over =
@@ -135,11 +139,30 @@ class Engagement {
  private:
   Clock::duration silence() const { return Clock::now() - heard_; }
 
-  void report(Trouble trouble = Trouble::none, const std::string& cause = "") {
+  void start_processes() {
+    try {
+      pool_.fill({job_.scheduler,
+                  key_,
+                  {.agent = job_.host, .job_digest = job_.job_digest},
+                  scratch_.path(),
+                  scratch_.path()});
+    } catch (const std::system_error& error) {
+      rest(error.what());
+    }
+  }
+
+  void rest(const std::string& cause) {
+    log(trouble_ = cause);
+    resting_until_ = Clock::now() + time_to_rest;
+    report();
+  }
+
+  void report() {
     if (!supervisor_) return;  // the logs wait for the next
     reported_ = Clock::now();
-    caf::anon_send(supervisor_,
-                   supervisor_report{job_.host, tails_.read(scratch_.path()), trouble, cause});
+    caf::anon_send(supervisor_, supervisor_report{
+                                    job_.host, tails_.read(scratch_.path()),
+                                    trouble_.empty() ? Trouble::none : Trouble::failing, trouble_});
   }
 
   void dismiss_supervisor() {
@@ -156,6 +179,8 @@ class Engagement {
   Clock::time_point reported_;
   std::optional<Clock::time_point> end_time_;
   bool is_withdrawing_ = false;
+  std::string trouble_;  ///< why it starts no processes for now
+  Clock::time_point resting_until_;
 };
 
 /// Serves one job after another, on the main thread, as children die with the thread that forks.
@@ -194,11 +219,17 @@ class Agent {
   void engage(const actors::supervisor_actor& supervisor, const init_supervisor& job) {
     if (engagement_ && !engagement_->is_for(job) && engagement_->gives_way_to(job))
       engagement_.reset();
-    if (!engagement_ && !is_stopping_) engagement_.emplace(job, key_);
-    if (!is_stopping_ && engagement_->is_for(job)) return engagement_->lead(supervisor, job);
-    const std::string cause =
-        is_stopping_ ? "it is stopping" : "it is serving " + printable(engagement_->job().output);
-    caf::anon_send(supervisor, supervisor_report{job.host, {}, Trouble::busy, cause});
+    supervisor_report refusal{job.host, {}, Trouble::busy, "it is stopping"};
+    try {
+      if (!is_stopping_) {
+        if (!engagement_) engagement_.emplace(job, key_);
+        if (engagement_->is_for(job)) return engagement_->lead(supervisor, job);
+        refusal.cause = "it is serving " + printable(engagement_->job().output);
+      }
+    } catch (const std::system_error& error) {
+      refusal = {job.host, {}, Trouble::failing, error.what()};
+    }
+    caf::anon_send(supervisor, refusal);
     caf::anon_send_exit(supervisor, caf::exit_reason::user_shutdown);
   }
 
@@ -214,6 +245,7 @@ ExitStatus run_agent(const NodeArguments& arguments) {
   StopSignals::instance();
   const net::Key key = net::Key::read(arguments.key);
   const std::string key_file = std::filesystem::absolute(arguments.key);
+  os::ScratchFolder::sweep();
   const agent_info info{device::count_gpus()};
 
   const auto mailbox = std::make_shared<os::Queue<Agent::Mail>>();

@@ -41,7 +41,7 @@ ExitStatus run_automatic(NodeArguments arguments) {
     std::cerr << concat("notice: cluster.workers is ", workers, ", as ", launch.launcher,
                         " has it, and not ", job.cluster.workers, '\n');
   }
-  arguments.listen = cluster::place_to_listen(launch);
+  arguments.listen = launch.meeting_point;
   return run_local(arguments);
 }
 

@@ -46,7 +46,9 @@ void search(actors::Network& network, const std::string& host, const os::Endpoin
     try {
       const Agent agent = find_agent(network, host, std::chrono::years(1), log);
       const std::string& seen_from_there = agent.contact.own_address;
-      if (os::is_loopback(listening.host) && !os::is_loopback(seen_from_there)) {
+      const bool needs_ipv6 =
+          listening.host == "0.0.0.0" && seen_from_there.find(':') != std::string::npos;
+      if (needs_ipv6 || (os::is_loopback(listening.host) && !os::is_loopback(seen_from_there))) {
         throw net::Refusal(concat(printable(host), " cannot reach the scheduler at ",
                                   listening.to_string(),
                                   "; give --listen an address that all hosts can"));

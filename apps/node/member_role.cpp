@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <thread>
 #include <variant>
 
@@ -16,6 +17,7 @@
 #include "runtime/cluster/self.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/report/log.hpp"
 
@@ -27,10 +29,13 @@ using Scheduler = actors::Contact<actors::scheduler_actor>;
 
 /// Waits on the bulk channel end with their generation, which the scheduler's deadlines bound.
 constexpr std::chrono::years without_end{1};
+constexpr std::chrono::seconds time_to_reach_folder{30};
+/// Short, as the worker can read for itself.
+constexpr std::chrono::seconds time_to_reach_sampler{3};
 
 void log(const std::string& text) { std::cerr << report::log_line(text); }
 
-worker_reg registration_of(const NodeArguments& arguments) {
+worker_reg registration_of(const NodeArguments& arguments, const std::optional<job::Job>& own_job) {
   const Posting& posting = arguments.posting;
   worker_reg registration{
       .member = this_process(arguments.role == Role::sampler ? sampler_role : worker_role),
@@ -46,10 +51,27 @@ worker_reg registration_of(const NodeArguments& arguments) {
   member.site.agent = posting.agent;
   member.site.launcher_rank = posting.launcher_rank;
   member.site.launcher_size = posting.launcher_size;
-  if (!arguments.job.empty()) {
-    registration.job_digest = job::digest_of(job::load(arguments.job, arguments.overrides).job);
-  }
+  if (own_job) registration.job_digest = job::digest_of(*own_job);
   return registration;
+}
+
+/// Where files lie and what the network is called may differ from host to host.
+void take_placement(const job::Job& own, job::Job& job) {
+  job.data.train = own.data.train;
+  job.data.test = own.data.test;
+  job.data.tokenizer_path = own.data.tokenizer_path;
+  job.model.init = own.model.init;
+  job.model.path = own.model.path;
+  if (!own.cluster.interface.empty()) job.cluster.interface = own.cluster.interface;
+}
+
+/// NCCL reads this once, when its first id is made.
+void tell_nccl_the_network(const job::Cluster& cluster, const std::string& control_address) {
+  std::string name = cluster.interface;
+  if (name.empty() && !os::is_loopback(control_address)) {
+    name = os::interface_with(control_address).value_or("");
+  }
+  if (!name.empty()) ::setenv("NCCL_SOCKET_IFNAME", ('=' + name).c_str(), /*overwrite=*/0);
 }
 
 /// All of a worker's or a sampler's process but its actors. It lasts until the process exits.
@@ -58,7 +80,7 @@ class MemberProcess {
   MemberProcess(const NodeArguments& arguments, const net::Key& key)
       : arguments_(arguments), network_(key) {}
 
-  ExitStatus run(worker_reg registration) {
+  ExitStatus run(worker_reg registration, const std::optional<job::Job>& own_job) {
     const Scheduler scheduler =
         find_scheduler(net::Seconds(arguments_.connect_timeout_seconds), log);
     Site& site = registration.member.site;
@@ -66,12 +88,18 @@ class MemberProcess {
     site.scheduler_address = scheduler.peer_address;
     if (arguments_.role == Role::sampler) site.port = serve_batches(scheduler.own_address);
 
+    const auto localize = [own_job, address = site.address](job::Job& job) {
+      if (own_job) take_placement(*own_job, job);
+      tell_nccl_the_network(job.cluster, address);
+    };
+    const auto open_folder = [this] {
+      return open(*arguments_.scheduler, cluster::folder_service, time_to_reach_folder);
+    };
     worker_ = actors::spawn_worker(
         network_.system(), scheduler.actor,
         {.registration = registration,
          .device = {thread_.get(), writer_.get(), [this] { return engine::make_engine(exchange_); },
-                    cluster::make_courier(
-                        [this] { return open(*arguments_.scheduler, cluster::folder_service); })},
+                    localize, cluster::make_courier(open_folder)},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
          .finish = [this](ExitStatus status, const std::string& reason) { finish(status, reason); },
@@ -97,8 +125,8 @@ class MemberProcess {
                                                        actors::scheduler_service, patience, say);
   }
 
-  net::Channel open(const os::Endpoint& endpoint, const std::string& service) {
-    return {network_.door().connect(endpoint, service, net::Seconds(lease_seconds_)), without_end};
+  net::Channel open(const os::Endpoint& endpoint, const std::string& service, net::Seconds limit) {
+    return {network_.door().connect(endpoint, service, limit), without_end};
   }
 
   std::uint16_t serve_batches(const std::string& address) {
@@ -112,7 +140,6 @@ class MemberProcess {
   void take(const actors::WorkerNews& news) {
     std::visit(
         Overloaded{[this](const worker_admitted& admission) {
-                     lease_seconds_ = admission.lease_seconds;
                      network_.door().set_longest_outage(longest_outage(admission.lease_seconds));
                      cluster::updates::lose_place();
                    },
@@ -160,12 +187,14 @@ class MemberProcess {
 
   const NodeArguments& arguments_;
   actors::Network network_;
-  std::atomic<double> lease_seconds_ = job::Cluster{}.lease;
   os::Queue<Entry> feed_;
   const std::shared_ptr<cluster::BatchExchange> exchange_ =
-      std::make_shared<cluster::BatchExchange>([this](const std::string& endpoint) {
-        return open(os::Endpoint::parse("a sampler", endpoint), cluster::sampler_service);
-      });
+      std::make_shared<cluster::BatchExchange>(
+          [this](const std::string& endpoint) {
+            return open(os::Endpoint::parse("a sampler", endpoint), cluster::sampler_service,
+                        time_to_reach_sampler);
+          },
+          log);
   const std::unique_ptr<actors::DeviceThread> thread_ = actors::start_device_thread();
   const std::unique_ptr<actors::DeviceThread> writer_ = actors::start_writer_thread();
   actors::worker_actor worker_;
@@ -177,14 +206,17 @@ ExitStatus run_member(const NodeArguments& arguments) {
   StopSignals::instance();
   os::keep_freed_memory();
   const net::Key key = net::Key::read(arguments.key);
-  const worker_reg registration = registration_of(arguments);
+  std::optional<job::Job> own_job;
+  if (!arguments.job.empty())
+    own_job = job::load(arguments.job, arguments.overrides, job::Workers::any).job;
+  const worker_reg registration = registration_of(arguments, own_job);
   if (arguments.role != Role::sampler) {
     if (const std::string why = device::why_gpus_are_unusable(); !why.empty())
       log("notice: " + why);
   }
   MemberProcess process(arguments, key);
   process.join_cluster();
-  exit_now(ExitStatus{guard([&] { return process.run(registration); })});
+  exit_now(ExitStatus{guard([&] { return process.run(registration, own_job); })});
 }
 
 }  // namespace troupe::apps

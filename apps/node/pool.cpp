@@ -9,6 +9,10 @@ void Pool::staff(const events::Staffing& staffing) {
   for (auto& entry : crews_) entry.second.on(staffing);
 }
 
+void Pool::try_again() {
+  for (auto& entry : crews_) entry.second.try_again();
+}
+
 void Pool::pause() {
   for (auto& entry : crews_) entry.second.on_scheduler_gone();
 }

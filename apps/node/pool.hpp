@@ -33,6 +33,7 @@ class Pool {
   std::vector<int> ended() const;
   /// Says why, if processes keep failing as they start and no more will be.
   std::optional<std::string> bury(int pid);
+  void try_again();
   bool is_empty() const { return processes_.empty(); }
   void signal_all(int signal);
   void kill_all() { processes_.clear(); }

@@ -10,6 +10,7 @@
 #include <functional>
 #include <iostream>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <string>
 #include <utility>
@@ -30,32 +31,44 @@ namespace troupe::apps {
   std::_Exit(static_cast<int>(status));
 }
 
-/// Turns signals into stop requests. Until there is an actor to take them, nothing has
-/// begun, and they just end the process.
+/// A stop, from an agent that is stopping: the worker leaves a vacancy, for when that is back.
+inline constexpr int withdrawal_signal = SIGUSR1;
+
+/// Turns signals into stop requests.
 class StopSignals {
  public:
+  /// What a signal does until there is a receiver. It is kept where others may hold unsaved state.
+  enum class Early { ends_process, is_kept };
+
   /// The one object. The first call must come before any other thread starts.
-  static StopSignals& instance() {
-    static auto* const signals = new StopSignals;  // its thread never ends
+  static StopSignals& instance(Early early = Early::ends_process) {
+    static auto* const signals = new StopSignals(early);  // its thread never ends
     return *signals;
   }
 
   void deliver_to(std::function<void(const stop_request&)> receiver) {
     const std::scoped_lock lock(mutex_);
     receiver_ = std::move(receiver);
+    if (held_) receiver_(*std::exchange(held_, std::nullopt));
   }
 
  private:
-  StopSignals() {
-    os::handle_signals(os::stop_signals(), [this](int signal) {
+  explicit StopSignals(Early early) {
+    sigset_t signals = os::stop_signals();
+    ::sigaddset(&signals, withdrawal_signal);
+    os::handle_signals(signals, [this, early](int signal) {
       const std::scoped_lock lock(mutex_);
-      if (!receiver_) exit_now(ExitStatus::stopped);
-      receiver_({ExitStatus::stopped, "received " + os::signal_name(signal)});
+      const stop_request request{ExitStatus::stopped, "received " + os::signal_name(signal),
+                                 signal == withdrawal_signal};
+      if (receiver_) return receiver_(request);
+      if (early == Early::ends_process) exit_now(ExitStatus::stopped);
+      held_ = request;
     });
   }
 
   std::mutex mutex_;
   std::function<void(const stop_request&)> receiver_;
+  std::optional<stop_request> held_;
 };
 
 inline Member this_process(const std::string& role) {

@@ -72,6 +72,22 @@ class SchedulerProcess {
       : arguments_(arguments), job_(std::move(job)), line_(arguments.announce_descriptor) {}
 
   ExitStatus run() {
+    std::string cause = "this run is already finished";
+    const ExitStatus status{guard([&] {
+      try {
+        return check_and_serve();
+      } catch (const std::exception& error) {
+        cause = "rank 0 could not start the job: " + headline_of(error);
+        throw;
+      }
+    })};
+    if (arguments_.posting.launcher_size > 1 && network_ && !scheduler_)
+      send_other_ranks_away({0, status, cause});
+    return status;
+  }
+
+ private:
+  ExitStatus check_and_serve() {
     if (!job_.cluster.hosts.empty() && arguments_.key.empty()) {
       throw job_.error_at("cluster.hosts", "needs --key, with the key that the agents have");
     }
@@ -82,8 +98,8 @@ class SchedulerProcess {
     const job::RunFiles files{job_.output};
     const net::Key key =
         arguments_.key.empty() ? key_of_run(arguments_, files) : net::Key::read(arguments_.key);
-    facts_ = check_job(job_).facts;
     network_.emplace(key);
+    facts_ = check_job(job_).facts;
     network_->door().set_longest_outage(longest_outage(job_.cluster.lease));
 
     folder_.emplace(job_, facts_, control::timeline_of(job_, facts_).last_step,
@@ -105,7 +121,6 @@ class SchedulerProcess {
     return serve(endpoint);
   }
 
- private:
   /// The end of an actor, which has published all that it had to.
   enum class Quit { scheduler, foreman };
 
@@ -117,18 +132,21 @@ class SchedulerProcess {
     for (const std::string& text : folder_->notices()) std::cerr << "notice: " << text << '\n';
     std::cout << "this run is already finished; the model is "
               << printable(folder_->files().model().string()) << '\n';
-    if (arguments_.posting.launcher_size > 1) send_other_ranks_away();
     return ExitStatus::done;
   }
 
   /// A launcher's other ranks would wait for a scheduler, and then fail.
-  void send_other_ranks_away() {
-    constexpr std::chrono::seconds longest_wait{60};
+  void send_other_ranks_away(const stop_train& verdict) {
+    constexpr std::chrono::seconds longest_wait{20};
     const auto gone = std::make_shared<os::Queue<MemberId>>();
-    const auto stand_in = actors::spawn_finished_scheduler(network_->system(),
+    const auto stand_in = actors::spawn_finished_scheduler(network_->system(), verdict,
                                                            [gone](MemberId id) { gone->push(id); });
-    network_->door().listen(*arguments_.listen,
-                            {{{actors::scheduler_service, network_->offer(stand_in)}}});
+    try {
+      network_->door().listen(*arguments_.listen,
+                              {{{actors::scheduler_service, network_->offer(stand_in)}}});
+    } catch (const InputError&) {  // then they cannot be told, and the first cause has been
+      return;
+    }
     for (std::int64_t left = arguments_.posting.launcher_size - 1; left > 0;) {
       const std::int64_t count = std::ssize(gone->take_all(longest_wait));
       left = count > 0 ? left - count : 0;
@@ -170,7 +188,13 @@ class SchedulerProcess {
         std::cerr << concat("notice: its earlier workers will not find it: ", error.what(), '\n');
       }
     }
-    return network_->door().listen(wanted, services);
+    try {
+      return network_->door().listen(wanted, services);
+    } catch (const InputError& error) {
+      if (arguments_.posting.launcher_rank < 0) throw;
+      throw InputError(
+          concat(error.what(), "; under a launcher, --scheduler HOST:PORT names another place"));
+    }
   }
 
   ExitStatus serve(const os::Endpoint& endpoint) {
@@ -227,7 +251,8 @@ class SchedulerProcess {
 }  // namespace
 
 ExitStatus run_scheduler(const NodeArguments& arguments) {
-  StopSignals::instance();
+  using Early = StopSignals::Early;
+  StopSignals::instance(arguments.job_is_run ? Early::is_kept : Early::ends_process);
   os::allow_many_connections();
   SchedulerProcess process(arguments, load_job(arguments));
   exit_now(ExitStatus{guard([&] { return process.run(); })});

@@ -1,11 +1,12 @@
 """Measures what reproducible mode costs, and how long a checkpoint holds training up.
 
 Both are on two workers of one thread. The stall is the slower worker's own measure of the time
-between its steps that goes on a checkpoint. Its peer is one copy of the whole state, the weights and
-the momentum, between two arrays that are already in memory.
+between its steps that goes on a checkpoint. Its peer is one copy of the whole state, the weights
+and the momentum, between two arrays that are already in memory.
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -72,12 +73,10 @@ def print_stall(workload: Workload, troupe: Troupe, every: int, count: int = 7) 
 
     # The history shows it too, along with what the writing takes from steps on the same cores.
     times = [step["time"] for step in node.events("step")]
-    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
     following = statistics.median(gaps[record["step"] - 1] for record in saved)
-    print(
-        f"the step after one takes {1e3 * following:.2f} ms, the median step "
-        f"{1e3 * statistics.median(gaps):.2f} ms and the mean step {1e3 * statistics.mean(gaps):.2f}"
-    )
+    print(f"the step after one takes {1e3 * following:.2f} ms", end=", ")
+    print(f"and the median step {1e3 * statistics.median(gaps):.2f} ms")
 
 
 def main() -> None:

@@ -43,10 +43,10 @@ def share_while_registering(troupe: Troupe, seconds: float) -> float:
         scheduler.wait_for(lambda: "waiting for" in scheduler.output())
         (address,) = re.findall(r"scheduler at (\S+),", scheduler.output())
         key = str(scheduler.folder / "run/cluster.key")
-        role = ("--role", "worker", "--scheduler", address, "--key", key)
-        nodes = [scheduler, *(stack.enter_context(troupe.node(*role)) for _ in range(2))]
+        member = ("--role", "worker", "--scheduler", address, "--key", key)
+        nodes = [scheduler, *(stack.enter_context(troupe.node(*member)) for _ in range(2))]
         pids = [node.process.pid for node in nodes]
-        # A worker says nothing until all are in, so its start-up is over when it falls quiet.
+        # A worker logs nothing until all are in, so its start-up is over when it falls quiet.
         scheduler.wait_for(lambda: core_share(pids, 0.5) < 0.05)
         share = core_share(pids, seconds)
         if any(node.process.poll() is not None for node in nodes):

@@ -1,8 +1,8 @@
 """Times a recovery: from the SIGKILL of one of two workers to the next step that is finished.
 
-Troupe's survivor goes on alone, while a replacement starts on the other core. torchrun restarts both
-of its workers, which read a checkpoint. It looks for deaths every 10 ms, ten times as often as it
-does by default, and has no data set to load.
+Troupe's survivor goes on alone, while a replacement starts on the other core. torchrun restarts
+both of its workers, which read a checkpoint. It looks for deaths every 10 ms, ten times as often as
+it does by default, and has no data set to load.
 """
 
 import argparse
@@ -92,9 +92,8 @@ def main() -> None:
         ratio = speed_ratio(own, times["torchrun"])
         print(f"{name:16}{1e3 * statistics.median(own):9.1f}{spread:>20}{ratio:12.0f}")
     ratio = speed_ratio(times["Troupe"], times["torchrun"])
-    print(
-        f"Troupe takes 1/{ratio:.0f} of torchrun's time: target 1/{TARGET} {verdict(ratio >= TARGET)}"
-    )
+    met = verdict(ratio >= TARGET)
+    print(f"Troupe takes 1/{ratio:.0f} of torchrun's time: target 1/{TARGET} {met}")
 
 
 if __name__ == "__main__":

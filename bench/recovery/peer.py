@@ -1,7 +1,7 @@
 """The script that torchrun starts, and starts again: DDP on the small MLP, with checkpoints.
 
-Each rank appends its pid and the time to a file of its own after every step. It imports nothing that
-it can do without, since that would count against its restart.
+Each rank appends its pid and the time to a file of its own after every step. It imports nothing
+that it can do without, since that would count against its restart.
 """
 
 import os

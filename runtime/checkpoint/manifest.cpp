@@ -29,13 +29,11 @@ Damage damage_in(const os::Path& file, const std::string& cause) {
   return Damage{concat(printable(file.string()), ": ", cause)};
 }
 
-/// A file that cannot be read is damage too.
-template <class Read>
-auto reading(Read read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    throw Damage(error.what());
+/// Any other reason that a file cannot be read may pass, and says nothing of the checkpoint.
+void require_file(const os::Path& file) {
+  std::error_code other;
+  if (std::filesystem::status(file, other).type() == std::filesystem::file_type::not_found) {
+    throw damage_in(file, "it is missing");
   }
 }
 
@@ -65,7 +63,8 @@ void write_manifest(const os::Path& folder, const Manifest& manifest) {
 
 Manifest read_manifest(const os::Path& folder) {
   const os::Path file = folder / manifest_name;
-  const std::string text = reading([&] { return os::read_input(file, longest_manifest); });
+  require_file(file);
+  const std::string text = os::read_input(file, longest_manifest);
   try {
     const Json document = Json::parse(text);
     if (document.at(seal_key) != seal_of(document)) throw damage_in(file, "its checksum is wrong");
@@ -92,7 +91,8 @@ Manifest verify(const os::Path& folder) {
   Manifest manifest = read_manifest(folder);
   for (const CheckpointPart& part : manifest.parts) {
     const os::Path file = folder / part.file;
-    const Checksum found = reading([&] { return checksum_of(file); });
+    require_file(file);
+    const Checksum found = checksum_of(file);
     if (found.bytes != part.bytes) {
       throw damage_in(file, concat("it has ", found.bytes, " bytes, not ", part.bytes));
     }

@@ -39,7 +39,7 @@ inline std::string optimizer_key(const std::string& slot, const std::string& par
 }
 
 void write_manifest(const os::Path& folder, const Manifest& manifest);
-/// Throws `Damage`, or another `InputError` if it is of a later format.
+/// Throws `Damage`, or another `InputError` if it cannot be read or is of a later format.
 Manifest read_manifest(const os::Path& folder);
 /// The same, and it reads every part through.
 Manifest verify(const os::Path& folder);

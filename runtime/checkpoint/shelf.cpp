@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 #include <iomanip>
 
 #include "messages/text.hpp"
@@ -12,6 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view prefix = "step-";
+/// Names the best, also where links are not kept.
+constexpr const char* best_note = "best.txt";
 
 std::string name_of(Step step) { return concat(prefix, std::setfill('0'), std::setw(9), step); }
 
@@ -51,8 +54,10 @@ std::vector<Step> Shelf::steps() const {
 }
 
 Step Shelf::best_step() const {
+  std::string name;
+  std::ifstream(folder_ / best_note) >> name;
+  const Step step = step_of(name).value_or(0);
   std::error_code absent;
-  const Step step = step_of(fs::read_symlink(folder_ / "best", absent)).value_or(0);
   return fs::exists(path_of(step), absent) ? step : 0;
 }
 
@@ -61,6 +66,8 @@ std::optional<Step> Shelf::newest_intact(
   for (std::vector<Step> left = steps(); !left.empty(); left.pop_back()) {
     const auto damage = damage_to(path_of(left.back()), left.back());
     if (!damage) return left.back();
+    // A run that goes on has pruned it meanwhile.
+    if (!fs::exists(fs::symlink_status(path_of(left.back())))) return newest_intact(on_damage);
     on_damage(left.back(), *damage);
   }
   return std::nullopt;
@@ -94,7 +101,10 @@ void Shelf::add_as_initial(const os::Path& other, const os::Path& scratch) {
   add(folder, 0);
 }
 
-void Shelf::mark_best(Step step) { link("best", step); }
+void Shelf::mark_best(Step step) {
+  os::replace_file(folder_ / best_note, name_of(step) + '\n');
+  link("best", step);
+}
 
 void Shelf::prune(std::int64_t keep, const os::Path& scratch) {
   const std::vector<Step> all = steps();
@@ -110,18 +120,22 @@ void Shelf::prune(std::int64_t keep, const os::Path& scratch) {
 os::Path Shelf::set_aside(Step step) {
   os::Path aside = folder_ / ("damaged-" + name_of(step));
   while (fs::exists(aside)) aside += "-again";
-  if (step == best_step()) link("best", std::nullopt);
+  if (step == best_step()) {
+    fs::remove(folder_ / best_note);
+    link("best", std::nullopt);
+  }
   os::publish(path_of(step), aside);
   const std::vector<Step> left = steps();
   link("latest", left.empty() ? std::nullopt : std::optional(left.back()));
   return aside;
 }
 
-// The links are a convenience, so a file system without them is no error, and nor is a real folder
-// in their place, as a copy that followed them leaves.
+// The links are a convenience, so a file system without them is no error.
 void Shelf::link(const std::string& name, std::optional<Step> step) {
   const os::Path aside = folder_ / ('.' + name);
   std::error_code failed;
+  // A copy that followed the links has left a second copy of some checkpoint in their place.
+  if (fs::is_directory(fs::symlink_status(folder_ / name))) fs::remove_all(folder_ / name, failed);
   fs::remove(step ? aside : folder_ / name, failed);
   if (!step) return;
   fs::create_directory_symlink(name_of(*step), aside, failed);

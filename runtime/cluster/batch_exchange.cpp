@@ -8,6 +8,10 @@
 namespace troupe::cluster {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds time_to_rest{60};
+
 net::Channel::Words words_of(const BatchOrder& order) {
   const auto& [start, count] = order.slice;
   return {order.is_of_test_set ? "test" : "train", concat(start.epoch), concat(start.offset),
@@ -41,7 +45,10 @@ void BatchExchange::serve(net::Channel& channel) {
 
 void BatchExchange::use_samplers(const std::vector<std::string>& endpoints) {
   const std::scoped_lock lock(mutex_);
-  samplers_ = endpoints;
+  samplers_.clear();
+  for (const std::string& endpoint : endpoints) {
+    if (!endpoint.empty()) samplers_.try_emplace(endpoint);
+  }
   std::erase_if(idle_,
                 [&](const auto& one) { return std::ranges::count(endpoints, one.first) == 0; });
 }
@@ -59,10 +66,13 @@ bool BatchExchange::fetch(const BatchOrder& order, const std::vector<std::span<s
       const std::scoped_lock lock(mutex_);
       idle_.emplace(endpoint, std::move(channel));
       return true;
-    } catch (const std::runtime_error&) {
+    } catch (const std::runtime_error& error) {
       if (stop.stop_requested()) return false;
       const std::scoped_lock lock(mutex_);
-      std::erase(samplers_, endpoint);
+      if (!samplers_.contains(endpoint)) continue;
+      samplers_[endpoint] = Clock::now() + time_to_rest;
+      log_(concat("doing without the sampler at ", endpoint, " for ", time_to_rest.count(),
+                  " s: ", error.what()));
     }
   }
   return false;
@@ -70,15 +80,20 @@ bool BatchExchange::fetch(const BatchOrder& order, const std::vector<std::span<s
 
 std::optional<BatchExchange::Turn> BatchExchange::next_turn() {
   const std::scoped_lock lock(mutex_);
-  if (samplers_.empty()) return std::nullopt;
-  Turn turn{samplers_[turns_++ % samplers_.size()]};
-  if (auto idle = idle_.extract(turn.endpoint)) turn.channel = std::move(idle.mapped());
-  return turn;
+  for (std::size_t tried = 0; tried < samplers_.size(); ++tried) {
+    const auto place = static_cast<std::ptrdiff_t>(turns_++ % samplers_.size());
+    const auto& [endpoint, resting_until] = *std::next(samplers_.begin(), place);
+    if (Clock::now() < resting_until) continue;
+    Turn turn{endpoint};
+    if (auto idle = idle_.extract(endpoint)) turn.channel = std::move(idle.mapped());
+    return turn;
+  }
+  return std::nullopt;
 }
 
 bool BatchExchange::is_listed(const std::string& endpoint) {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::count(samplers_, endpoint) > 0;
+  return samplers_.contains(endpoint);
 }
 
 }  // namespace troupe::cluster

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -35,7 +36,9 @@ class BatchExchange {
   using Reader = std::function<void(const BatchOrder&,
                                     const std::function<void(std::span<const std::byte>)>&)>;
 
-  explicit BatchExchange(Connect connect) : connect_(std::move(connect)) {}
+  using Log = std::function<void(const std::string&)>;
+
+  BatchExchange(Connect connect, Log log) : connect_(std::move(connect)), log_(std::move(log)) {}
 
   // A sampler's side.
   void offer(Reader reader);
@@ -59,10 +62,12 @@ class BatchExchange {
   bool is_listed(const std::string& endpoint);
 
   Connect connect_;
+  Log log_;
   std::atomic<std::int64_t> served_ = 0;
   std::mutex mutex_;
   Reader reader_;
-  std::vector<std::string> samplers_;  ///< less those that have failed since they were listed
+  /// Each with the time until which it is not asked, after a failure.
+  std::map<std::string, std::chrono::steady_clock::time_point> samplers_;
   std::multimap<std::string, net::Channel> idle_;
   std::size_t turns_ = 0;
 };

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <limits>
 #include <sstream>
 #include <vector>
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
-#include "runtime/os/addresses.hpp"
 
 namespace troupe::cluster {
 namespace {
@@ -143,8 +141,11 @@ Launch from_slurm(const Variables& variables) {
                                        variables.either("SLURM_JOB_NODELIST", "SLURM_NODELIST"));
   if (!variables.has(nodes) || !variables.has("SLURM_JOB_ID")) return launch;
   // Below the ports that Linux hands out by itself, and apart for jobs and steps that share a node.
-  const int job = variables.number("SLURM_JOB_ID", 0, std::numeric_limits<int>::max());
-  const int port = 20'000 + (job % 1000 * 10 + variables.number_or("SLURM_STEP_ID", 0) % 10);
+  const auto last_digits = [&](const std::string& name, std::size_t count) {
+    const std::string id = variables.has(name) ? variables.text(name) : "0";
+    return Variables::parse(name, id.substr(id.size() - std::min(id.size(), count)), 0, 999);
+  };
+  const int port = 20'000 + last_digits("SLURM_JOB_ID", 3) * 10 + last_digits("SLURM_STEP_ID", 1);
   launch.meeting_point =
       os::Endpoint::parse(nodes, concat(first_of_nodes(variables.text(nodes)), ':', port));
   return launch;
@@ -173,7 +174,7 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
 
   if (given) {
     launch.meeting_point = given;
-  } else if (!launch.launcher.empty() && environment("MASTER_ADDR")) {
+  } else if (!launch.launcher.empty() && environment("MASTER_ADDR") && environment("MASTER_PORT")) {
     launch.meeting_point = beside_master({environment, launch.launcher});
   }
   if (launch.size == 1 && !launch.meeting_point) launch.meeting_point = {"127.0.0.1", 0};
@@ -183,17 +184,6 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
   }
   if (!given && launch.is_on_one_host) launch.meeting_point->host = "127.0.0.1";
   return launch;
-}
-
-os::Endpoint place_to_listen(const Launch& launch) {
-  os::Endpoint place = launch.meeting_point.value();
-  // Debian gives a host's own name a loopback address, which other hosts know nothing of.
-  const std::vector<std::string> addresses = os::addresses_of(place.host);
-  const bool is_name = !addresses.empty() && addresses.front() != place.host;
-  if (!launch.is_on_one_host && is_name && os::is_loopback(addresses.front())) {
-    place.host = addresses.front() == "::1" ? "::" : "0.0.0.0";
-  }
-  return place;
 }
 
 }  // namespace troupe::cluster

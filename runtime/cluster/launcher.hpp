@@ -28,7 +28,4 @@ std::optional<std::string> own_environment(const std::string& name);
 /// the meeting point that the variables lead to. Throws `InputError`, also if there is none.
 Launch read_launch(const Environment& environment, const std::optional<os::Endpoint>& given);
 
-/// Where rank 0 must listen for the others to reach it at the meeting point.
-os::Endpoint place_to_listen(const Launch& launch);
-
 }  // namespace troupe::cluster

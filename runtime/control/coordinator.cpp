@@ -30,7 +30,8 @@ Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Pas
       history_(job_, timeline_of(job_, facts_), past, actions_),
       saver_(job_.checkpoint, past.best_step, actions_, now),
       admission_{job::to_toml(job_), job::digest_of(job_), history_.timeline().last_step,
-                 job_.cluster.lease, job_.cluster.timeout, job_.checkpoint.grace},
+                 job_.cluster.lease, job_.cluster.timeout, job_.checkpoint.grace,
+                 facts_.data},
       now_(now),
       last_tick_(now),
       roster_(admission_.job_digest),
@@ -96,9 +97,9 @@ void Coordinator::check_deadlines() {
   const Seconds timeout(job_.cluster.timeout);
   if (phase_ >= Phase::leaving) {
     if (phase_ == Phase::leaving && now_ - phase_start_ > time_to_leave) enter(Phase::gone);
-  } else if (stop_ && now_ - stop_->first > Seconds(job_.checkpoint.grace)) {
-    end(ExitStatus::stopped, concat(stop_->second, ", and that step could not be saved within ",
-                                    job_.checkpoint.grace, " s (checkpoint.grace)"));
+  } else if (stop_ && now_ - stop_->since > Seconds(job_.checkpoint.grace)) {
+    end(stop_->status, concat(stop_->reason, ", and that step could not be saved within ",
+                              job_.checkpoint.grace, " s (checkpoint.grace)"));
   } else if (held_failure_ && now_ - held_failure_->first > wait_for_first_cause) {
     const member_failed failure = held_failure_->second;
     if (failure.fault == Fault::job) return end(ExitStatus::failed, failure.cause);
@@ -141,12 +142,14 @@ void Coordinator::on(const Command<checkpoint_request>& command) {
 void Coordinator::on(const stop_request& request) {
   if (phase_ >= Phase::leaving) return;
   if (request.status != ExitStatus::stopped) return end(request.status, request.reason);
-  if (!stop_) stop_.emplace(now_, request.reason);
+  if (!stop_) stop_ = {now_, request.status, request.reason};
 }
 
 void Coordinator::fail(const std::string& cause, Incidents::Kind kind) {
   if (const auto reason = incidents_.count(kind, cause, now_)) {
-    return end(ExitStatus::failed, *reason);
+    // The survivors get one generation in which to save what they have.
+    if (stop_) return end(stop_->status, stop_->reason);
+    stop_ = {now_, ExitStatus::failed, *reason};
   }
   regroup();
 }

@@ -64,6 +64,13 @@ class Coordinator {
     gone,
   };
 
+  /// An end that waits for the last step to be saved.
+  struct Stop {
+    Instant since;
+    ExitStatus status;
+    std::string reason;
+  };
+
   // Members.
   void on(const worker_reg& request);
   void on(const worker_ready& ready);
@@ -84,6 +91,9 @@ class Coordinator {
   void remove(MemberId member, const WorkerMessage& farewell);
   /// It cannot load the job, or has other data.
   void reject(MemberId member, ExitStatus status, const std::string& cause);
+  /// Than the workers that are ready.
+  bool is_on_another_host(const Member& member) const;
+  bool is_newcomer(MemberId member) const;
   void announce_places();
   void pass_barriers();
   void check_leases();
@@ -159,7 +169,7 @@ class Coordinator {
   std::optional<std::pair<Instant, member_failed>> held_failure_;
   int ranks_with_job_fault_ = 0;
   std::optional<Instant> reported_wait_;  ///< when the last that was reported began
-  std::optional<std::pair<Instant, std::string>> stop_;
+  std::optional<Stop> stop_;
 };
 
 }  // namespace troupe::control

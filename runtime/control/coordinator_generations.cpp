@@ -9,7 +9,7 @@
 namespace troupe::control {
 namespace {
 
-std::set<MemberId> ids_of(const std::map<MemberId, std::string>& members) {
+std::set<MemberId> ids_of(const std::map<MemberId, worker_leaving>& members) {
   std::set<MemberId> ids;
   for (const auto& entry : members) ids.insert(entry.first);
   return ids;
@@ -21,7 +21,7 @@ std::set<MemberId> ids_of(const std::map<MemberId, std::string>& members) {
 void Coordinator::steer() {
   const bool has_nothing_to_save =
       phase_ > Phase::mustering && phase_ < Phase::training && !decision_.from_memory;
-  if (stop_ && has_nothing_to_save) end(ExitStatus::stopped, stop_->second);
+  if (stop_ && has_nothing_to_save) end(stop_->status, stop_->reason);
 
   if (phase_ == Phase::assembling && assembly_->is_complete()) {
     enter(Phase::training);
@@ -66,7 +66,7 @@ void Coordinator::decide_if_mustered() {
   const Mesh replica = job::mesh_of(job_.cluster, replica_size());
   std::optional<LiveState> live = muster_.live_state(journal_, replica);
   const bool is_unsaved = live && live->step != saver_.saved_step();
-  if (stop_ && !is_unsaved) return end(ExitStatus::stopped, stop_->second);
+  if (stop_ && !is_unsaved) return end(stop_->status, stop_->reason);
   if (!roster_.leavers().empty()) {
     auto without_leavers = muster_.live_state(journal_, replica, ids_of(roster_.leavers()));
     // If they hold the last copy, they stay for one more generation, which saves it.
@@ -170,7 +170,7 @@ void Coordinator::note_headway() {
   if (history_.furthest_step() > std::exchange(furthest_step_, history_.furthest_step())) {
     incidents_.forgive();
   }
-  const bool has_finished = progress_->is_at_end() && progress_->has_settled();
+  const bool has_finished = !stop_ && progress_->is_at_end() && progress_->has_settled();
   if (history_.step() == decision_.step && !has_finished) return;
   if (const auto outage = incidents_.end_outage()) {
     actions_.push_back(Publish{events::Recovered{
@@ -184,12 +184,14 @@ void Coordinator::settle() {
     release_leavers();
     return regroup();
   }
+  const bool has_failed = stop_ && stop_->status == ExitStatus::failed;
+  if (has_failed) return end(stop_->status, stop_->reason);
   if (saver_.saved_step() != history_.step()) {
     return end(ExitStatus::failed,
                concat("step ", history_.step(), " could not be saved: ", saver_.error()));
   }
   if (progress_->is_at_end()) return end(ExitStatus::done, progress_->early_stop().value_or(""));
-  end(ExitStatus::stopped, stop_->second);
+  end(stop_->status, stop_->reason);
 }
 
 }  // namespace troupe::control

@@ -102,6 +102,10 @@ void Coordinator::on(const worker_ready& ready) {
                theirs == ready.data.end() ? "no more files" : printable(*theirs),
                ", and the scheduler ", own == facts_.data.end() ? "no more files" : *own));
   }
+  if (job_.cluster.transport == job::Transport::shm && is_on_another_host(entry->member)) {
+    return reject(ready.member, ExitStatus::bad_input,
+                  "cluster.transport = \"shm\" cannot join hosts; \"auto\" uses it within each");
+  }
   roster_.mark_ready(ready.member);
   staffing_.ready.push_back(entry->member);
   others_changed_ = true;
@@ -123,17 +127,38 @@ void Coordinator::reject(MemberId member, ExitStatus status, const std::string& 
   remove(member, stop_train{generation_, status, "the scheduler refused it: " + cause});
 }
 
+bool Coordinator::is_on_another_host(const Member& member) const {
+  for (const auto& [id, other] : roster_.entries()) {
+    if (!other.is_ready || other.member.role != worker_role) continue;
+    return member.role == worker_role && member.host_key() != other.member.host_key();
+  }
+  return false;
+}
+
+// It has yet to take a step, and the others hold all of the state without it.
+bool Coordinator::is_newcomer(MemberId member) const {
+  const std::optional<int> rank = roster_.find(member)->rank;
+  return phase_ >= Phase::assembling && rank && decision_.from_memory &&
+         decision_.seats[*rank].origin == Origin::peer && history_.step() == decision_.step;
+}
+
 void Coordinator::announce_places() {
   if (phase_ != Phase::assembling && phase_ != Phase::training) return;
   const std::vector<RankedMember> samplers = roster_.sampler_rows();
   worker_accepted place{generation_, {}, static_cast<int>(roster_.rows().size())};
-  for (const RankedMember& row : samplers) {
-    const std::string address = outside_address_of(row.member, roster_.rows());
-    place.samplers.push_back(concat('[', address, "]:", row.member.site.port));
-  }
   for (const auto* rows : {&roster_.rows(), &samplers}) {
     for (const RankedMember& row : *rows) {
       place.row = row;
+      place.samplers.clear();
+      for (const RankedMember& sampler : samplers) {
+        const Site& site = sampler.member.site;
+        const bool is_in_reach =
+            site.machine == row.member.site.machine || !is_loopback(site.address);
+        place.samplers.push_back(is_in_reach ? concat('[', site.address, "]:", site.port) : "");
+        if (is_in_reach) continue;
+        on(notice{generation_,
+                  plan::describe(sampler) + " came by loopback, and so serves only its own host"});
+      }
       if (roster_.find(row.member.id)) actions_.push_back(ToWorker{row.member.id, place});
     }
   }
@@ -169,7 +194,7 @@ void Coordinator::on(const worker_leaving& request) {
   if (!entry || phase_ >= Phase::leaving) return;
   // Until the muster is over, any member may turn out to hold the last copy of a stage.
   if (entry->rank || (phase_ == Phase::mustering && entry->member.role == worker_role)) {
-    roster_.mark_leaving(request.member, request.reason);
+    roster_.mark_leaving(request);
   } else {
     release(request.member, ExitStatus::stopped, request.reason);
   }
@@ -194,6 +219,12 @@ void Coordinator::on(const member_failed& failure) {
     return lose({failure.member}, failure.cause, stop_train{generation_, status, failure.cause});
   }
   if (failure.generation != generation_) return;
+  if ((failure.fault == Fault::input || failure.fault == Fault::own) &&
+      is_newcomer(failure.member)) {
+    // Its like would only fail in the same way, and hold the others up each time.
+    wanted_ = std::max(replica_size(), wanted_ - 1);
+    return lose({failure.member}, failure.cause, stop_train{generation_, status, failure.cause});
+  }
 
   switch (failure.fault) {
     case Fault::input:
@@ -266,11 +297,12 @@ void Coordinator::release(MemberId member, ExitStatus status, const std::string&
 
 void Coordinator::release_leavers() {
   while (!roster_.leavers().empty()) {
-    const auto [member, reason] = *roster_.leavers().begin();
+    const worker_leaving request = roster_.leavers().begin()->second;
     // Who asks to leave is not replaced, unless by a spare, or the job could not go on.
-    if (is_under_way_ && roster_.workers().all <= wanted_)
+    if (is_under_way_ && !request.leaves_vacancy && roster_.workers().all <= wanted_) {
       wanted_ = std::max(replica_size(), wanted_ - 1);
-    release(member, ExitStatus::stopped, reason);
+    }
+    release(request.member, ExitStatus::stopped, request.reason);
   }
 }
 

@@ -61,12 +61,8 @@ void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& 
   }
 }
 
-}  // namespace
-
+/// Where these workers can reach a member.
 std::string outside_address_of(const Member& member, const std::vector<RankedMember>& workers) {
-  const auto is_loopback = [](const std::string& address) {
-    return address.empty() || address.starts_with("127.") || address == "::1";
-  };
   if (!is_loopback(member.site.address)) return member.site.address;
   // It is on the scheduler's host, so it is where any other host finds the scheduler.
   for (const RankedMember& row : workers) {
@@ -74,6 +70,8 @@ std::string outside_address_of(const Member& member, const std::vector<RankedMem
   }
   return member.site.address;
 }
+
+}  // namespace
 
 std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers,
                              const std::vector<int>& opened_gpus) {

@@ -50,7 +50,8 @@ std::vector<events::Staffing> Postings::take() {
 std::vector<std::int64_t> Postings::deal(bool workers, std::int64_t wanted,
                                          std::int64_t fewest) const {
   std::vector<std::int64_t> counts(hosts_.size());
-  if (wanted == 0) return counts;
+  const bool can_begin = is_under_way() || std::ranges::all_of(hosts_, &Host::is_reachable);
+  if (wanted == 0 || !can_begin) return counts;
   std::int64_t dealt = 0;
   std::int64_t within_reach = 0;
   const auto give = [&](std::size_t host) {

@@ -14,6 +14,7 @@ namespace troupe::control {
 ///    size, which is its GPUs if it has any.
 /// 2. A host that is out of reach keeps its vacancies for when it is back, rather than crowding the
 ///    others. Only if the job could not go on without them are they given away.
+/// 3. Before the job is under way, nothing is dealt until all hosts have answered with their sizes.
 class Postings {
  public:
   explicit Postings(int hosts) : hosts_(hosts) {}

@@ -35,13 +35,13 @@ class Roster {
   void add(const worker_reg& request, Instant now);
   void remove(MemberId member);
   void mark_ready(MemberId member);
-  void mark_leaving(MemberId member, const std::string& reason) { leavers_[member] = reason; }
+  void mark_leaving(const worker_leaving& request) { leavers_[request.member] = request; }
 
   /// Null if it is no member.
   const Entry* find(MemberId member) const;
   const std::map<MemberId, Entry>& entries() const { return entries_; }
   /// The members that have asked to leave, and why.
-  const std::map<MemberId, std::string>& leavers() const { return leavers_; }
+  const std::map<MemberId, worker_leaving>& leavers() const { return leavers_; }
   const Headcount& workers() const { return workers_; }
   const Headcount& samplers() const { return samplers_; }
   /// The ranks of its launcher that have no member, if any member has a launcher.
@@ -70,7 +70,7 @@ class Roster {
 
   std::string job_digest_;
   std::map<MemberId, Entry> entries_;
-  std::map<MemberId, std::string> leavers_;
+  std::map<MemberId, worker_leaving> leavers_;
   std::set<MemberId> spares_;
   std::vector<RankedMember> rows_;
   std::set<MemberId> ready_samplers_;

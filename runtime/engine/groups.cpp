@@ -1,7 +1,6 @@
 #include "runtime/engine/groups.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "runtime/comm/subgroups.hpp"
@@ -23,18 +22,13 @@ std::vector<std::string> hosts_of(const Mesh& mesh, const std::vector<HostRun>& 
 
 /// Where this rank's transport listens: on loopback, unless there are other hosts.
 std::string choose_address(const job::Cluster& cluster, const Connection& connection) {
-  if (connection.address.empty() && cluster.interface.empty()) return "127.0.0.1";
-  std::string address;
+  if (cluster.interface.empty())
+    return connection.address.empty() ? "127.0.0.1" : connection.address;
   try {
-    address = cluster.interface.empty() ? connection.address
-                                        : os::address_of_interface(cluster.interface);
+    return os::address_of_interface(cluster.interface);
   } catch (const InputError& error) {
     throw InputError(std::string("cluster.interface: ") + error.what());
   }
-  if (const auto name = os::interface_with(address)) {
-    ::setenv("NCCL_SOCKET_IFNAME", ('=' + *name).c_str(), /*overwrite=*/0);
-  }
-  return address;
 }
 
 }  // namespace

@@ -100,9 +100,7 @@ class Reader {
 
   static std::string unknown(const std::string& name, const toml::node& node,
                              const std::vector<Key>& keys) {
-    for (const char* planned : {"cluster.interface", "cluster.hosts", "cluster.servers"}) {
-      if (name == planned) return "is not supported by this version";
-    }
+    if (name == "cluster.servers") return "is not supported by this version";
     const bool is_section = node.is_table() && name.find('.') == name.npos;
     std::vector<std::string> known;
     known.reserve(keys.size());

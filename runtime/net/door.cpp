@@ -155,9 +155,14 @@ Door::Door(const Key& key) : state_(std::make_unique<State>()) {
 
 Door::~Door() { state_->io.stop(); }
 
-os::Endpoint Door::listen(const os::Endpoint& endpoint, Services services) {
+os::Endpoint Door::listen(const os::Endpoint& endpoint, const Services& services) {
   std::string cause = "no such host is known";
-  for (const std::string& address : os::addresses_of(endpoint.host)) {
+  for (std::string address : os::addresses_of(endpoint.host)) {
+    // Debian gives a host's own name a loopback address, which other hosts know nothing of.
+    const bool is_own_name = endpoint.host.find(':') == std::string::npos &&
+                             !os::is_loopback(endpoint.host) &&
+                             endpoint.host.find("localhost") == std::string::npos;
+    if (is_own_name && os::is_loopback(address)) address = address == "::1" ? "::" : "0.0.0.0";
     try {
       Porch& porch = state_->porches.emplace_back(
           state_->io, state_->tls, Tcp::endpoint(asio::ip::make_address(address), endpoint.port),

@@ -47,7 +47,7 @@ class Door {
   ~Door();
 
   /// Returns the address and the port, as port 0 takes a free one. Throws `InputError`.
-  os::Endpoint listen(const os::Endpoint& endpoint, Services services);
+  os::Endpoint listen(const os::Endpoint& endpoint, const Services& services);
 
   /// One attempt. Throws `Refusal`, or `PeerError` with the bare cause.
   Link connect(const os::Endpoint& endpoint, const std::string& service, Seconds limit);

@@ -47,8 +47,8 @@ std::vector<std::pair<std::string, std::string>> interfaces() {
     if (address.empty() || address.starts_with("fe80:")) continue;
     found.emplace_back(entry->ifa_name, std::move(address));
   }
-  std::ranges::stable_partition(
-      found, [](const auto& one) { return one.second.find(':') == std::string::npos; });
+  std::stable_partition(found.begin(), found.end(),
+                        [](const auto& one) { return one.second.find(':') == std::string::npos; });
   return found;
 }
 

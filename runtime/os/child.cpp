@@ -26,6 +26,8 @@ Child::Child(const ChildOptions& options) {
   variables.push_back(nullptr);
   const long most_descriptors = std::min(::sysconf(_SC_OPEN_MAX), 1L << 16);
 
+  const std::string complaint = "error: cannot start " + printable(options.program.string()) + '\n';
+
   const int parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throw_system_error("cannot start " + options.program.string());
@@ -42,6 +44,8 @@ Child::Child(const ChildOptions& options) {
   }
   if (options.inherited >= 0) ::fcntl(options.inherited, F_SETFD, 0);
   if (::getppid() == parent) ::execve(words[0], words.data(), variables.data());
+  [[maybe_unused]] const ssize_t written =
+      ::write(STDERR_FILENO, complaint.data(), complaint.size());
   ::_exit(127);
 }
 

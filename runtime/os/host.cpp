@@ -87,7 +87,12 @@ int usable_cores() {
 
 std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
 
-std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+std::filesystem::path own_program() {
+  constexpr std::string_view replaced = " (deleted)";  // as after an upgrade
+  std::string path = std::filesystem::read_symlink("/proc/self/exe");
+  if (path.ends_with(replaced)) path.resize(path.size() - replaced.size());
+  return path;
+}
 
 bool is_running(int pid) {
   std::string status;

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <cstdlib>
-#include <string>
-#include <system_error>
-
 #include "runtime/os/files.hpp"
 
 namespace troupe::os {
@@ -11,22 +7,19 @@ namespace troupe::os {
 /// A new folder under TMPDIR that only this user can read. It is removed with this object.
 class ScratchFolder {
  public:
-  ScratchFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "troupe-XXXXXX";
-    if (!::mkdtemp(name.data())) throw_system_error("cannot make " + name);
-    path_ = name;
-  }
+  ScratchFolder();
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
+  ~ScratchFolder();
 
   const Path& path() const { return path_; }
 
+  /// Removes those that killed processes of this user have left.
+  static void sweep();
+
  private:
   Path path_;
+  Descriptor lock_;  ///< shows that it is in use
 };
 
 }  // namespace troupe::os

@@ -1,2 +1,2 @@
-troupe_library(report LINKS troupe_job troupe_plan troupe_checkpoint)
+troupe_library(report LINKS troupe_control troupe_checkpoint)
 target_link_libraries(troupe_report PRIVATE nlohmann_json::nlohmann_json)

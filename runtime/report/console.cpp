@@ -34,8 +34,10 @@ std::string clock_time(double seconds) {
 
 }  // namespace
 
-Console::Console(const os::Path& log_file)
-    : log_(log_file, os::OutputFile::Mode::append), on_terminal_(terminal_columns().has_value()) {}
+Console::Console(const os::Path& log_file, Step last_step)
+    : log_(log_file, os::OutputFile::Mode::append),
+      on_terminal_(terminal_columns().has_value()),
+      last_step_(last_step) {}
 
 void Console::say(const std::string& line) {
   clear_bar();
@@ -58,7 +60,6 @@ void Console::log(const std::string& line) {
 
 void Console::show(const events::Planned& planned) {
   first_.reset();
-  last_step_ = planned.last_step;
   const WorkerPlan& plan = planned.plan;
   std::string mesh = counted(plan.mesh.replicas, "replica");
   if (plan.mesh.stages > 1) mesh += " of " + counted(plan.mesh.stages, "stage");

@@ -14,7 +14,7 @@ namespace troupe::report {
 /// The plain lines go to the log either way.
 class Console {
  public:
-  explicit Console(const os::Path& log_file);
+  Console(const os::Path& log_file, Step last_step);
 
   void say(const std::string& line);
   /// Says it on standard error.
@@ -52,7 +52,7 @@ class Console {
   os::OutputFile log_;
   bool on_terminal_;
   bool bar_shown_ = false;
-  Step last_step_ = 0;
+  Step last_step_;
   std::optional<StepReport> first_;  ///< of this generation
   std::optional<double> first_time_;
   double latest_time_ = 0;

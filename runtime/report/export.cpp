@@ -2,17 +2,20 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 #include <system_error>
 
 #include <unistd.h>
 
 #include "runtime/checkpoint/shelf.hpp"
-#include "runtime/report/companions.hpp"
+#include "runtime/report/run_folder.hpp"
 
 namespace troupe::report {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int most_attempts = 10;
 
 /// A file that is written beside its place, and removed unless it is put there.
 class Draft {
@@ -48,9 +51,18 @@ class Draft {
 
 Exported export_model(const os::Path& source, const os::Path& folder) {
   Exported exported{job::RunFiles{folder}.model()};
-  const fs::path found = checkpoint::find_checkpoint(source, exported.notices);
-  exported.step = checkpoint::read_manifest(found).step;
-  const checkpoint::StoredModel model(found);
+  fs::path found;
+  std::optional<checkpoint::StoredModel> model;
+  // A run that goes on may prune a checkpoint at any moment before its files are mapped.
+  for (int attempt = 1; !model; ++attempt) {
+    try {
+      found = checkpoint::find_checkpoint(source, exported.notices);
+      exported.step = checkpoint::read_manifest(found).step;
+      model.emplace(found);
+    } catch (const InputError&) {
+      if (attempt == most_attempts || !is_in_use({source})) throw;
+    }
+  }
 
   if (fs::exists(job::RunFiles{folder}.lock())) {
     throw InputError(printable(folder.string()) +
@@ -69,7 +81,7 @@ Exported export_model(const os::Path& source, const os::Path& folder) {
     copy.write(os::MappedFile(companion).bytes());
     copy.sync();
   }
-  checkpoint::write_safetensors(drafts.emplace_back(exported.model).path(), model.tensors());
+  checkpoint::write_safetensors(drafts.emplace_back(exported.model).path(), model->tensors());
   for (const Draft& draft : drafts) draft.refuse_to_replace();
   for (const Draft& draft : drafts) draft.publish();
   return exported;

@@ -21,7 +21,6 @@ using Json = nlohmann::json;
 struct Line {
   std::string event;  ///< empty if it is not a whole record
   Step step = 0;
-  Json record;  ///< but for a step's
 };
 
 Line parse(const std::string& text) {
@@ -34,8 +33,8 @@ Line parse(const std::string& text) {
     return line;
   }
   try {
-    Json record = Json::parse(text);
-    return {record.at("event"), record.value("step", Step{0}), record};
+    const Json record = Json::parse(text);
+    return {record.at("event"), record.value("step", Step{0})};
   } catch (const Json::exception&) {
     return {};
   }
@@ -50,9 +49,9 @@ void for_each_line(const os::Path& file, Visit visit) {
   if (input.bad()) os::throw_system_error("cannot read " + file.string());
 }
 
-events::Evaluated evaluation_in(const Line& line) {
-  events::Evaluated evaluation{.step = line.step};
-  for (const auto& field : line.record.items()) {
+events::Evaluated evaluation_in(const Json& record) {
+  events::Evaluated evaluation{.step = record.value("step", Step{0})};
+  for (const auto& field : record.items()) {
     const Json& value = field.value();
     evaluation.totals.push_back({field.key(), value.is_number() ? value.get<double>() : NAN, 1});
   }
@@ -63,13 +62,13 @@ events::Evaluated evaluation_in(const Line& line) {
 
 StoredHistory read_history(const os::Path& file) {
   StoredHistory history;
-  for_each_line(file, [&](const std::string& /*text*/, const Line& line) {
+  for_each_line(file, [&](const std::string& text, const Line& line) {
     if (line.event.empty()) history.is_torn = true;
     if (line.event == "step") history.step = line.step;
-    if (line.event == "eval") history.evaluations.push_back(evaluation_in(line));
+    if (line.event == "eval") history.evaluations.push_back(evaluation_in(Json::parse(text)));
     if (line.event == "start") {
       history.end.reset();
-      if (line.record.value("format", Json(metrics_format)) != metrics_format) {
+      if (Json::parse(text).value("format", Json(metrics_format)) != metrics_format) {
         throw InputError(printable(file.string()) + ": was written by a later release");
       }
     }
@@ -77,7 +76,7 @@ StoredHistory read_history(const os::Path& file) {
       if (line.event != name_of(status)) continue;
       // A start that took no step leaves a finished run finished.
       if (history.end && history.end->status == ExitStatus::done) continue;
-      const Json cause = line.record.value("cause", Json());
+      const Json cause = Json::parse(text).value("cause", Json());
       history.end = {status, line.step, cause.is_string() ? cause.get<std::string>() : ""};
     }
   });

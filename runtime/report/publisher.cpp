@@ -23,7 +23,7 @@ Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo schedu
       reply_(std::move(reply)),
       shelf_(files_.checkpoints()),
       metrics_(files_, folder.history()),
-      console_(files_.logs() / "scheduler.log"),
+      console_(files_.logs() / "scheduler.log", folder.last_step()),
       planned_{.generation = folder.past().journal.generation} {
   os::replace_file(files_.job(), job::to_toml(job_));
   write_members();
@@ -181,10 +181,12 @@ void Publisher::on(const events::Ended& ended) {
                         printable(files_.model().string())));
   } else if (ended.status == ExitStatus::stopped) {
     console_.warn(concat("stopped after step ", ended.step, ": ", ended.reason));
-    const std::vector<Step> saved = shelf_.steps();
-    console_.say(concat("the same command goes on from step ", saved.empty() ? 0 : saved.back()));
   } else {
     console_.warn("error: " + ended.reason);
+  }
+  if (ended.status == ExitStatus::stopped || (ended.status != ExitStatus::done && ended.step > 0)) {
+    const std::vector<Step> saved = shelf_.steps();
+    console_.say(concat("the same command goes on from step ", saved.empty() ? 0 : saved.back()));
   }
   std::error_code ignored;
   fs::remove_all(files_.unpublished(), ignored);

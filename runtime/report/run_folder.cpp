@@ -11,6 +11,7 @@
 #include <sys/file.h>
 
 #include "runtime/checkpoint/shelf.hpp"
+#include "runtime/control/scoreboard.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/report/journal_file.hpp"
 
@@ -74,6 +75,7 @@ os::Path find_starting_point(const job::Job& job, const engine::JobFacts& facts,
 RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step last_step,
                      IfPresent if_present, Companions companions)
     : files_{job.output},
+      last_step_(last_step),
       if_present_(if_present),
       companions_(std::move(companions)),
       inputs_{job, job::fingerprints_of(job)} {
@@ -83,7 +85,7 @@ RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step la
   protect_other_files(job);
   protect_inputs(job);
   lock(job);
-  if (if_present == IfPresent::keep) compare_with_stored(job, last_step);
+  if (if_present == IfPresent::keep) compare_with_stored(job);
 
   if (job.checkpoint.from.empty() || finished_) return;
   if (saved_steps_.empty()) {
@@ -149,7 +151,7 @@ void RunFolder::lock(const job::Job& job) {
   }
 }
 
-void RunFolder::compare_with_stored(const job::Job& job, Step last_step) {
+void RunFolder::compare_with_stored(const job::Job& job) {
   const checkpoint::Shelf shelf(files_.checkpoints());
   saved_steps_ = shelf.steps();
   if (!fs::exists(files_.inputs())) {
@@ -164,30 +166,50 @@ void RunFolder::compare_with_stored(const job::Job& job, Step last_step) {
   history_ = read_history(files_.metrics());
   past_ = {read_journal(files_.journal()), history_.step, history_.evaluations, shelf.best_step()};
   const auto changes = job::differences(stored.job, job, job::KeyClass::tunable);
-  check_extent(job, last_step, changes);
+  if (job.checkpoint.from != stored.job.checkpoint.from) check_same_start(job);
+  check_extent(job);
   if (changes.empty()) return;
   notices_.push_back(concat(
       finished_ ? "no step is left for these changes to affect: " : "going on with changes: ",
       join(changes, "; ")));
 }
 
-void RunFolder::check_extent(const job::Job& job, Step last_step,
-                             const std::vector<std::string>& changes) {
+void RunFolder::check_extent(const job::Job& job) {
   const bool has_model = fs::exists(files_.model());
   const bool is_done = has_model && history_.end && history_.end->status == ExitStatus::done;
   const Step reached = is_done                ? history_.end->step
                        : saved_steps_.empty() ? 0
                                               : saved_steps_.back();
-  if (reached > last_step) {
+  if (reached > last_step_) {
     throw refusal(job, " holds a run that has reached step ", reached,
-                  ", and this job ends at step ", last_step, ". ", way_out);
+                  ", and this job ends at step ", last_step_, ". ", way_out);
   }
-  const bool stopped_early = is_done && !history_.end->reason.empty();
-  finished_ = is_done && (reached == last_step || (stopped_early && changes.empty()));
-  if (finished_ || !has_model || !saved_steps_.empty()) return;
-  finished_ = changes.empty();
-  if (finished_) return;
-  throw refusal(job, " holds a finished run, but no checkpoint to extend it from. ", way_out);
+  finished_ =
+      is_done && (reached == last_step_ ||
+                  control::Scoreboard(job, history_.evaluations).reason_to_stop_at(reached));
+  const bool was_under_way = !is_done && history_.step > 0;
+  if (finished_ || !has_model || was_under_way || !saved_steps_.empty()) return;
+  throw refusal(job, " holds a model, but no checkpoint to go on from. ", way_out);
+}
+
+// The other run may have been moved or removed since, but it must not be another.
+void RunFolder::check_same_start(const job::Job& job) const {
+  if (job.checkpoint.from.empty() || saved_steps_.empty() || !fs::exists(job.checkpoint.from))
+    return;
+  const auto checksums_in = [](const fs::path& folder) {
+    std::vector<std::uint32_t> checksums;
+    for (const CheckpointPart& part : checkpoint::read_manifest(folder).parts)
+      checksums.push_back(part.crc32);
+    return checksums;
+  };
+  std::vector<std::string> ignored;
+  if (saved_steps_.front() == 0 &&
+      checksums_in(checkpoint::Shelf(files_.checkpoints()).path_of(0)) ==
+          checksums_in(checkpoint::find_checkpoint(job.checkpoint.from, ignored))) {
+    return;
+  }
+  throw refusal(job, " holds a run that did not start from ",
+                printable(job.checkpoint.from.string()), " (checkpoint.from). ", way_out);
 }
 
 void RunFolder::begin(const job::Job& job) {

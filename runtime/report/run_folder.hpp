@@ -30,6 +30,7 @@ class RunFolder {
             IfPresent if_present, Companions companions = {});
 
   const job::RunFiles& files() const { return files_; }
+  Step last_step() const { return last_step_; }
   /// Whether it holds this job, run to its end, with no step left to add.
   bool is_finished() const { return finished_; }
   /// For the user to read if the run is finished. Otherwise a `Publisher` says them.
@@ -47,10 +48,12 @@ class RunFolder {
   void protect_other_files(const job::Job& job) const;
   void protect_inputs(const job::Job& job) const;
   void lock(const job::Job& job);
-  void compare_with_stored(const job::Job& job, Step last_step);
-  void check_extent(const job::Job& job, Step last_step, const std::vector<std::string>& changes);
+  void compare_with_stored(const job::Job& job);
+  void check_extent(const job::Job& job);
+  void check_same_start(const job::Job& job) const;
 
   job::RunFiles files_;
+  Step last_step_;
   IfPresent if_present_;
   Companions companions_;
   Inputs inputs_;

@@ -166,6 +166,20 @@ TEST_CASE("an exception that passes costs a retry, and one that repeats ends the
         "with no new step");
 }
 
+TEST_CASE("a newcomer that fails is dropped, and does not take the job with it") {
+  Simulated simulation(Training::endless({"cluster.workers=1"}));
+  simulation.supervise();
+  simulation.shared().before_step = [](int rank, Step /*step*/) {
+    if (rank == 1) throw std::runtime_error("out of memory");
+  };
+  simulation.run_steps(5);
+  simulation.answer_to(scale_request{2});
+  CHECK(simulation.next<events::MemberLost>().cause == "out of memory");
+  simulation.run_steps(200);
+  CHECK(simulation.live_workers() == std::vector{0});
+  CHECK(simulation.all<events::MemberLost>().size() == 1);
+}
+
 TEST_CASE("a crash that always comes some steps after the checkpoint ends the job") {
   Simulated simulation({"cluster.max_restarts=4", "checkpoint.every=5"});
   simulation.supervise();
@@ -185,6 +199,7 @@ TEST_CASE("with no restarts allowed, the lost worker is named rather than those 
     const events::Ended ended = simulation.run_to_end();
     CHECK(ended.reason == "worker 1 (pid 1001 on host-1000000) was lost: its connection closed");
     CHECK(simulation.exit_of(0).value().reason == ended.reason);
+    CHECK(simulation.folder().saved_step() == ended.step);
   }
 }
 

@@ -4,7 +4,6 @@ The file's name keeps it out of a plain `pytest`; `./dev gpu-test` names it.
 """
 
 import os
-import re
 import signal
 
 import pytest
@@ -12,7 +11,6 @@ import torch
 
 from tests.end_to_end.cases import (
     DEEP_SIZES,
-    ENDLESS,
     OPTIMIZERS_WITH_OPTIONS,
     SCHEDULES,
     mlp_case,
@@ -23,6 +21,7 @@ from tests.end_to_end.harness import DONE, Job, Troupe
 from tests.end_to_end.odd_models import odd_case
 from tests.end_to_end.reference import assert_matches, assert_same_weights, largest_difference
 from tests.end_to_end.resnet import resnet_case
+from tests.end_to_end.same_bits import Ordeal
 
 ONE_GPU: Job = {"cluster.device": "cuda"}
 
@@ -98,8 +97,16 @@ def test_dropout_survives_splitting_and_recomputation(troupe: Troupe) -> None:
     assert_same_weights(split.weights(), case.run(ONE_GPU, "whole").weights())
 
 
-def test_a_killed_worker_is_named(troupe: Troupe) -> None:
-    process, run = mlp_case(troupe).start(ENDLESS | two_workers())
-    victim = run.members("worker")[1]["pid"]
+def test_a_run_resumes_on_another_layout(troupe: Troupe) -> None:
+    case, changes = mlp_case(troupe), OPTIMIZERS_WITH_OPTIONS["sgd"] | {"checkpoint.every": 3}
+    case.run(changes | pipeline("1f1b", 2) | two_workers() | {"train.steps": 8})
+    assert_matches(case.run(changes | ONE_GPU), case.expected(changes | ONE_GPU))
+
+
+def test_a_killed_worker_is_replaced_and_no_bit_changes(troupe: Troupe) -> None:
+    ordeal = Ordeal(troupe, two_workers()).start()
+    victim, survivor = ordeal.run.pids()
     os.kill(victim, signal.SIGKILL)
-    assert re.search(rf"pid {victim} .* was lost", process.only_error())
+    assert survivor in ordeal.await_workers(2, without=(victim,))
+    assert ordeal.run.column("recovered", "from") == ["memory"]
+    ordeal.stop_and_check_bits()

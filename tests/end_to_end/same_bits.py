@@ -66,8 +66,9 @@ class Ordeal:
         """Takes the run, which has ended, a few steps further, and compares it with a calm one."""
         steps = {"train.steps": self.run.last_step() + 3}
         alone = {key: None for key in self.job if key.startswith(("cluster.", "checkpoint."))}
+        device = "cpu" if self.job["cluster.device"] == "cpu" else "cuda"
         calm = self.troupe.launch(
-            self.job | steps | alone | {"cluster.device": "cpu", "output": "calm"}, name="calm"
+            self.job | steps | alone | {"cluster.device": device, "output": "calm"}, name="calm"
         )
         self.launch(steps).process.expect(0)
         calm.expect(0)

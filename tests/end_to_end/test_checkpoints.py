@@ -1,4 +1,4 @@
-"""What checkpoints hold, which are kept, and what happens when one is damaged or cannot be saved."""
+"""What checkpoints hold, which are kept, and what damage or a full disk does."""
 
 import json
 import os
@@ -81,7 +81,16 @@ def test_the_best_is_kept_and_patience_ends_the_run(troupe: Troupe) -> None:
 
     again = troupe.launch(case.job(changes | {"train.patience": 3})).expect(DONE)
     assert "already finished" in again.stdout
-    assert case.run(changes | {"train.patience": 5}).last_step() == best + 5 * 4
+
+    # A start that gets nowhere must not pass for the end of the longer run.
+    patient = changes | {"train.patience": 5}
+    scheduler, _ = troupe.scheduler(case.job(patient))
+    os.kill(scheduler.pid, signal.SIGTERM)
+    scheduler.expect(STOPPED)
+    copy = shutil.copytree(run.folder, troupe.folder / "copy")  # which follows the links
+    assert case.run(patient, "copy").last_step() == best + 5 * 4
+    assert troupe.run("copy").saved_steps() == [best, best + 5 * 4]
+    assert (copy / "checkpoints/latest").resolve().name == run.checkpoint(best + 5 * 4).name
 
 
 @pytest.mark.parametrize(
@@ -112,7 +121,7 @@ def cut_short(checkpoint: Path) -> str:
 
 def remove_a_part(checkpoint: Path) -> str:
     (checkpoint / "part-00001.safetensors").unlink()
-    return "part-00001.safetensors: cannot be read"
+    return "part-00001.safetensors: it is missing"
 
 
 def edit_the_manifest(checkpoint: Path) -> str:
@@ -143,6 +152,17 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(
     assert run.column("eval", "step") == calm.column("eval", "step")
 
 
+def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    run = case.run()
+    part = run.checkpoint(20) / "part-00000.safetensors"
+    part.unlink()
+    part.symlink_to(part.name)  # a loop, which root cannot read either
+    refusal = troupe.launch(case.job({"train.steps": 24})).expect(BAD_INPUT).stderr
+    assert f"{part}: cannot be read" in refusal
+    assert (run.saved_steps(), run.last_step()) == ([20], 20)
+
+
 def test_a_full_disk_is_reported_and_harms_no_earlier_checkpoint(troupe: Troupe) -> None:
     def limit_file_size() -> None:  # the history fits, and a checkpoint does not
         resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 10, 64 << 10))
@@ -171,6 +191,9 @@ def test_a_new_run_starts_from_anothers_state_and_then_needs_it_no_more(troupe: 
     assert "is of another model: '0.bias' has shape [16]" in (
         troupe.launch(other).expect(BAD_INPUT).stderr
     )
+    elsewhere = case.job(changes | {"checkpoint.from": case.run(ADAM, "sunday").folder})
+    refusal = troupe.launch(elsewhere, name="tuesday").expect(BAD_INPUT).stderr
+    assert "did not start from" in refusal
     shutil.rmtree(monday.folder)
     case.run(changes | {"train.steps": 8}, "tuesday")
     # Both runs are of whole epochs, so together they are one run of 16 steps.

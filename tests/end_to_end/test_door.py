@@ -162,6 +162,6 @@ def test_a_worker_whose_data_differs_is_refused(troupe: Troupe, change: str) -> 
     cause = "its data differs from the scheduler's" if change == "other" else "cannot be read"
     assert cause in troupe.worker(address).expect(BAD_INPUT).stderr
 
-    job["data.train"].write_bytes(original)
-    troupe.worker(address).expect(DONE)
+    (troupe.folder / "elsewhere").write_bytes(original)
+    troupe.worker(address, "--job", "run.toml", "--set", "data.train=elsewhere").expect(DONE)
     assert cause in scheduler.expect(DONE).stderr

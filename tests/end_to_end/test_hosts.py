@@ -82,6 +82,13 @@ def test_an_agent_is_killed_and_started_again(hosts: list[Host]) -> None:
     hosts[1].start_agent()
     assert set(survivors) < set(spread.await_workers(3))
     assert spread.addresses() == [host.address for host in hosts]
+
+    os.kill(agents[2].pid, signal.SIGTERM)
+    agents[2].expect(DONE)
+    spread.await_workers(2)
+    hosts[2].start_agent()
+    spread.await_workers(3)
+    assert len(spread.run.events("member_lost")) == len(spread.run.events("member_left")) == 1
     spread.stop_and_check_bits()
 
 
@@ -105,13 +112,18 @@ def test_agents_restart_workers_outlive_a_scheduler_and_clean_up_after_one(
     agents[0].expect(DONE)
 
 
-def test_a_job_waits_its_turn_at_an_agent(hosts: list[Host]) -> None:
-    hosts[0].start_agent()
-    first = Spread(hosts[:1], {}).start()
-    second = Spread(hosts[:1], {"output": "runs/second"}).launch({"train.steps": 5})
-    second.process.wait_for(lambda: "it is serving" in second.process.stderr, "it was told")
+def test_jobs_wait_their_turn_at_agents_in_whatever_order_they_list_them(hosts: list[Host]) -> None:
+    for host in hosts[:2]:
+        host.start_agent()
+    first = Spread(hosts[:2], {}).start()
+    queued = []
+    for number, listed in enumerate((hosts[:2], hosts[1::-1])):
+        job = Spread(listed, {"output": f"runs/{number}"}).launch({"train.steps": 5}).process
+        job.wait_for(lambda own=job: "it is serving" in own.stderr, "it was told")
+        queued.append(job)
     first.stop()
-    second.process.expect(DONE)
+    for job in queued:
+        job.expect(DONE)
 
 
 def test_ipv6_and_another_network_for_tensors(hosts: list[Host]) -> None:

@@ -70,6 +70,10 @@ def test_other_launchers_variables(troupe: Troupe, vacant_address: str, launcher
     assert_matches(troupe.run(), case.expected({}))
     assert troupe.run().pids()[1] == second.pid
 
+    troupe.write(case.job({"seed": 1}))
+    for rank in (start(1), start(0)):
+        assert "holds a run of another job" in rank.expect(BAD_INPUT).stderr
+
 
 def test_a_duplicate_rank_is_refused_and_missing_ones_are_named(
     troupe: Troupe, vacant_address: str

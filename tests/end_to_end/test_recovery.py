@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -89,7 +90,14 @@ def test_a_killed_scheduler_is_started_again(troupe: Troupe) -> None:
         before["scheduler"],
         before["members"][1:],
     )
-    ordeal.stop_and_check_bits()
+    assert not re.search(r"step \d+/0\b", ordeal.process.stdout)
+
+    # A stop that comes while the scheduler is starting again still saves.
+    os.kill(after["members"][0]["pid"], signal.SIGKILL)
+    ordeal.process.wait_for(lambda: ordeal.process.stderr.count("started again") == 2, "that")
+    ordeal.stop()
+    assert ordeal.run.saved_steps() == [ordeal.run.last_step()]
+    ordeal.check_bits()
 
 
 def test_a_user_starts_a_killed_scheduler_again_with_the_same_command(troupe: Troupe) -> None:

@@ -102,6 +102,8 @@ TEST_CASE("hosts get workers by their GPUs, and take over another's only if the 
   postings.set_size(0, 4);
   postings.set_size(1, 2);
   postings.on({.workers = 7});
+  CHECK(counts() == std::vector<std::int64_t>{0, 0, 0});
+  postings.set_reachable(1, true);
   CHECK(counts() == std::vector<std::int64_t>{4, 2, 1});
 }
 
