@@ -7,7 +7,17 @@ import signal
 import pytest
 
 from tests.end_to_end.cases import pipeline
-from tests.end_to_end.harness import BENCH, CTL, DONE, NODE, STOPPED, Job, Troupe, wait_until
+from tests.end_to_end.harness import (
+    BENCH,
+    CTL,
+    DONE,
+    NODE,
+    STOPPED,
+    Job,
+    Process,
+    Troupe,
+    wait_until,
+)
 from tests.end_to_end.hosts import AGENT_PORT, Host
 from tests.end_to_end.same_bits import Ordeal
 
@@ -23,9 +33,12 @@ class Spread(Ordeal):
         self.head = all_hosts[0]
         self.run = self.troupe.run(RUN)
 
+    def submit(self, changes: Job) -> Process:
+        job = self.troupe.write(self.job | changes)
+        return self.head.start(NODE, "--job", job, "--key", self.troupe.key)
+
     def launch(self, changes: Job | None = None) -> "Spread":
-        job = self.troupe.write(self.job | (changes or {}))
-        self.process = self.head.start(NODE, "--job", job, "--key", self.troupe.key)
+        self.process = self.submit(changes or {})
         return self
 
     def addresses(self) -> list[str]:
@@ -118,7 +131,8 @@ def test_jobs_wait_their_turn_at_agents_in_whatever_order_they_list_them(hosts: 
     first = Spread(hosts[:2], {}).start()
     queued = []
     for number, listed in enumerate((hosts[:2], hosts[1::-1])):
-        job = Spread(listed, {"output": f"runs/{number}"}).launch({"train.steps": 5}).process
+        short = {"output": f"runs/{number}", "train.steps": 5}
+        job = first.submit(short | {"cluster.hosts": [host.agent for host in listed]})
         job.wait_for(lambda own=job: "it is serving" in own.stderr, "it was told")
         queued.append(job)
     first.stop()
