@@ -171,9 +171,14 @@ class Scenario {
       return violate("the job failed: " + ended.reason);
     }
     simulation_.kill_scheduler();
-    for (const int worker : simulation_.live_workers()) simulation_.kill_worker(worker);
-    choose_layout(job_.cluster);
+    start_afresh();
     restart_scheduler_soon();
+  }
+
+  void start_afresh() {
+    for (const int worker : simulation_.live_workers()) simulation_.kill_worker(worker);
+    simulation_.supervise();
+    choose_layout(job_.cluster);
   }
 
   void restart_scheduler_soon() {
@@ -262,8 +267,7 @@ class Scenario {
   void kill_all() {
     kill_scheduler();
     trace("* kill every worker");
-    for (const int worker : simulation_.live_workers()) simulation_.kill_worker(worker);
-    choose_layout(job_.cluster);
+    start_afresh();
   }
 
   void join() {

@@ -233,6 +233,7 @@ Simulation::~Simulation() {
 
 void Simulation::supervise() {
   world_->is_supervised = true;
+  world_->crew.try_again();
   world_->fill_vacancies();
 }
 

@@ -33,7 +33,7 @@ class Simulation {
   Simulation(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed);
   ~Simulation();
 
-  /// From now on, workers are started as the scheduler asks for them, as under the local role.
+  /// From now on, workers are started as the scheduler asks for them, as by a new local role.
   void supervise();
   /// What the next worker would register with.
   worker_reg next_registration() const;

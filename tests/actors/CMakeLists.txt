@@ -3,6 +3,7 @@ troupe_test(actors SOURCES messages_test.cpp recovery_test.cpp saving_test.cpp s
 troupe_test(in-process SOURCES in_process_test.cpp LINKS troupe_actors troupe_engine troupe_report)
 
 add_test(NAME simulation COMMAND cluster-sim --seeds 1000)
+add_test(NAME simulation-stop-at-start COMMAND cluster-sim --seeds 1 --seed 82654)
 add_test(NAME simulation-large COMMAND cluster-sim --workers 1000 --stages 4 --steps 5)
 
 # The simulator must catch each of these bugs. It is planted in a copy of one production file, which
