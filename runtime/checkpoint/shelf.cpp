@@ -147,7 +147,7 @@ os::Path find_checkpoint(const os::Path& path, std::vector<std::string>& notices
     return InputError(concat(printable(path.string()), ": ", cause...));
   };
   std::error_code problem;
-  const os::Path real = fs::canonical(path, problem);
+  os::Path real = fs::canonical(path, problem);
   if (problem) throw error("cannot be read: ", problem.message());
   if (!fs::is_directory(real)) {
     throw error("is a file, and not the folder of a run or of a checkpoint");

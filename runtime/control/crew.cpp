@@ -16,8 +16,8 @@ void Crew::on(const events::Staffing& staffing) {
 }
 
 void Crew::on_exit(int pid, std::optional<int> status) {
-  const bool was_sent_away = status == static_cast<int>(ExitStatus::done) ||
-                             status == static_cast<int>(ExitStatus::stopped);
+  const auto end = static_cast<ExitStatus>(status.value_or(static_cast<int>(ExitStatus::failed)));
+  const bool was_sent_away = end == ExitStatus::done || end == ExitStatus::stopped;
   if (!processes_.at(pid).was_ready && !was_sent_away) ++false_starts_;
   processes_.erase(pid);
   lost_.erase(pid);

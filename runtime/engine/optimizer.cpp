@@ -27,9 +27,8 @@ Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights,
   step_increments_ = at::zeros_like(steps_);
   divisor_ = at::ones({}, options);
 
-  for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    const std::size_t group =
-        groups_.emplace_back(job::group_of(settings, parameters_[index]->name));
+  for (const models::Parameter* parameter : parameters_) {
+    const std::size_t group = groups_.emplace_back(job::group_of(settings, parameter->name));
     for (std::size_t slot = 0; slot < slots_in(group); ++slot) {
       if (!slots_[slot].empty()) continue;
       slots_[slot] =
