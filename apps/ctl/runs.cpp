@@ -118,12 +118,21 @@ ExitStatus show(const command_result& result) {
   return result.status;
 }
 
+/// The scheduler may end at any moment, so its files are the answer whenever it has gone.
+job_status status_of(const Run& run) {
+  try {
+    return Client(run).ask<job_status>(status_get{}, short_wait);
+  } catch (const std::runtime_error&) {
+    if (report::is_in_use(run)) throw;
+    return stored_status(run);
+  }
+}
+
 }  // namespace
 
 ExitStatus show_status(const Run& run, Format format) {
   require_run(run);
-  job_status status = report::is_in_use(run) ? Client(run).ask<job_status>(status_get{}, short_wait)
-                                             : stored_status(run);
+  job_status status = status_of(run);
   status.saved_step = saved_step_of(run);  // a restarted scheduler knows only of its own
   std::cout << (format == Format::json ? report::status_json(status) : report::status_text(status));
   return ExitStatus::done;
