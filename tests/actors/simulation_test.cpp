@@ -131,6 +131,16 @@ TEST_CASE("registration has a deadline, which says who is missing") {
   CHECK(simulation.elapsed() < 35s);
 }
 
+TEST_CASE("set-up has a deadline, which says who is late and for what") {
+  Simulated simulation(
+      {"cluster.workers=2", "cluster.timeout=30", "cluster.lease=100", "cluster.max_restarts=0"});
+  simulation.add_workers(2);
+  simulation.next<events::Decided>();
+  simulation.set_worker_frozen(1, true);
+  check_contains(simulation.run_to_end().reason,
+                 "waited 30 s (cluster.timeout) for worker 1 to load the model");
+}
+
 TEST_CASE("a message of another generation is dropped") {
   Training simulation;
   simulation.send_to_scheduler(one_step_done{7, 0, {{.step = 1}}});
