@@ -4,6 +4,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/control/coordinator.hpp"
+#include "runtime/os/addresses.hpp"
 #include "runtime/plan/ranks.hpp"
 
 namespace troupe::control {
@@ -153,7 +154,7 @@ void Coordinator::announce_places() {
       for (const RankedMember& sampler : samplers) {
         const Site& site = sampler.member.site;
         const bool is_in_reach =
-            site.machine == row.member.site.machine || !is_loopback(site.address);
+            site.machine == row.member.site.machine || !os::is_loopback(site.address);
         place.samplers.push_back(is_in_reach ? concat('[', site.address, "]:", site.port) : "");
         if (is_in_reach) continue;
         on(notice{generation_,

@@ -34,7 +34,6 @@ class Crew {
   /// Whether processes keep failing before they are ready, so that no more are started.
   bool has_given_up() const { return wanted_ > 0 && false_starts_ >= wanted_ + most_false_starts; }
   void try_again() { false_starts_ = 0; }
-  bool is_empty() const { return processes_.empty(); }
 
  private:
   struct Process {

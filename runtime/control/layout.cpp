@@ -7,6 +7,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/job/validate.hpp"
+#include "runtime/os/addresses.hpp"
 #include "runtime/plan/ranks.hpp"
 
 namespace troupe::control {
@@ -63,10 +64,11 @@ void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& 
 
 /// Where these workers can reach a member.
 std::string outside_address_of(const Member& member, const std::vector<RankedMember>& workers) {
-  if (!is_loopback(member.site.address)) return member.site.address;
+  if (!os::is_loopback(member.site.address)) return member.site.address;
   // It is on the scheduler's host, so it is where any other host finds the scheduler.
   for (const RankedMember& row : workers) {
-    if (!is_loopback(row.member.site.scheduler_address)) return row.member.site.scheduler_address;
+    if (!os::is_loopback(row.member.site.scheduler_address))
+      return row.member.site.scheduler_address;
   }
   return member.site.address;
 }

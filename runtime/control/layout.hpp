@@ -23,10 +23,6 @@ struct Precedent {
   std::vector<int> opened_gpus;  ///< by rank, or -1; a process keeps the GPU that it has opened
 };
 
-inline bool is_loopback(const std::string& address) {
-  return address.empty() || address.starts_with("127.") || address == "::1";
-}
-
 /// The ordinal of each worker's GPU. Throws `InputError` if a host lacks one.
 std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember>& workers,
                              const std::vector<int>& opened_gpus = {});

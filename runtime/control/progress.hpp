@@ -35,7 +35,6 @@ class Progress {
   /// Grants all that it may.
   void advance(Aim aim, Instant now);
 
-  Aim aim() const { return aim_; }
   /// Whether it grants no more, and all that it has granted is done.
   bool has_settled() const;
   /// Whether the run has no step left to grant.

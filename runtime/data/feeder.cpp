@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
 #include "runtime/data/staging.hpp"
@@ -22,8 +23,6 @@ std::size_t depth_for(const IndexedSource& source, std::int64_t micro_batch) {
   return std::clamp<std::size_t>(budget_bytes / bytes, 2, 16);
 }
 
-}  // namespace
-
 void read_slice(const IndexedSource& source, const plan::Slice& slice,
                 std::optional<std::uint64_t> shuffle_seed, const NamedTensors& batch) {
   thread_local std::vector<std::int64_t> indices;
@@ -34,6 +33,18 @@ void read_slice(const IndexedSource& source, const plan::Slice& slice,
     for (std::int64_t& index : indices) index = shuffle[index];
   }
   source.read(indices, batch);
+}
+
+}  // namespace
+
+NamedTensors read_batch(const IndexedSource& source, const plan::Slice& slice,
+                        std::optional<std::uint64_t> shuffle_seed) {
+  NamedTensors batch;
+  for (const Field& field : source.fields()) {
+    batch[field.name] = at::empty(batch_shape(field, slice.count), field.type);
+  }
+  read_slice(source, slice, shuffle_seed, batch);
+  return batch;
 }
 
 Feeder::Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device,

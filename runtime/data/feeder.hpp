@@ -16,10 +16,9 @@
 
 namespace troupe::data {
 
-/// Fills `batch` with the samples at `slice` of the order that `shuffle_seed` gives, or of file
-/// order.
-void read_slice(const IndexedSource& source, const plan::Slice& slice,
-                std::optional<std::uint64_t> shuffle_seed, const NamedTensors& batch);
+/// The samples at `slice` of the order that `shuffle_seed` gives, or of file order with none.
+NamedTensors read_batch(const IndexedSource& source, const plan::Slice& slice,
+                        std::optional<std::uint64_t> shuffle_seed);
 
 /// Prepares a replica's micro-batches ahead, on a thread of its own, in a device's staging memory.
 /// It knows what comes next because the deal is a pure function. Only the device's thread calls it.

@@ -14,6 +14,7 @@
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/engine/activity_board.hpp"
 #include "runtime/engine/shape_table.hpp"
+#include "runtime/job/fingerprints.hpp"
 #include "runtime/job/job.hpp"
 
 namespace troupe::cluster {
@@ -37,6 +38,7 @@ struct JobFacts {
   std::map<std::string, std::vector<std::int64_t>> shapes;  ///< of all parameters and buffers
   std::vector<std::string> metrics;  ///< what an evaluation reports, the loss included
   std::vector<std::string> data;     ///< as `Engine::prepare` gives it
+  job::Fingerprints files;
 };
 
 /// What a generation's groups are connected with.

@@ -102,7 +102,8 @@ JobFacts inspect(const job::Job& job) {
   for (const models::Parameter& parameter : state.parameters()) {
     facts.parameters += c10::multiply_integers(parameter.shape);
   }
-  facts.data = describe_data(job, sources);
+  facts.files = job::fingerprints_of(job);
+  facts.data = describe_data(facts.files, sources);
   add_layer_times(job, model, *sources.train, facts);
   return facts;
 }

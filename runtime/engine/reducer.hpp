@@ -24,8 +24,7 @@ struct Backward {
 /// Collects a worker's gradients in one flat array, and sums them over replicas and tied weights.
 ///
 /// 1. A parameter that this rank did not use contributes nothing. A flag for each parameter rides
-/// at
-///    the end of the array, so that all ranks learn which were used by none.
+///    at the end of the array, so that all ranks learn which were used by none.
 /// 2. The copies of a weight that is tied across stages end with one sum, and so stay equal.
 /// 3. Finished gradients stay as they are until the next step begins, in whichever generation.
 class Reducer {

@@ -1,9 +1,6 @@
 #include "runtime/engine/sampling.hpp"
 
-#include <ATen/ops/empty.h>
-
 #include "messages/text.hpp"
-#include "runtime/job/fingerprints.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -18,11 +15,12 @@ std::vector<std::span<std::byte>> bytes_of(const NamedTensors& batch) {
 
 }  // namespace
 
-std::vector<std::string> describe_data(const job::Job& job, const data::Sources& sources) {
+std::vector<std::string> describe_data(const job::Fingerprints& inputs,
+                                       const data::Sources& sources) {
   std::vector<std::string> lines = {
       concat(counted(sources.train->size(), "training sample"), " and ",
              counted(sources.test ? sources.test->size() : 0, "test sample"))};
-  for (const auto& [key, files] : job::fingerprints_of(job)) {
+  for (const auto& [key, files] : inputs) {
     for (const job::Fingerprint& file : files) {
       lines.push_back(
           concat("a ", key, " of ", file.bytes, " bytes with CRC-32 ", std::hex, file.crc32));
@@ -37,11 +35,7 @@ void offer_batches(cluster::BatchExchange& exchange, const data::Sources& source
     const auto& [start, count] = order.slice;
     ensure(source && start.offset >= 0 && count > 0 && count <= source->size() - start.offset,
            "a sampler is asked only for samples that there are");
-    NamedTensors batch;
-    for (const data::Field& field : source->fields()) {
-      batch[field.name] = at::empty(data::batch_shape(field, count), field.type);
-    }
-    data::read_slice(*source, order.slice, order.shuffle_seed, batch);
+    const NamedTensors batch = data::read_batch(*source, order.slice, order.shuffle_seed);
     for (const std::span<std::byte> bytes : bytes_of(batch)) send(bytes);
   });
 }

@@ -7,13 +7,15 @@
 
 #include "runtime/cluster/batch_exchange.hpp"
 #include "runtime/data/feeder.hpp"
+#include "runtime/job/fingerprints.hpp"
 
 namespace troupe::engine {
 
 enum class DataSet { train, test };
 
 /// A line for each file's contents, and for the sizes of the sets.
-std::vector<std::string> describe_data(const job::Job& job, const data::Sources& sources);
+std::vector<std::string> describe_data(const job::Fingerprints& inputs,
+                                       const data::Sources& sources);
 
 /// Lets other processes ask this one for batches, if it is a sampler.
 void offer_batches(cluster::BatchExchange& exchange, const data::Sources& sources);

@@ -18,7 +18,7 @@ class TorchEngine : public Engine {
   std::vector<std::string> prepare(const job::Job& job) override {
     close_device();
     materials_.emplace(job, exchange_);
-    return describe_data(job, materials_->sources);
+    return describe_data(job::fingerprints_of(job), materials_->sources);
   }
 
   void load(const WorkerPlan& plan) override {

@@ -3,28 +3,20 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
-#include <numeric>
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/feeder.hpp"
 
 namespace troupe::engine {
 
 NamedTensors first_samples(const data::IndexedSource& source, std::int64_t samples) {
-  std::vector<std::int64_t> indices(std::min(samples, source.size()));
-  std::iota(indices.begin(), indices.end(), 0);
-  NamedTensors batch;
-  for (const data::Field& field : source.fields()) {
-    batch[field.name] = at::empty(data::batch_shape(field, std::ssize(indices)), field.type);
-  }
-  source.read(indices, batch);
-  return batch;
+  return data::read_batch(source, {.count = std::min(samples, source.size())}, std::nullopt);
 }
 
 namespace {

@@ -27,12 +27,16 @@ bool must_wait(ssize_t count) {
 
 }  // namespace
 
+void Channel::throw_if_cancelled() const {
+  if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+}
+
 void Channel::wait_for(short event) const {
   const int slice_ms = is_cancelled_ ? 10 : 1000;
   pollfd socket{link_.socket.number(), event};
   // Counted, not read off the clock, so that a pause of our own is not held against the peer.
   for (Seconds waited{}; ::poll(&socket, 1, slice_ms) <= 0;) {
-    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    throw_if_cancelled();
     if (waited += std::chrono::milliseconds(slice_ms); waited < patience_) continue;
     throw PeerError(concat(link_.peer_address, " did nothing for ", patience_.count(), " s"));
   }
@@ -92,7 +96,7 @@ void Channel::send_file(const os::Path& file) {
   const os::MappedFile contents(file);
   write_number(contents.bytes().size());
   for (auto left = contents.bytes(); !left.empty();) {
-    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    throw_if_cancelled();
     const std::size_t count = std::min<std::size_t>(left.size(), block_bytes);
     write(left.first(count));
     left = left.subspan(count);
@@ -116,7 +120,7 @@ void Channel::receive_file(const os::Path& file) {
   unless_failed([&] { output.emplace(file, os::OutputFile::Mode::truncate); });
   std::vector<std::byte> block;
   for (std::uint64_t left = read_number(); left > 0; left -= block.size()) {
-    if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
+    throw_if_cancelled();
     block.resize(std::min(left, block_bytes));
     read(block);
     unless_failed([&] { output->write(block); });

@@ -36,6 +36,7 @@ class Channel {
   void receive_file(const os::Path& file);
 
  private:
+  void throw_if_cancelled() const;
   void wait_for(short event) const;
   void write_number(std::uint64_t number) { write(std::as_bytes(std::span(&number, 1))); }
   std::uint64_t read_number();

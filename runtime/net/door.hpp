@@ -31,8 +31,7 @@ class Refusal : public InputError {
 /// The one way in and out of a process, for all but the tensors of collectives. It has one thread.
 ///
 /// 1. Nothing of a connection is passed on until mutual TLS has shown that the peer has the key,
-/// and
-///    it has named its version and the service that it wants.
+///    and it has named its version and the service that it wants.
 /// 2. Until then a connection has a deadline and a bounded buffer, and if there are too many such,
 ///    the oldest is closed. So strangers can neither use us up nor keep members out.
 class Door {

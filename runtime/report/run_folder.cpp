@@ -78,7 +78,7 @@ RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step la
       last_step_(last_step),
       if_present_(if_present),
       companions_(std::move(companions)),
-      inputs_{job, job::fingerprints_of(job)} {
+      inputs_{job, facts.files} {
   std::error_code problem;
   fs::create_directories(files_.folder, problem);
   if (problem) throw refusal(job, " cannot be made: ", problem.message());
