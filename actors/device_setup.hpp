@@ -5,7 +5,7 @@
 
 #include "actors/device_thread.hpp"
 #include "runtime/cluster/courier.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/trainer.hpp"
 
 namespace troupe::actors {
 
@@ -15,9 +15,13 @@ struct DeviceSetup {
   DeviceThread* thread = nullptr;
   DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
   std::function<std::unique_ptr<engine::Engine>()> make_engine;
+  /// For the jobs that do not train on that engine, as their state is in tables.
+  std::function<std::unique_ptr<engine::Trainer>(const job::Job&, engine::ActivityBoard&)>
+      make_table_trainer;
   /// Optional: fits the scheduler's job to this host, before the engine sees it.
   std::function<void(job::Job&)> localize;
   std::shared_ptr<cluster::Courier> courier = std::make_shared<cluster::Courier>();
+  bool opens_job = true;  ///< false where the process needs neither the data nor the model
 };
 
 }  // namespace troupe::actors

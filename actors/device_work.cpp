@@ -4,12 +4,42 @@
 #include <chrono>
 #include <utility>
 
+#include "runtime/control/collective_trainer.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/host.hpp"
 
 namespace troupe::actors {
 
 using Doing = Activity::Kind;
+
+namespace {
+
+member_failed failure_of(const std::exception_ptr& thrown, Generation generation, MemberId member) {
+  member_failed failure{generation, member, Fault::own, "an exception of an unknown type"};
+  const auto blame = [&](Fault fault, const std::exception& error) {
+    failure.fault = fault;
+    failure.cause = headline_of(error);
+    // As when memory runs out, where LibTorch's stack trace has no heading.
+    failure.cause.resize(std::min(failure.cause.size(), failure.cause.find("\nframe #")));
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InputError& error) {
+    blame(Fault::input, error);
+  } catch (const engine::JobError& error) {
+    blame(Fault::job, error);
+  } catch (const engine::TablesLost& error) {
+    blame(Fault::tables, error);
+  } catch (const PeerError& error) {
+    blame(Fault::peer, error);
+  } catch (const std::exception& error) {
+    blame(Fault::own, error);
+  } catch (...) {
+  }
+  return failure;
+}
+
+}  // namespace
 
 DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
                        std::shared_ptr<engine::ActivityBoard> activity)
@@ -22,15 +52,19 @@ DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_pt
 void DeviceWork::run(const worker_admitted& order) {
   generation_ = 0;
   disconnect();
-  if (!runner_ || order.job != job_text_ || order.data != data_) {
+  if (setup_.opens_job && (!trainer_ || order.job != job_text_ || order.data != data_)) {
     activity_->show(Doing::loading);
-    runner_.reset();
+    trainer_.reset();
     job::Job job = job::parse(order.job, "the scheduler's job").job;
     if (setup_.localize) setup_.localize(job);
-    data_ = engine_->prepare(job);
+    std::unique_ptr<engine::Trainer> trainer =
+        job.train.uses_tables() ? setup_.make_table_trainer(job, *activity_)
+                                : std::make_unique<control::CollectiveTrainer>(
+                                      *engine_, job, order.last_step, *activity_, os::unix_time);
+    data_ = trainer->prepare();
     job_text_ = order.job;
     files_.folder = job.output;
-    runner_.emplace(*engine_, job, order.last_step, *activity_, os::unix_time);
+    trainer_ = std::move(trainer);
   }
   outbox_->send(worker_ready{member_, data_});
 }
@@ -38,15 +72,15 @@ void DeviceWork::run(const worker_admitted& order) {
 void DeviceWork::run(const freeze& order) {
   generation_ = order.generation;
   disconnect();
-  runner_.value().freeze(generation_);
-  const auto& steps = runner_->unrecorded();
-  outbox_->send(state_report{
-      generation_, member_, runner_->holding(), plan_.gpu, {steps.begin(), steps.end()}});
+  ensure(trainer_ != nullptr, "only a worker that is ready is frozen");
+  state_report report{.generation = generation_, .member = member_, .gpu = plan_.gpu};
+  trainer_->freeze(report);
+  outbox_->send(std::move(report));
 }
 
 void DeviceWork::disconnect() {
   is_disconnecting_ = true;
-  engine_->disconnect();
+  if (trainer_) trainer_->disconnect();
   is_disconnecting_ = false;
 }
 
@@ -57,17 +91,17 @@ void DeviceWork::run(const init_train& order) {
     const auto enter_from = [&](const std::filesystem::path& folder) {
       init_train at_hand = order;
       at_hand.checkpoint = folder;
-      runner_->enter(at_hand);
+      trainer_->enter(at_hand, stop_);
     };
     setup_.courier->fetch(order.checkpoint, enter_from, stop_);
   } else {
-    runner_->enter(order);
+    trainer_->enter(order, stop_);
   }
   outbox_->send(task_done{generation_, plan_.rank, Task::init_train});
 }
 
 void DeviceWork::run(const create_comm_id& order) {
-  outbox_->send(comm_id_created{generation_, plan_.rank, order.group, engine_->create_comm_id()});
+  outbox_->send(comm_id_created{generation_, plan_.rank, order.group, trainer_->create_comm_id()});
 }
 
 void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
@@ -84,29 +118,36 @@ void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezv
     }
   };
   activity_->show(Doing::connecting);
-  engine_->connect(
-      {order.groups, order.hosts, order.address, store, stop_, tell, shapes, define, activity_});
+  const auto observe = [outbox = outbox_, generation = generation_,
+                        rank = plan_.rank](std::vector<Reading> readings) {
+    outbox->send(observed{generation, rank, std::move(readings)});
+  };
+  trainer_->connect({order.groups, order.hosts, order.address, store, stop_, tell, shapes, define,
+                     activity_, observe});
   outbox_->send(task_done{generation_, plan_.rank, Task::init_comm});
 }
 
 void DeviceWork::run(const weights_sync& order) {
   activity_->show(Doing::copying_state);
-  runner_->sync(order);
+  trainer_->sync(order);
   outbox_->send(task_done{generation_, plan_.rank, Task::weights_sync});
 }
 
 void DeviceWork::run(const run_steps& order) {
-  runner_->forget_up_to(order.recorded);
-  engine::Batch batch{order.first, order.seed, order.cursor};
-  for (; batch.step <= order.last && !stop_.stop_requested(); ++batch.step) {
-    outbox_->send_soon(generation_, plan_.rank, runner_->run(batch, order.instructions));
-    batch.cursor.offset += order.samples;
-  }
+  const auto on_step = [outbox = outbox_, generation = generation_,
+                        rank = plan_.rank](const StepReport& report) {
+    outbox->send_soon(generation, rank, report);
+  };
+  const auto on_failure = [outbox = outbox_, generation = generation_,
+                           member = member_](const std::exception_ptr& thrown) {
+    outbox->send(failure_of(thrown, generation, member));
+  };
+  trainer_->run(order, {on_step, on_failure});
 }
 
 void DeviceWork::run(const run_evaluation& order) {
   activity_->show(Doing::evaluating);
-  engine::Evaluation share = engine_->evaluate(order.instructions);
+  engine::Evaluation share = trainer_->evaluate(order);
   outbox_->send(evaluation_done{generation_, plan_.rank, order.step, share.samples,
                                 std::move(share.totals), os::unix_time()});
 }
@@ -115,8 +156,7 @@ void DeviceWork::run(const checkpoint_start& order) {
   using Clock = std::chrono::steady_clock;
   activity_->show(Doing::saving);
   const auto start = Clock::now();
-  std::shared_ptr<engine::Snapshot> snapshot =
-      engine_->snapshot(order.is_last ? engine::Afterwards::rests : engine::Afterwards::trains_on);
+  std::shared_ptr<engine::Snapshot> snapshot = trainer_->snapshot(order);
   checkpoint_done report{generation_,
                          plan_.rank,
                          order.step,
@@ -141,32 +181,14 @@ void DeviceWork::run(const checkpoint_start& order) {
 
 void DeviceWork::report_failure() {
   has_failed_ = true;
-  member_failed failure{generation_, member_, Fault::own, "an exception of an unknown type"};
-  const auto blame = [&](Fault fault, const std::exception& error) {
-    failure.fault = fault;
-    failure.cause = headline_of(error);
-    // As when memory runs out, where LibTorch's stack trace has no heading.
-    failure.cause.resize(std::min(failure.cause.size(), failure.cause.find("\nframe #")));
-  };
-  try {
-    throw;
-  } catch (const InputError& error) {
-    blame(Fault::input, error);
-  } catch (const control::JobError& error) {
-    blame(Fault::job, error);
-  } catch (const PeerError& error) {
-    blame(Fault::peer, error);
-  } catch (const std::exception& error) {
-    blame(Fault::own, error);
-  } catch (...) {
-  }
+  member_failed failure = failure_of(std::current_exception(), generation_, member_);
   // Operations that cannot be ended may yet write to any buffer.
   if (is_disconnecting_) failure.fault = Fault::fatal;
   outbox_->send(std::move(failure));
 }
 
 void DeviceWork::close() {
-  runner_.reset();
+  trainer_.reset();
   engine_.reset();
 }
 

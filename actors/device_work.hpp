@@ -7,7 +7,6 @@
 
 #include "actors/device_setup.hpp"
 #include "actors/outbox.hpp"
-#include "runtime/control/step_runner.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/job/run_files.hpp"
 
@@ -62,7 +61,7 @@ class DeviceWork {
   std::string job_text_;
   std::vector<std::string> data_;
   job::RunFiles files_;
-  std::optional<control::StepRunner> runner_;
+  std::unique_ptr<engine::Trainer> trainer_;
   Generation generation_ = 0;
   WorkerPlan plan_;
 };

@@ -105,7 +105,8 @@ using scheduler_actor = caf::typed_actor<
     // From devices.
     caf::reacts_to<worker_ready>, caf::reacts_to<state_report>, caf::reacts_to<task_done>,
     caf::reacts_to<comm_id_created>, caf::reacts_to<store_set>, caf::reacts_to<store_get>,
-    caf::reacts_to<one_step_done>, caf::reacts_to<evaluation_done>, caf::reacts_to<checkpoint_done>,
+    caf::reacts_to<one_step_done>, caf::reacts_to<observed>, caf::reacts_to<evaluation_done>,
+    caf::reacts_to<checkpoint_done>,
     // From the run folder.
     caf::reacts_to<checkpoint_found>, caf::reacts_to<journal_synced>,
     caf::reacts_to<history_written>, caf::reacts_to<checkpoint_published>,
@@ -172,6 +173,7 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::run_steps))
   CAF_ADD_TYPE_ID(troupe, (troupe::run_evaluation))
   CAF_ADD_TYPE_ID(troupe, (troupe::one_step_done))
+  CAF_ADD_TYPE_ID(troupe, (troupe::observed))
   CAF_ADD_TYPE_ID(troupe, (troupe::evaluation_done))
   CAF_ADD_TYPE_ID(troupe, (troupe::outputs_shapes))
   CAF_ADD_TYPE_ID(troupe, (troupe::target_shapes))

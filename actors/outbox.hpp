@@ -14,8 +14,8 @@ namespace troupe::actors {
 class Outbox {
  public:
   using Message = std::variant<worker_ready, state_report, task_done, comm_id_created, store_set,
-                               store_get, one_step_done, evaluation_done, checkpoint_done, notice,
-                               member_failed, outputs_shapes, target_shapes, grads_shapes>;
+                               store_get, one_step_done, observed, evaluation_done, checkpoint_done,
+                               notice, member_failed, outputs_shapes, target_shapes, grads_shapes>;
   enum class When { now, soon };
 
   /// `wake` asks the actor to call `take`.

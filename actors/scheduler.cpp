@@ -24,7 +24,8 @@ class SchedulerState {
         publish_(std::move(setup.publish)),
         staff_(std::move(setup.staff)),
         timeout_(as_timespan(control::Seconds(setup.job.cluster.timeout))),
-        coordinator_(std::move(setup.job), std::move(setup.facts), setup.past, now()) {
+        coordinator_(std::move(setup.job), std::move(setup.facts), setup.past, now(),
+                     setup.identity) {
     self_->set_down_handler([this](caf::down_msg& down) {
       if (const auto watched = watched_.extract(down.source)) {
         decide(control::MemberDown{watched.mapped()});
@@ -50,6 +51,7 @@ class SchedulerState {
         decide_on<store_set>(),
         decide_on<store_get>(),
         decide_on<one_step_done>(),
+        decide_on<observed>(),
         decide_on<evaluation_done>(),
         decide_on<checkpoint_done>(),
         decide_on<checkpoint_found>(),

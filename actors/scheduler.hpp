@@ -15,6 +15,7 @@ struct SchedulerSetup {
   /// Neither may block. Whoever takes the events sends their receipts back to the actor.
   std::function<void(events::Event)> publish;
   std::function<void(const events::Staffing&)> staff;  ///< optional; called before workers are told
+  Member identity;                                     ///< of its own process
 };
 
 /// The actor quits when the job has ended and its members have left.

@@ -34,7 +34,7 @@ struct Planned {
   std::vector<RankedMember> others;
 };
 
-/// The members that do not train now: samplers, and then spares.
+/// The members that do not train now: those of other roles, and then spares.
 struct OthersChanged {
   std::vector<RankedMember> others;
 };
@@ -101,6 +101,12 @@ struct Recovered {
   std::string cause;
 };
 
+/// What a worker was asked to show.
+struct Observed {
+  std::int32_t rank = 0;
+  std::vector<Reading> readings;
+};
+
 struct Notice {
   std::string text;
 };
@@ -118,9 +124,9 @@ struct Ended {
   std::string reason;
 };
 
-using Event =
-    std::variant<CheckpointWanted, Decided, Planned, OthersChanged, Logged, Stepped, Evaluated,
-                 Saved, NotSaved, MemberLost, MemberLeft, Recovered, Notice, Sample, Ended>;
+using Event = std::variant<CheckpointWanted, Decided, Planned, OthersChanged, Logged, Stepped,
+                           Evaluated, Saved, NotSaved, MemberLost, MemberLeft, Recovered, Observed,
+                           Notice, Sample, Ended>;
 
 using Receipt =
     std::variant<checkpoint_found, journal_synced, history_written, checkpoint_published>;
@@ -136,9 +142,7 @@ struct Past {
 
 /// What a scheduler tells whoever starts its workers, whenever it changes.
 struct Staffing {
-  // How many of its processes the job has use for. None, once it is ending.
-  std::int64_t workers = 0;
-  std::int64_t samplers = 0;
+  Headcounts wanted;  ///< of its processes, that the job has use for; none, once it is ending
   std::int64_t fewest_workers = 0;  ///< that it can go on with; 0 until it is under way
   // Since the last:
   std::vector<Member> ready;

@@ -5,6 +5,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,6 +21,21 @@ inline constexpr const char* spare_role = "spare";
 
 /// The role of the processes that read and batch for them.
 inline constexpr const char* sampler_role = "sampler";
+/// The role of the processes that hold shards of tables.
+inline constexpr const char* server_role = "server";
+
+/// Whether a process of that role opens the job's data.
+inline bool reads_data(const std::string& role) {
+  return role == worker_role || role == sampler_role;
+}
+
+/// Numbers of processes, by role.
+using Headcounts = std::map<std::string, std::int64_t>;
+
+inline std::int64_t count_of(const Headcounts& counts, const std::string& role) {
+  const auto found = counts.find(role);
+  return found == counts.end() ? 0 : found->second;
+}
 
 /// Where a process runs, and how it was started.
 struct Site {
@@ -116,6 +132,21 @@ enum class Schedule : std::uint8_t { gpipe, one_forward_one_backward, interleave
 
 inline constexpr std::array schedule_names = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
 
+/// How `offload` and `hetero_pipeline` divide the ranks, in order, and the layers among stages.
+struct Split {
+  std::vector<std::int32_t> workers;  ///< by stage; empty if the model is whole
+  std::vector<std::int32_t> layers;   ///< by chunk; the stages take them in turn
+
+  std::int32_t first_rank_of(std::int32_t stage) const {
+    return stage == 0 ? 0 : first_rank_of(stage - 1) + workers[stage - 1];
+  }
+  std::int32_t stage_of(std::int32_t rank) const {
+    std::int32_t stage = 0;
+    while (stage + 1 < std::ssize(workers) && first_rank_of(stage + 1) <= rank) ++stage;
+    return stage;
+  }
+};
+
 /// What a worker needs to know of its generation's plan.
 struct WorkerPlan {
   std::int32_t rank = 0;
@@ -129,6 +160,18 @@ struct WorkerPlan {
   bool shares_gpu = false;  ///< some two workers of the job do
   bool spare_core = false;  ///< its host has cores that no worker computes on
   std::int64_t uses = 0;    ///< of parameters by all layers, counted as for `Chunk::first_use`
+  Split split;
+
+  /// How many workers read the data, and take steps of their own if the trainer deals those out.
+  std::int32_t readers() const {
+    return split.workers.empty() ? mesh.replicas : split.workers.front();
+  }
+  /// Where a rank is shown to be.
+  Coordinate place_of(std::int32_t of_rank) const {
+    if (split.workers.empty()) return mesh.coordinate_of(of_rank);
+    const std::int32_t stage = split.stage_of(of_rank);
+    return {of_rank - split.first_rank_of(stage), stage};
+  }
 
   Coordinate coordinate() const { return mesh.coordinate_of(rank); }
 

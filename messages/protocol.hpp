@@ -19,7 +19,7 @@ namespace troupe {
 /// Worker to scheduler. Sent again to a scheduler that was restarted, or that has dropped it.
 struct worker_reg {
   Member member;
-  std::string group;  ///< which of a scheduler's jobs; empty for its only one
+  std::string group;  ///< empty to join whatever group the scheduler's job is
   std::string version;
   std::string job_digest;       ///< empty to join whatever job the scheduler runs
   bool only_if_needed = false;  ///< it fills a vacancy, and does not make the job grow
@@ -46,7 +46,7 @@ struct worker_ready {
 struct worker_accepted {
   Generation generation = 0;
   RankedMember row;
-  std::int32_t workers = 0;
+  Headcounts counts;
   std::vector<std::string> samplers;  ///< by rank, as HOST:PORT; empty where out of its reach
 };
 
@@ -113,6 +113,15 @@ enum class Origin : std::uint8_t {
   checkpoint,  ///< it reads one
 };
 
+/// What a trainer with tables needs to know of a generation. Their state is the servers': it is
+/// kept if rank 0's origin is `own`, and otherwise that rank loads it.
+struct TablesPlan {
+  std::vector<std::string> servers;  ///< by shard, as HOST:PORT
+  std::string owner;                 ///< names the run
+  std::uint64_t session = 0;         ///< names its scheduler's process
+  std::vector<Step> done;            ///< later steps that have been taken, in order
+};
+
 /// Scheduler to worker, and on to its device: build this part of the model, unless it has it.
 struct init_train {
   Generation generation = 0;
@@ -121,6 +130,7 @@ struct init_train {
   Origin origin = Origin::peer;
   Vote vote;               ///< that of `step`, to roll forward with
   std::string checkpoint;  ///< its folder; empty for the initial weights
+  TablesPlan tables;
 };
 
 /// The argument of a stage actor's remote spawn.
@@ -258,6 +268,13 @@ struct one_step_done {
   std::vector<StepReport> steps;
 };
 
+/// Device to scheduler, which publishes it.
+struct observed {
+  Generation generation = 0;
+  std::int32_t rank = 0;
+  std::vector<Reading> readings;
+};
+
 /// Device to scheduler: its own share of the test set.
 struct evaluation_done {
   Generation generation = 0;
@@ -311,6 +328,7 @@ struct checkpoint_start {
   Generation generation = 0;
   Step step = 0;
   bool is_last = false;  ///< no step follows in this generation, so the state need not be copied
+  bool ends_run = false;
 };
 
 /// Device to scheduler, from every rank.
@@ -398,11 +416,12 @@ struct notice {
 };
 
 enum class Fault : std::uint8_t {
-  input,  ///< the user's files or settings
-  job,    ///< the training itself, on all ranks alike
-  own,    ///< anything else that began in this process
-  peer,   ///< the effect of another process's failure
-  fatal,  ///< this process is of no further use, in any generation
+  input,   ///< the user's files or settings
+  job,     ///< the training itself, on all ranks alike
+  own,     ///< anything else that began in this process
+  peer,    ///< the effect of another process's failure
+  tables,  ///< the servers no longer hold the job's state
+  fatal,   ///< this process is of no further use, in any generation
 };
 
 /// To the scheduler.

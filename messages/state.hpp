@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "messages/ids.hpp"
 
@@ -21,14 +22,11 @@ struct Vote {
 
 enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
 
-/// A step that passed the vote. All ranks give the same figures but for the last two.
-struct StepReport {
-  Step step = 0;
-  StepOutcome outcome = StepOutcome::applied;
-  double loss = 0;
-  double gradient_norm = 0;  ///< before clipping
-  double time = 0;           ///< Unix seconds
-  double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
+/// How many samples of each label had a score in one narrow range.
+struct ScoreBin {
+  std::int32_t place = 0;  ///< higher scores have higher places
+  std::int64_t negatives = 0;
+  std::int64_t positives = 0;
 };
 
 /// A loss or a metric, not yet divided.
@@ -36,8 +34,36 @@ struct Total {
   std::string name;
   double sum = 0;
   std::int64_t count = 0;
+  std::vector<ScoreBin> bins;  ///< in place of those, for an area under the ROC curve; by place
 
-  double mean() const { return sum / static_cast<double>(count); }
+  void add(const Total& part);
+  /// NaN if it is of nothing, or of one label only.
+  double mean() const;
+};
+
+/// Adds `part` to the total of its name.
+void add_to(std::vector<Total>& totals, const Total& part);
+
+/// A step that passed the vote. All ranks give the same figures up to the time.
+struct StepReport {
+  Step step = 0;
+  StepOutcome outcome = StepOutcome::applied;
+  double loss = 0;
+  double gradient_norm = 0;  ///< before clipping
+  double time = 0;           ///< Unix seconds
+  double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
+  std::vector<Total> losses;  ///< this rank's part of each, if the job names several
+};
+
+/// Something that a worker was asked to show.
+struct Reading {
+  enum class Kind : std::uint8_t { fetch, timing, trace, prediction };
+
+  Kind kind = Kind::fetch;
+  Step step = 0;
+  std::string name;
+  std::string text;
+  std::vector<double> values;
 };
 
 /// The state that a worker holds, named by generation and step.

@@ -19,8 +19,10 @@ constexpr std::string_view usage = R"(Usage:
   cluster-node --role auto --job FILE --key FILE [--scheduler HOST:PORT]
       Runs one rank under srun, mpirun, torchrun or Paddle's launcher.
   cluster-node --role scheduler --job FILE --listen HOST:PORT --key FILE
-  cluster-node --role worker|sampler --scheduler HOST:PORT --key FILE
-      Runs one process of a job.
+  cluster-node --role worker|sampler|server --scheduler HOST:PORT --key FILE
+           Runs one process of a job.
+       cluster-node --role server --listen HOST:PORT --key FILE
+           Holds tables for the jobs that name it in cluster.shared_servers.
 
 Examples:
   cluster-node --job examples/fashion.toml --set cluster.workers=4 --set output=runs/four
@@ -36,10 +38,12 @@ struct RoleRules {
   std::vector<std::string> takes;
 };
 
-const RoleRules& rules_of(const std::string& name) {
+const RoleRules& rules_of(const std::string& name, const options::variables_map& given) {
+  static const RoleRules of_shared_server{Role::shared_server, {"listen", "key"}, {}};
+  if (name == server_role && given.count("listen") > 0) return of_shared_server;
   static const std::vector<std::string> of_members = {
       "job",         "set",           "connect-timeout", "digest", "local-index",
-      "agent-index", "launcher-rank", "launcher-size",   "gpu"};
+      "agent-index", "launcher-rank", "launcher-size",   "gpu",    "group"};
   static const std::map<std::string, RoleRules> rules = {
       {"local", {Role::local, {"job"}, {"set", "overwrite", "key", "listen", "check", "plan"}}},
       {"scheduler",
@@ -47,19 +51,20 @@ const RoleRules& rules_of(const std::string& name) {
         {"job"},
         {"set", "overwrite", "key", "listen", "announce-to", "job-is-run", "launcher-rank",
          "launcher-size"}}},
-      {"worker", {Role::worker, {"scheduler", "key"}, of_members}},
-      {"sampler", {Role::sampler, {"scheduler", "key"}, of_members}},
+      {"worker", {Role::member, {"scheduler", "key"}, of_members}},
+      {"sampler", {Role::member, {"scheduler", "key"}, of_members}},
+      {"server", {Role::member, {"scheduler", "key"}, of_members}},
       {"agent", {Role::agent, {"listen", "key"}, {}}},
       {"auto", {Role::automatic, {"job", "key"}, {"set", "overwrite", "scheduler"}}},
   };
   const auto found = rules.find(name);
   if (found != rules.end()) return found->second;
   throw InputError("--role " + job::not_one_of(name, {"local", "scheduler", "worker", "sampler",
-                                                      "agent", "auto"}));
+                                                      "server", "agent", "auto"}));
 }
 
 void check_options(const std::string& role, const options::variables_map& given) {
-  const RoleRules& rules = rules_of(role);
+  const RoleRules& rules = rules_of(role, given);
   for (const auto& [name, value] : given) {
     if (name == "role" || value.defaulted()) continue;
     if (std::ranges::count(rules.needs, name) + std::ranges::count(rules.takes, name) == 0) {
@@ -91,7 +96,8 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
       ("overwrite", bool_switch(&node.overwrite), "destroy the run that is in the output folder")
       ("check", bool_switch(&check), "check the job, its data and its weights, and train nothing")
       ("plan", bool_switch(&plan), "draw its stages and their schedule, and train nothing")
-      ("role", value(&role)->value_name("ROLE"), "local (the default), agent, auto, scheduler, worker or sampler")
+      ("role", value(&role)->value_name("ROLE"), "local (the default), agent, auto, scheduler, worker, sampler or server")
+      ("group", value(&node.group)->value_name("NAME"), "a member joins only a job with this cluster.group")
       ("key", value(&node.key)->value_name("FILE"), "from cluster-ctl keygen; without it a run makes its own, as cluster.key in its folder")
       ("listen", value<std::string>()->value_name("HOST:PORT"), "port 0 takes a free one")
       ("scheduler", value<std::string>()->value_name("HOST:PORT"), "where a member finds its scheduler")
@@ -110,7 +116,8 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   if (!arguments) return std::nullopt;
 
   check_options(role, arguments->given);
-  node.role = plan ? Role::plan : check ? Role::check : rules_of(role).role;
+  node.role = plan ? Role::plan : check ? Role::check : rules_of(role, arguments->given).role;
+  if (node.role == Role::member) node.member_role = role;
   const auto endpoint_in = [&](const std::string& option) -> std::optional<os::Endpoint> {
     if (arguments->given.count(option) == 0) return std::nullopt;
     return os::Endpoint::parse("--" + option, arguments->given[option].as<std::string>());

@@ -16,21 +16,27 @@ ExitStatus run_automatic(NodeArguments arguments) {
                        "does not go with --role auto: the launcher picks the hosts");
   }
 
-  // Samplers are the launcher's last ranks.
-  const std::int64_t trainers = launch.size - job.cluster.samplers;
+  // The roles that do not train have the launcher's last ranks, by name.
+  std::vector<std::string> helpers;
+  std::string helpers_in_words;
+  for (const auto& [role, count] : job.cluster.helpers()) {
+    helpers.insert(helpers.end(), count, role);
+    helpers_in_words += counted(count, role) + " and ";
+  }
+  const std::int64_t trainers = launch.size - std::ssize(helpers);
   const std::int64_t workers = trainers - job.cluster.spares;
   const std::int64_t replica = job.cluster.stages * job.cluster.shards;
   if (workers < replica || workers % replica != 0) {
     throw InputError(concat("the launcher has started ", counted(launch.size, "rank"), "; less ",
-                            counted(job.cluster.samplers, "sampler"), " and ",
-                            counted(job.cluster.spares, "spare"), " that must be a multiple of ",
-                            "cluster.stages x cluster.shards (", replica, ")"));
+                            helpers_in_words, counted(job.cluster.spares, "spare"),
+                            " that must be a multiple of ", "cluster.stages x cluster.shards (",
+                            replica, ")"));
   }
   arguments.overrides.push_back(concat("cluster.workers=", workers));
   arguments.posting = {launch.local_rank, -1, launch.rank, launch.size, launch.gpu};
   arguments.scheduler = launch.meeting_point;
   if (launch.rank > 0) {
-    arguments.role = launch.rank < trainers ? Role::worker : Role::sampler;
+    if (launch.rank >= trainers) arguments.member_role = helpers[launch.rank - trainers];
     arguments.connect_timeout_seconds = job.cluster.timeout;
     return run_member(arguments);
   }

@@ -37,8 +37,7 @@ std::vector<Member> members_of(const Json& pids) {
 void post(int descriptor, const Bulletin& bulletin) {
   const Overloaded to_json{[](const Announcement& announcement) { return Json(announcement); },
                            [](const events::Staffing& staffing) {
-                             return Json{{"workers", staffing.workers},
-                                         {"samplers", staffing.samplers},
+                             return Json{{"wanted", staffing.wanted},
                                          {"ready", pids_of(staffing.ready)},
                                          {"lost", pids_of(staffing.lost)}};
                            }};
@@ -64,8 +63,7 @@ std::vector<Bulletin> BulletinReader::read() {
     if (record.contains("address")) {
       bulletins.emplace_back(record.get<Announcement>());
     } else {
-      bulletins.emplace_back(events::Staffing{.workers = record.at("workers"),
-                                              .samplers = record.at("samplers"),
+      bulletins.emplace_back(events::Staffing{.wanted = record.at("wanted"),
                                               .ready = members_of(record.at("ready")),
                                               .lost = members_of(record.at("lost"))});
     }

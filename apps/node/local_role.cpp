@@ -87,17 +87,18 @@ class Supervisor {
   }
 
   void take_bulletins() {
-    const Overloaded take{[this](const Announcement& announcement) {
-                            if (job_ && announcement.step > job_->step) restarts_ = 0;
-                            job_ = announcement;
-                          },
-                          [this](events::Staffing staffing) {
-                            if (is_a_launchers_rank()) {
-                              staffing.workers = std::min<std::int64_t>(staffing.workers, 1);
-                              staffing.samplers = 0;
-                            }
-                            pool_.staff(staffing);
-                          }};
+    const Overloaded take{
+        [this](const Announcement& announcement) {
+          if (job_ && announcement.step > job_->step) restarts_ = 0;
+          job_ = announcement;
+        },
+        [this](events::Staffing staffing) {
+          if (is_a_launchers_rank()) {
+            staffing.wanted = {
+                {worker_role, std::min<std::int64_t>(staffing.wanted[worker_role], 1)}};
+          }
+          pool_.staff(staffing);
+        }};
     for (const Bulletin& bulletin : bulletins_.read()) std::visit(take, bulletin);
   }
 

@@ -20,6 +20,8 @@
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/report/log.hpp"
+#include "runtime/tables/service.hpp"
+#include "runtime/trainers/make.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -37,13 +39,13 @@ void log(const std::string& text) { std::cerr << report::log_line(text); }
 
 worker_reg registration_of(const NodeArguments& arguments, const std::optional<job::Job>& own_job) {
   const Posting& posting = arguments.posting;
-  worker_reg registration{
-      .member = this_process(arguments.role == Role::sampler ? sampler_role : worker_role),
-      .version = version(),
-      .job_digest = posting.job_digest,
-      .only_if_needed = !posting.job_digest.empty()};
+  worker_reg registration{.member = this_process(arguments.member_role),
+                          .group = arguments.group,
+                          .version = version(),
+                          .job_digest = posting.job_digest,
+                          .only_if_needed = !posting.job_digest.empty()};
   Member& member = registration.member;
-  if (arguments.role != Role::sampler) member.gpus = device::count_gpus();
+  if (member.role == worker_role) member.gpus = device::count_gpus();
   if (posting.local_index >= 0) member.local_index = posting.local_index;
   member.site.gpu_set =
       std::hash<std::string>()(cluster::own_environment("CUDA_VISIBLE_DEVICES").value_or(""));
@@ -62,6 +64,7 @@ void take_placement(const job::Job& own, job::Job& job) {
   job.data.tokenizer_path = own.data.tokenizer_path;
   job.model.init = own.model.init;
   job.model.path = own.model.path;
+  job.model.plugin = own.model.plugin;
   if (!own.cluster.interface.empty()) job.cluster.interface = own.cluster.interface;
 }
 
@@ -74,7 +77,7 @@ void tell_nccl_the_network(const job::Cluster& cluster, const std::string& contr
   if (!name.empty()) ::setenv("NCCL_SOCKET_IFNAME", ('=' + name).c_str(), /*overwrite=*/0);
 }
 
-/// All of a worker's or a sampler's process but its actors. It lasts until the process exits.
+/// All of a member's process but its actors. It lasts until the process exits.
 class MemberProcess {
  public:
   MemberProcess(const NodeArguments& arguments, const net::Key& key)
@@ -86,7 +89,8 @@ class MemberProcess {
     Site& site = registration.member.site;
     site.address = scheduler.own_address;
     site.scheduler_address = scheduler.peer_address;
-    if (arguments_.role == Role::sampler) site.port = serve_batches(scheduler.own_address);
+    if (role() == sampler_role) site.port = serve_batches(scheduler.own_address);
+    if (role() == server_role) site.port = serve_tables(scheduler.own_address);
 
     const auto localize = [own_job, address = site.address](job::Job& job) {
       if (own_job) take_placement(*own_job, job);
@@ -99,7 +103,10 @@ class MemberProcess {
         network_.system(), scheduler.actor,
         {.registration = registration,
          .device = {thread_.get(), writer_.get(), [this] { return engine::make_engine(exchange_); },
-                    localize, cluster::make_courier(open_folder)},
+                    [this](const job::Job& job, engine::ActivityBoard& activity) {
+                      return trainers::make_trainer(job, {network_.door(), exchange_, activity});
+                    },
+                    localize, cluster::make_courier(open_folder), reads_data(role())},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
          .finish = [this](ExitStatus status, const std::string& reason) { finish(status, reason); },
@@ -119,6 +126,8 @@ class MemberProcess {
   struct SchedulerLost {};
   using Entry = std::variant<std::string, SchedulerLost, barrier_reached, ExitStatus>;
 
+  const std::string& role() const { return arguments_.member_role; }
+
   Scheduler find_scheduler(net::Seconds patience,
                            const std::function<void(const std::string&)>& say) {
     return actors::find_actor<actors::scheduler_actor>(network_, *arguments_.scheduler,
@@ -134,6 +143,14 @@ class MemberProcess {
     return network_.door()
         .listen({address, 0},
                 {{{cluster::sampler_service, net::on_own_thread(serve, without_end)}}})
+        .port;
+  }
+
+  std::uint16_t serve_tables(const std::string& address) {
+    os::allow_many_connections();
+    const auto service = std::make_shared<tables::Service>(log);
+    return network_.door()
+        .listen({address, 0}, {{{tables::service_name, tables::door_for(service)}}})
         .port;
   }
 
@@ -153,8 +170,7 @@ class MemberProcess {
   }
 
   void finish(ExitStatus status, const std::string& reason) {
-    if (arguments_.role == Role::sampler)
-      feed_.push(concat("served ", exchange_->served(), " batches"));
+    if (role() == sampler_role) feed_.push(concat("served ", exchange_->served(), " batches"));
     const std::string outcome = status == ExitStatus::done      ? "done"
                                 : status == ExitStatus::stopped ? "stopped"
                                                                 : "error";
@@ -210,7 +226,7 @@ ExitStatus run_member(const NodeArguments& arguments) {
   if (!arguments.job.empty())
     own_job = job::load(arguments.job, arguments.overrides, job::Workers::any).job;
   const worker_reg registration = registration_of(arguments, own_job);
-  if (arguments.role != Role::sampler) {
+  if (arguments.member_role == worker_role) {
     if (const std::string why = device::why_gpus_are_unusable(); !why.empty())
       log("notice: " + why);
   }

@@ -18,8 +18,9 @@ int main(int argc, char** argv) {
     switch (arguments->role) {
       case Role::scheduler:
         return run_scheduler(*arguments);
-      case Role::worker:
-      case Role::sampler:
+      case Role::shared_server:
+        return run_shared_server(*arguments);
+      case Role::member:
         return run_member(*arguments);
       case Role::agent:
         return run_agent(*arguments);

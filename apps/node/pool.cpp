@@ -6,6 +6,7 @@
 namespace troupe::apps {
 
 void Pool::staff(const events::Staffing& staffing) {
+  for (const auto& entry : staffing.wanted) crews_.try_emplace(entry.first, entry.first);
   for (auto& entry : crews_) entry.second.on(staffing);
 }
 

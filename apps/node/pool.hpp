@@ -12,7 +12,7 @@
 
 namespace troupe::apps {
 
-/// The workers and samplers that one supervisor keeps for one job. They die with it, and with the
+/// The processes that one supervisor keeps for one job. They die with it, and with the
 /// thread that calls `fill`.
 class Pool {
  public:
@@ -48,8 +48,7 @@ class Pool {
     os::Path log;
   };
 
-  std::map<std::string, control::Crew> crews_ = {{worker_role, control::Crew(worker_role)},
-                                                 {sampler_role, control::Crew(sampler_role)}};
+  std::map<std::string, control::Crew> crews_;         ///< by role
   std::map<int, std::unique_ptr<Process>> processes_;  ///< by pid
 };
 

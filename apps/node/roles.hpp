@@ -10,7 +10,7 @@
 
 namespace troupe::apps {
 
-enum class Role { local, scheduler, worker, sampler, agent, automatic, check, plan };
+enum class Role { local, scheduler, member, shared_server, agent, automatic, check, plan };
 
 /// What a supervisor tells the members that it starts, or a launcher those that it does.
 struct Posting {
@@ -24,6 +24,8 @@ struct Posting {
 
 struct NodeArguments {
   Role role = Role::local;
+  std::string member_role = worker_role;
+  std::string group;
   std::string job;
   std::vector<std::string> overrides;
   bool overwrite = false;
@@ -45,8 +47,10 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv);
 /// only one worker of its own.
 ExitStatus run_local(const NodeArguments& arguments);
 ExitStatus run_scheduler(const NodeArguments& arguments);
-/// A worker or a sampler.
+/// A worker, or a process of any other role that a job has.
 ExitStatus run_member(const NodeArguments& arguments);
+/// A server that belongs to no job.
+ExitStatus run_shared_server(const NodeArguments& arguments);
 ExitStatus run_agent(const NodeArguments& arguments);
 /// Becomes one of those, by a launcher's variables.
 ExitStatus run_automatic(NodeArguments arguments);

@@ -162,8 +162,9 @@ class SchedulerProcess {
   void start_actor() {
     if (!job_.cluster.hosts.empty()) line_.expect_foreman();
     scheduler_ = actors::spawn_scheduler(
-        network_->system(), {job_, facts_, folder_->past(), publisher(),
-                             [this](const events::Staffing& staffing) { line_.tell(staffing); }});
+        network_->system(),
+        {job_, facts_, folder_->past(), publisher(),
+         [this](const events::Staffing& staffing) { line_.tell(staffing); }, identity_});
     scheduler_->attach_functor([this] { feed_.push(Quit::scheduler); });
   }
 
@@ -200,7 +201,7 @@ class SchedulerProcess {
   ExitStatus serve(const os::Endpoint& endpoint) {
     const std::string key_file =
         arguments_.key.empty() ? "" : std::filesystem::absolute(arguments_.key);
-    report::SchedulerInfo info{endpoint.to_string(), this_process("scheduler"), key_file};
+    report::SchedulerInfo info{endpoint.to_string(), identity_, key_file};
     info.member.site.address = endpoint.host;
     report::Publisher writer(
         *folder_, job_, info, engine::generate_sample,
@@ -239,6 +240,7 @@ class SchedulerProcess {
 
   const NodeArguments& arguments_;
   job::Job job_;
+  const Member identity_ = this_process("scheduler");
   engine::JobFacts facts_;
   StaffingLine line_;
   os::Queue<std::variant<events::Event, Quit>> feed_;

@@ -67,9 +67,8 @@ void updates::join(std::function<void(const barrier_reached&)> send) {
 void updates::take_place(const worker_accepted& place) {
   const std::scoped_lock lock(self().mutex);
   const RankedMember& row = place.row;
-  self().place = {row.member.role, row.rank, row.global_rank, {{worker_role, place.workers}}};
-  if (!place.samplers.empty())
-    self().place.counts[sampler_role] = static_cast<int>(place.samplers.size());
+  self().place = {
+      row.member.role, row.rank, row.global_rank, {place.counts.begin(), place.counts.end()}};
   self().member = row.member.id;
   self().generation = place.generation;
   self().changed.notify_all();

@@ -54,7 +54,7 @@ void Assembly::load() {
     actions_.push_back(
         ToWorker{member_at(plan.rank),
                  init_train{generation_, plan, decision_.step, decision_.seats[plan.rank].origin,
-                            decision_.vote, decision_.checkpoint}});
+                            decision_.vote, decision_.checkpoint, decision_.tables}});
   }
 }
 

@@ -21,6 +21,7 @@ struct Decision {
   Vote vote;               ///< that of `step`, if it goes on from memory
   std::string checkpoint;  ///< if it does not, and there is one
   bool from_memory = false;
+  TablesPlan tables;
 
   const Mesh& mesh() const { return layout.plans.front().mesh; }
 };

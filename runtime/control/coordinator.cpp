@@ -6,6 +6,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/job/trainers.hpp"
 #include "runtime/plan/random.hpp"
 
 namespace troupe::control {
@@ -24,9 +25,11 @@ constexpr bool is_timeless =
 }  // namespace
 
 Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Past& past,
-                         Instant now)
+                         Instant now, Member identity)
     : job_(std::move(job)),
       facts_(std::move(facts)),
+      identity_(std::move(identity)),
+      fewest_workers_(job::fewest_workers(job_)),
       history_(job_, timeline_of(job_, facts_), past, actions_),
       saver_(job_.checkpoint, past.best_step, actions_, now),
       admission_{job::to_toml(job_), job::digest_of(job_), history_.timeline().last_step,
@@ -34,7 +37,7 @@ Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Pas
                  facts_.data},
       now_(now),
       last_tick_(now),
-      roster_(admission_.job_digest),
+      roster_(job_, admission_.job_digest),
       wanted_(job_.cluster.workers),
       journal_(past.journal),
       generation_(journal_.generation + 1),
@@ -76,8 +79,7 @@ Seconds Coordinator::tick_period() const { return Seconds(std::min(job_.cluster.
 
 ranks Coordinator::rank_table() const {
   ranks table{journal_.generation, roster_.rows()};
-  if (!table.rows.empty())
-    std::ranges::move(roster_.sampler_rows(), std::back_inserter(table.rows));
+  if (!table.rows.empty()) std::ranges::move(roster_.helper_rows(), std::back_inserter(table.rows));
   return table;
 }
 

@@ -31,19 +31,22 @@ struct Command {
 using Input = std::variant<worker_reg, worker_ready, heartbeat, worker_leaving, barrier_reached,
                            MemberDown, state_report, checkpoint_found, journal_synced, StageSpawned,
                            task_done, comm_id_created, store_set, store_get, one_step_done,
-                           evaluation_done, history_written, checkpoint_done, checkpoint_published,
-                           Command<checkpoint_request>, Command<scale_request>, notice,
-                           member_failed, stop_request, Tick>;
+                           observed, evaluation_done, history_written, checkpoint_done,
+                           checkpoint_published, Command<checkpoint_request>,
+                           Command<scale_request>, notice, member_failed, stop_request, Tick>;
 
 /// All of the scheduler's decisions. It owns no clock, socket or thread: it takes an input and the
 /// time, and answers with actions.
 ///
 /// Every generation goes through the phases below, the first too. A failure in any of them begins
 /// the next generation. Its parts are in coordinator_members.cpp, for who belongs to the job;
-/// coordinator_generations.cpp, for those phases; and coordinator_status.cpp.
+/// coordinator_generations.cpp, for those phases; coordinator_tables.cpp; and
+/// coordinator_status.cpp.
 class Coordinator {
  public:
-  Coordinator(job::Job job, engine::JobFacts facts, const events::Past& past, Instant now);
+  /// `identity` is that of the scheduler's process.
+  Coordinator(job::Job job, engine::JobFacts facts, const events::Past& past, Instant now,
+              Member identity = {});
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;
 
@@ -103,6 +106,7 @@ class Coordinator {
   void regroup();
   void ask_for_state(const Member& member);
   void on(const state_report& report) { muster_.record(report); }
+  std::optional<LiveState> live_state(const std::set<MemberId>& without = {});
   void decide_if_mustered();
   void decide(const std::optional<LiveState>& live);
   void on(const checkpoint_found& found);
@@ -113,12 +117,25 @@ class Coordinator {
   void note_headway();
   void settle();
 
+  // Tables.
+  /// None unless the servers hold the state, even without these members.
+  std::optional<LiveState> live_tables(const std::set<MemberId>& without);
+  void seat_at_tables(const std::optional<LiveState>& live);
+  /// Throws `InputError` if a server is out of some worker's reach.
+  TablesPlan plan_tables() const;
+  bool lacks_gpus_for_stages() const;
+  /// Whether a change of members has to be saved first.
+  bool would_lose_tables() const;
+
   // Time, commands and the end.
   void on(const Tick& tick);
   void check_deadlines();
   void give_up_mustering();
   void check_for_stall();
   void on(const notice& note) { actions_.push_back(Publish{events::Notice{note.text}}); }
+  void on(const observed& news) {
+    actions_.push_back(Publish{events::Observed{news.rank, news.readings}});
+  }
   void on(const checkpoint_done& report) { saver_.on(report, now_); }
   void on(const checkpoint_published& receipt) { saver_.on(receipt, now_); }
   void on(const Command<checkpoint_request>& command);
@@ -130,15 +147,18 @@ class Coordinator {
   std::string describe_phase() const;
   /// Whom a muster lacks: "2 more workers (ranks 1, 3 of the launcher)".
   std::string describe_missing() const;
-  std::int64_t missing_samplers() const;
+  /// Of the roles that do not train, those that it cannot begin or go on without.
+  Headcounts missing_helpers() const;
   std::vector<Activity> activities() const;
   std::int64_t replica_size() const { return job_.cluster.stages * job_.cluster.shards; }
   std::int64_t capacity() const { return wanted_ + job_.cluster.spares; }
   /// A run starts with all its workers, and goes on with as few as one replica.
-  std::int64_t quorum() const { return is_under_way_ ? replica_size() : wanted_; }
+  std::int64_t quorum() const { return is_under_way_ ? fewest_workers_ : wanted_; }
 
   job::Job job_;
   const engine::JobFacts facts_;
+  const Member identity_;
+  const std::int64_t fewest_workers_;
   Actions actions_;
   History history_;
   Saver saver_;
@@ -149,7 +169,7 @@ class Coordinator {
   Roster roster_;
   std::int64_t wanted_;                  ///< how many workers the job aims for
   std::map<MemberId, Member> veterans_;  ///< the last scheduler's workers that are still expected
-  events::Staffing staffing_{-1};        ///< the last count that was reported, and the news since
+  events::Staffing staffing_;            ///< the last count that was reported, and the news since
   bool others_changed_ = false;
   std::map<std::string, std::set<MemberId>> at_barrier_;  ///< by role
 
@@ -158,6 +178,8 @@ class Coordinator {
   Phase phase_ = Phase::mustering;
   Instant phase_start_;
   bool is_under_way_ = false;
+  /// Whether the servers hold the state of the history. A new scheduler learns it from its workers.
+  std::optional<bool> tables_are_live_;
   Muster muster_;
   Decision decision_;
   std::optional<Assembly> assembly_;

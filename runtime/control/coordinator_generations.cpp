@@ -25,7 +25,9 @@ void Coordinator::steer() {
 
   if (phase_ == Phase::assembling && assembly_->is_complete()) {
     enter(Phase::training);
-    progress_.emplace(job_, generation_, decision_.mesh().size(), history_, saver_, actions_, now_);
+    tables_are_live_ = true;
+    progress_.emplace(job_, generation_, decision_.layout.plans.front(), history_, saver_, actions_,
+                      now_);
   }
   if (phase_ == Phase::training) {
     progress_->advance(aim(), now_);
@@ -56,19 +58,23 @@ void Coordinator::ask_for_state(const Member& member) {
   actions_.push_back(ToWorker{member.id, freeze{generation_}});
 }
 
+std::optional<LiveState> Coordinator::live_state(const std::set<MemberId>& without) {
+  if (job_.train.uses_tables()) return live_tables(without);
+  return muster_.live_state(journal_, job::mesh_of(job_.cluster, replica_size()), without);
+}
+
 void Coordinator::decide_if_mustered() {
   if (!muster_.asked().empty() || !veterans_.empty()) return;
   const auto has_quorum = [this] {
-    return muster_.answered() >= quorum() && missing_samplers() == 0;
+    return muster_.answered() >= quorum() && missing_helpers().empty() && !lacks_gpus_for_stages();
   };
   if (!has_quorum() && roster_.leavers().empty() && !stop_) return;
 
-  const Mesh replica = job::mesh_of(job_.cluster, replica_size());
-  std::optional<LiveState> live = muster_.live_state(journal_, replica);
+  std::optional<LiveState> live = live_state();
   const bool is_unsaved = live && live->step != saver_.saved_step();
   if (stop_ && !is_unsaved) return end(stop_->status, stop_->reason);
   if (!roster_.leavers().empty()) {
-    auto without_leavers = muster_.live_state(journal_, replica, ids_of(roster_.leavers()));
+    auto without_leavers = live_state(ids_of(roster_.leavers()));
     // If they hold the last copy, they stay for one more generation, which saves it.
     if (without_leavers || !is_unsaved) {
       release_leavers();
@@ -81,6 +87,7 @@ void Coordinator::decide_if_mustered() {
 void Coordinator::decide(const std::optional<LiveState>& live) {
   const Mesh mesh = job::mesh_of(job_.cluster, std::min(muster_.answered(), wanted_));
   decision_ = {generation_, muster_.seat(mesh, live ? live->holders : std::set<MemberId>())};
+  if (job_.train.uses_tables()) seat_at_tables(live);
   std::vector<Member> workers;
   Precedent precedent;
   if (is_under_way_) precedent.on_gpus = journal_.on_gpus;
@@ -91,6 +98,7 @@ void Coordinator::decide(const std::optional<LiveState>& live) {
   roster_.seat(workers);
   try {
     decision_.layout = lay_out(job_, facts_, roster_.rows(), precedent);
+    if (job_.train.uses_tables()) decision_.tables = plan_tables();
   } catch (const InputError& error) {
     return end(ExitStatus::bad_input, error.what());
   }
@@ -152,6 +160,8 @@ void Coordinator::on(const journal_synced& /*receipt*/) {
 
 Progress::Aim Coordinator::aim() const {
   if (stop_) return Progress::Aim::pause_and_save;
+  const auto pause = would_lose_tables() ? Progress::Aim::pause_and_save : Progress::Aim::pause;
+  if (job_.train.uses_tables() && !roster_.leavers().empty()) return pause;
   const Mesh& mesh = decision_.mesh();
   std::map<std::int64_t, int> leaving_from;
   for (const auto& entry : roster_.leavers()) {
@@ -163,7 +173,7 @@ Progress::Aim Coordinator::aim() const {
   const Mesh possible = job::mesh_of(job_.cluster, std::min(roster_.workers().ready, wanted_));
   // A pause would last until the checkpoint is written, and a change of size can wait for that.
   const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
-  return resizes ? Progress::Aim::pause : Progress::Aim::train;
+  return resizes ? pause : Progress::Aim::train;
 }
 
 void Coordinator::note_headway() {

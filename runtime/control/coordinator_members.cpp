@@ -42,9 +42,13 @@ bool Coordinator::make_room_for(const worker_reg& request) {
     return false;
   };
   if (veterans_.contains(request.member.id)) return true;
-  if (request.member.role == sampler_role) {
-    if (!request.only_if_needed || roster_.samplers().all < job_.cluster.samplers) return true;
-    return refuse(stop_train{generation_, ExitStatus::done, "the job has all its samplers"});
+  if (const std::string& role = request.member.role; role != worker_role) {
+    const bool has_vacancy =
+        roster_.headcount_of(role).all < count_of(job_.cluster.helpers(), role);
+    if (has_vacancy || (role == sampler_role && !request.only_if_needed)) return true;
+    const std::string reason = concat("the job has all its ", printable(role), 's');
+    return request.only_if_needed ? refuse(stop_train{generation_, ExitStatus::done, reason})
+                                  : refuse(worker_refused{reason});
   }
   if (is_under_way_ && journal_.on_gpus && request.member.gpus == 0) {
     return refuse(worker_refused{"the job trains on GPUs, and it has none"});
@@ -63,8 +67,8 @@ bool Coordinator::make_room_for(const worker_reg& request) {
 
 std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers,
                                                     const Member& newcomer) const {
-  if (workers < replica_size() || workers > most_workers || workers % replica_size() != 0) {
-    return concat("the number of workers must be from ", replica_size(), " to ", most_workers,
+  if (workers < fewest_workers_ || workers > most_workers || workers % replica_size() != 0) {
+    return concat("the number of workers must be from ", fewest_workers_, " to ", most_workers,
                   replica_size() > 1 ? concat(", and a multiple of ", replica_size()) : "");
   }
   const std::int64_t listed = std::ssize(job_.cluster.device);
@@ -96,7 +100,7 @@ void Coordinator::on(const worker_ready& ready) {
   const Roster::Entry* entry = roster_.find(ready.member);
   if (!entry || entry->is_ready || phase_ >= Phase::leaving) return;
   if (const auto [own, theirs] = std::ranges::mismatch(facts_.data, ready.data);
-      own != facts_.data.end() || theirs != ready.data.end()) {
+      reads_data(entry->member.role) && (own != facts_.data.end() || theirs != ready.data.end())) {
     return reject(
         ready.member, ExitStatus::bad_input,
         concat("its data differs from the scheduler's: it has ",
@@ -114,7 +118,7 @@ void Coordinator::on(const worker_ready& ready) {
     is_under_way_ = true;
     incidents_.begin_outage("the scheduler was restarted", phase_start_);
   }
-  if (entry->member.role == sampler_role) return announce_places();
+  if (entry->member.role != worker_role) return announce_places();
   if (phase_ == Phase::mustering) ask_for_state(entry->member);
 }
 
@@ -145,13 +149,15 @@ bool Coordinator::is_newcomer(MemberId member) const {
 
 void Coordinator::announce_places() {
   if (phase_ != Phase::assembling && phase_ != Phase::training) return;
-  const std::vector<RankedMember> samplers = roster_.sampler_rows();
-  worker_accepted place{generation_, {}, static_cast<int>(roster_.rows().size())};
-  for (const auto* rows : {&roster_.rows(), &samplers}) {
+  const std::vector<RankedMember> helpers = roster_.helper_rows();
+  worker_accepted place{generation_, {}, {{worker_role, std::ssize(roster_.rows())}}};
+  for (const RankedMember& helper : helpers) ++place.counts[helper.member.role];
+  for (const auto* rows : {&roster_.rows(), &helpers}) {
     for (const RankedMember& row : *rows) {
       place.row = row;
       place.samplers.clear();
-      for (const RankedMember& sampler : samplers) {
+      for (const RankedMember& sampler : helpers) {
+        if (sampler.member.role != sampler_role) continue;
         const Site& site = sampler.member.site;
         const bool is_in_reach =
             site.machine == row.member.site.machine || !os::is_loopback(site.address);
@@ -174,7 +180,8 @@ void Coordinator::on(const barrier_reached& arrival) {
 
 void Coordinator::pass_barriers() {
   for (auto& [role, waiting] : at_barrier_) {
-    const auto all = role == worker_role ? std::ssize(roster_.rows()) : roster_.samplers().ready;
+    const auto all =
+        role == worker_role ? std::ssize(roster_.rows()) : roster_.headcount_of(role).ready;
     if (std::ssize(waiting) < all) continue;
     for (const MemberId member : std::exchange(waiting, {})) {
       actions_.push_back(ToWorker{member, barrier_passed{generation_}});
@@ -194,7 +201,9 @@ void Coordinator::on(const worker_leaving& request) {
   const Roster::Entry* entry = roster_.find(request.member);
   if (!entry || phase_ >= Phase::leaving) return;
   // Until the muster is over, any member may turn out to hold the last copy of a stage.
-  if (entry->rank || (phase_ == Phase::mustering && entry->member.role == worker_role)) {
+  const bool has_tables = entry->member.role == server_role && entry->is_ready && is_under_way_;
+  if (entry->rank || has_tables ||
+      (phase_ == Phase::mustering && entry->member.role == worker_role)) {
     roster_.mark_leaving(request);
   } else {
     release(request.member, ExitStatus::stopped, request.reason);
@@ -223,7 +232,7 @@ void Coordinator::on(const member_failed& failure) {
   if ((failure.fault == Fault::input || failure.fault == Fault::own) &&
       is_newcomer(failure.member)) {
     // Its like would only fail in the same way, and hold the others up each time.
-    wanted_ = std::max(replica_size(), wanted_ - 1);
+    wanted_ = std::max(fewest_workers_, wanted_ - 1);
     return lose({failure.member}, failure.cause, stop_train{generation_, status, failure.cause});
   }
 
@@ -235,6 +244,9 @@ void Coordinator::on(const member_failed& failure) {
       if (++ranks_with_job_fault_ == decision_.mesh().size()) return end(status, failure.cause);
       if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
       return;
+    case Fault::tables:
+      tables_are_live_ = false;
+      return fail(failure.cause);
     case Fault::peer:
       if (!held_failure_)
         held_failure_.emplace(now_, member_failed{.fault = Fault::peer, .cause = reason});
@@ -278,7 +290,9 @@ void Coordinator::lose(const std::vector<MemberId>& members, const std::string& 
   std::string reason;
   for (const MemberId member : members) {
     const RankedMember row = roster_.row_of(member);
-    const bool had_rank = roster_.find(member)->rank.has_value();
+    const Roster::Entry& entry = *roster_.find(member);
+    const bool had_rank =
+        entry.rank || (entry.member.role == server_role && entry.is_ready && is_under_way_);
     if (had_rank && reason.empty()) reason = concat(plan::describe(row), " was lost: ", cause);
     if (is_under_way_ || had_rank) actions_.push_back(Publish{events::MemberLost{row, cause}});
     staffing_.lost.push_back(row.member);
@@ -300,8 +314,9 @@ void Coordinator::release_leavers() {
   while (!roster_.leavers().empty()) {
     const worker_leaving request = roster_.leavers().begin()->second;
     // Who asks to leave is not replaced, unless by a spare, or the job could not go on.
-    if (is_under_way_ && !request.leaves_vacancy && roster_.workers().all <= wanted_) {
-      wanted_ = std::max(replica_size(), wanted_ - 1);
+    const bool trains = roster_.find(request.member)->member.role == worker_role;
+    if (trains && is_under_way_ && !request.leaves_vacancy && roster_.workers().all <= wanted_) {
+      wanted_ = std::max(fewest_workers_, wanted_ - 1);
     }
     release(request.member, ExitStatus::stopped, request.reason);
   }
@@ -316,9 +331,10 @@ void Coordinator::release_surplus() {
 
 void Coordinator::remove(MemberId member, const WorkerMessage& farewell) {
   const std::string role = roster_.find(member)->member.role;
+  if (role == server_role && roster_.find(member)->is_ready) tables_are_live_ = false;
   roster_.remove(member);
   at_barrier_[role].erase(member);
-  if (role == sampler_role) {
+  if (role != worker_role) {
     announce_places();
     pass_barriers();
   }
@@ -338,22 +354,21 @@ void Coordinator::report_staffing() {
   if (is_settled && std::exchange(others_changed_, false)) {
     actions_.push_back(Publish{events::OthersChanged{roster_.others()}});
   }
-  const auto to_staff = [&](std::int64_t wanted, const Roster::Headcount& present) -> std::int64_t {
-    return phase_ >= Phase::leaving || stop_
-               ? 0
-               : std::max<std::int64_t>(0, wanted - present.volunteers);
-  };
-  const events::Staffing counts{to_staff(capacity(), roster_.workers()),
-                                to_staff(job_.cluster.samplers, roster_.samplers()),
-                                is_under_way_ ? replica_size() : 0};
+  events::Staffing counts{job_.cluster.helpers(), is_under_way_ ? fewest_workers_ : 0};
+  counts.wanted[worker_role] = capacity();
+  for (auto& [role, count] : counts.wanted) {
+    // Servers stay to the end, as a stop has yet to be saved.
+    const bool is_ending = phase_ >= Phase::leaving || (stop_ && role != server_role);
+    count =
+        is_ending ? 0 : std::max<std::int64_t>(0, count - roster_.headcount_of(role).volunteers);
+  }
   events::Staffing& last = staffing_;
   const bool has_news = !last.ready.empty() || !last.lost.empty() || !last.left.empty();
-  if (!has_news && last.workers == counts.workers && last.samplers == counts.samplers &&
-      last.fewest_workers == counts.fewest_workers) {
+  if (!has_news && last.wanted == counts.wanted && last.fewest_workers == counts.fewest_workers) {
     return;
   }
-  actions_.push_back(Staff{{counts.workers, counts.samplers, counts.fewest_workers,
-                            std::move(last.ready), std::move(last.lost), std::move(last.left)}});
+  actions_.push_back(Staff{{counts.wanted, counts.fewest_workers, std::move(last.ready),
+                            std::move(last.lost), std::move(last.left)}});
   last = counts;
 }
 

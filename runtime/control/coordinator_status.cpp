@@ -33,7 +33,7 @@ job_status Coordinator::status(Instant now) const {
     const Roster::Entry* entry = roster_.find(row.member.id);
     if (!entry || !entry->rank || decision_.layout.plans.empty()) continue;
     MemberStatus& member = add(row.member.id);
-    member.at = decision_.mesh().coordinate_of(row.rank);
+    member.at = decision_.layout.plans.front().place_of(row.rank);
     if (waits.empty()) continue;
     // A heartbeat may be older than the last step.
     member.step = std::max(member.step, history_.step());
@@ -43,7 +43,11 @@ job_status Coordinator::status(Instant now) const {
     MemberStatus& member = add(row.member.id);
     member.row = row;
     if (!roster_.find(row.member.id)->is_ready) continue;
-    member.doing = row.member.role == sampler_role ? "serving batches" : "waiting for a place";
+    const std::string& role = row.member.role;
+    member.doing = role == sampler_role  ? "serving batches"
+                   : role == server_role ? "serving tables"
+                   : role == spare_role  ? "waiting for a place"
+                                         : "running";
   }
   return status;
 }
@@ -65,22 +69,27 @@ std::string Coordinator::describe_phase() const {
   }
 }
 
-std::int64_t Coordinator::missing_samplers() const {
-  // Once it is under way, workers make up for a sampler that is missing.
-  return is_under_way_
-             ? 0
-             : std::max<std::int64_t>(0, job_.cluster.samplers - roster_.samplers().ready);
+Headcounts Coordinator::missing_helpers() const {
+  Headcounts missing;
+  for (const auto& [role, wanted] : job_.cluster.helpers()) {
+    // Once it is under way, workers make up for a sampler that is missing.
+    const std::int64_t count = wanted - roster_.headcount_of(role).ready;
+    if (count > 0 && (role == server_role || !is_under_way_)) missing[role] = count;
+  }
+  return missing;
 }
 
 std::string Coordinator::describe_missing() const {
   if (!veterans_.empty()) return counted(std::ssize(veterans_), "worker") + " to come back";
-  const Roster::Headcount& workers = roster_.workers();
+  const Roster::Headcount workers = roster_.workers();
   std::vector<std::string> parts;
   if (workers.all < quorum()) parts.push_back(counted(quorum() - workers.all, "more worker"));
   if (workers.ready < std::min(workers.all, quorum())) {
     parts.push_back(counted(workers.all - workers.ready, "worker") + " to open the data");
   }
-  if (missing_samplers() > 0) parts.push_back(counted(missing_samplers(), "more sampler"));
+  for (const auto& [role, count] : missing_helpers())
+    parts.push_back(counted(count, "more " + role));
+  if (lacks_gpus_for_stages()) parts.emplace_back("a worker with a GPU");
   if (parts.empty()) return counted(std::ssize(muster_.asked()), "worker") + " to halt";
   const std::set<int> ranks = roster_.missing_launcher_ranks();
   return join(parts, " and ") +

@@ -3,7 +3,7 @@
 namespace troupe::control {
 
 void Crew::on(const events::Staffing& staffing) {
-  wanted_ = role_ == sampler_role ? staffing.samplers : staffing.workers;
+  wanted_ = count_of(staffing.wanted, role_);
   for (const Member& member : staffing.lost) {
     if (processes_.contains(member.pid)) lost_.insert(member.pid);
   }

@@ -34,6 +34,24 @@ class History {
         job::learning_rate(optimizer_, optimizer_.options.lr, step_, timeline_.last_step)}});
   }
 
+  /// Keeps the report of a step that one worker took alone, until those before it are in.
+  void hold(const StepReport& report) {
+    if (report.step > step_) held_.emplace(report.step, report);
+  }
+
+  void add_held_up_to(Step last) {
+    while (step_ < last && held_.contains(step_ + 1)) add(held_.extract(step_ + 1).mapped());
+  }
+
+  std::vector<Step> held_steps() const {
+    std::vector<Step> steps;
+    steps.reserve(held_.size());
+    for (const auto& entry : held_) steps.push_back(entry.first);
+    return steps;
+  }
+
+  void drop_held() { held_.clear(); }
+
   void add(events::Evaluated evaluation) {
     scores_.record(evaluation);
     actions_.push_back(Publish{std::move(evaluation)});
@@ -53,6 +71,7 @@ class History {
   Step step_;
   Step furthest_step_;
   Scoreboard scores_;
+  std::map<Step, StepReport> held_;
 };
 
 }  // namespace troupe::control

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "messages/text.hpp"
+#include "runtime/control/split.hpp"
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/plan/balance.hpp"
@@ -20,6 +21,14 @@ constexpr std::int64_t most_micro_batches = 1'000'000;
 void choose_micro_batch(const job::Job& job, const engine::JobFacts& facts, JobShape& shape) {
   const Mesh& mesh = shape.plan.mesh;
   const std::int64_t batch = std::min(job.train.batch, facts.train_samples);
+  if (job.train.uses_tables()) {
+    shape.plan.micro_batch =
+        job.train.is_in_lockstep() ? plan::divide_up(batch, mesh.replicas) : batch;
+    if (job.train.micro_batch.value_or(batch) < shape.plan.micro_batch) {
+      shape.notices.emplace_back("train.micro_batch is ignored: it is for the collective trainer");
+    }
+    return;
+  }
   const std::int64_t micro_batch = shape.plan.micro_batch =
       job.train.micro_batch.value_or(plan::default_micro_batch(batch, mesh));
   if (plan::divide_up(std::max(batch, facts.test_samples), micro_batch) > most_micro_batches) {
@@ -138,12 +147,16 @@ plan::Timeline timeline_of(const job::Job& job, const engine::JobFacts& facts) {
 }
 
 JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int workers) {
+  if (job.train.trainer == job::Trainer::hogwild && workers > 1) {
+    throw job.error_at("train.trainer", "hogwild has one worker");
+  }
   JobShape shape;
   WorkerPlan& plan = shape.plan;
   plan.mesh = job::mesh_of(job.cluster, workers);
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   choose_micro_batch(job, facts, shape);
+  if (job.train.is_split()) plan.split = split_of(job, facts, workers);
   check_watched_metric(job, facts);
   if (job.train.eval_every && facts.test_samples == 0) {
     shape.notices.emplace_back("train.eval_every is ignored: there is no test set");

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/job/trainers.hpp"
 #include "runtime/job/validate.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/plan/ranks.hpp"
@@ -52,6 +53,12 @@ bool uses_gpus(const job::Cluster& cluster, const std::vector<RankedMember>& wor
   return false;
 }
 
+InputError lack_of_gpu(const job::Job& job, const RankedMember& row, int gpu) {
+  return job.error_at("cluster.device", concat("worker ", row.rank, " needs cuda:", gpu, ", but ",
+                                               printable(row.member.host), " has ",
+                                               counted(row.member.gpus, "usable GPU")));
+}
+
 void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& workers,
                  Layout& layout) {
   std::set<std::pair<Pool, int>> taken;
@@ -59,6 +66,24 @@ void assign_gpus(const std::vector<int>& gpus, const std::vector<RankedMember>& 
   for (WorkerPlan& plan : layout.plans) {
     plan.gpu = gpus[plan.rank];
     plan.shares_gpu = taken.size() < workers.size();
+  }
+}
+
+/// With tables each worker has a device of its own kind, and shares no collective on it.
+void assign_own_devices(const job::Job& job, const std::vector<RankedMember>& workers,
+                        Layout& layout) {
+  std::map<Pool, int> taken;
+  for (const RankedMember& row : workers) {
+    const auto name = *job::parse_device(job::device_of(job, row.rank, std::ssize(workers)));
+    if (name.kind == DeviceKind::cpu) continue;
+    const Member& member = row.member;
+    const int gpu =
+        name.ordinal.value_or(member.site.gpu >= 0 ? member.site.gpu : taken[gpus_of(member)]++);
+    if (gpu < member.gpus) {
+      layout.plans[row.rank].gpu = gpu;
+    } else if (name.kind == DeviceKind::cuda) {
+      throw lack_of_gpu(job, row, gpu);
+    }
   }
 }
 
@@ -99,10 +124,7 @@ std::vector<int> choose_gpus(const job::Job& job, const std::vector<RankedMember
       gpu = free.front();
       free.erase(free.begin());
     }
-    if (gpu < row.member.gpus) continue;
-    throw job.error_at("cluster.device", concat("worker ", row.rank, " needs cuda:", gpu, ", but ",
-                                                printable(row.member.host), " has ",
-                                                counted(row.member.gpus, "usable GPU")));
+    if (gpu >= row.member.gpus) throw lack_of_gpu(job, row, gpu);
   }
   return gpus;
 }
@@ -115,7 +137,8 @@ Layout lay_out(const job::Job& job, const engine::JobFacts& facts,
   const bool is_on_one_host = workers.front().local_count == std::ssize(workers);
   for (const RankedMember& row : workers) {
     layout.addresses.push_back(is_on_one_host ? "" : outside_address_of(row.member, workers));
-    const int sharers = users.at(cores_of(row.member));
+    const int sharers = users.at(cores_of(row.member)) +
+                        (is_on_one_host ? static_cast<int>(job.cluster.servers) : 0);
     WorkerPlan& plan = layout.plans.emplace_back(shape.plan);
     plan.rank = row.rank;
     const Coordinate at = plan.coordinate();
@@ -125,7 +148,9 @@ Layout lay_out(const job::Job& job, const engine::JobFacts& facts,
         static_cast<int>(job.cluster.threads.value_or(std::max(1, row.member.cores / sharers)));
     plan.spare_core = row.member.cores > plan.threads * sharers;
   }
-  if (precedent.on_gpus ? *precedent.on_gpus : uses_gpus(job.cluster, workers, layout)) {
+  if (job.train.uses_tables() && job.train.trainer != job::Trainer::device_cache) {
+    assign_own_devices(job, workers, layout);
+  } else if (precedent.on_gpus ? *precedent.on_gpus : uses_gpus(job.cluster, workers, layout)) {
     assign_gpus(choose_gpus(job, workers, precedent.opened_gpus), workers, layout);
   }
   return layout;

@@ -62,6 +62,21 @@ std::optional<LiveState> Muster::live_state(const Journal& journal, const Mesh& 
   return live;
 }
 
+bool Muster::has_veteran_of(const Journal& journal) const {
+  return std::ranges::any_of(journal.members, [&](const Journal::Entry& entry) {
+    const auto reply = answers_.find(entry.member.id);
+    return reply != answers_.end() &&
+           is_trusted(reply->second.report.holding, &entry, journal.generation);
+  });
+}
+
+std::vector<StepReport> Muster::reported_steps() const {
+  std::vector<StepReport> steps;
+  for (const auto& [id, reply] : answers_)
+    steps.insert(steps.end(), reply.report.steps.begin(), reply.report.steps.end());
+  return steps;
+}
+
 std::vector<Seat> Muster::seat(const Mesh& mesh, const std::set<MemberId>& holders) const {
   std::vector<Seat> everyone;
   for (const auto& [id, reply] : answers_) {

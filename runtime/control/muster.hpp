@@ -49,6 +49,11 @@ class Muster {
   std::optional<LiveState> live_state(const Journal& journal, const Mesh& mesh,
                                       const std::set<MemberId>& without = {}) const;
 
+  /// Whether any member has worked in the journal's generation, or carried its state into it.
+  bool has_veteran_of(const Journal& journal) const;
+  /// All that the members have told of, in no order.
+  std::vector<StepReport> reported_steps() const;
+
   /// By rank. Holders keep their stage and shard, and come before all others. With no holders this
   /// is the order of the rank table, and the first replica reads a checkpoint.
   std::vector<Seat> seat(const Mesh& mesh, const std::set<MemberId>& holders) const;

@@ -7,9 +7,7 @@
 namespace troupe::control {
 
 void Postings::on(const events::Staffing& staffing) {
-  wanted_ = {.workers = staffing.workers,
-             .samplers = staffing.samplers,
-             .fewest_workers = staffing.fewest_workers};
+  wanted_ = {staffing.wanted, staffing.fewest_workers};
   const auto host_of = [this](const Member& member) {
     const int host = member.site.agent;
     return host >= 0 && host < std::ssize(hosts_) ? &hosts_[host] : nullptr;
@@ -29,26 +27,28 @@ void Postings::on(const events::Staffing& staffing) {
   }
   for (const Member& member : staffing.ready) {
     if (Host* host = host_of(member)) {
-      host->members[member.id] = member.role != sampler_role;
+      host->members[member.id] = member.role;
       host->news.ready.push_back(member);
     }
   }
 }
 
 std::vector<events::Staffing> Postings::take() {
-  const auto workers = deal(true, wanted_.workers, wanted_.fewest_workers);
-  const auto samplers = deal(false, wanted_.samplers, 0);
   std::vector<events::Staffing> by_host;
-  for (std::size_t host = 0; host < hosts_.size(); ++host) {
-    events::Staffing& own = by_host.emplace_back(std::exchange(hosts_[host].news, {}));
-    own.workers = workers[host];
-    own.samplers = samplers[host];
+  by_host.reserve(hosts_.size());
+  for (Host& host : hosts_) by_host.push_back(std::exchange(host.news, {}));
+  for (const auto& [role, wanted] : wanted_.wanted) {
+    const std::vector<std::int64_t> counts = deal(role, wanted);
+    for (std::size_t host = 0; host < hosts_.size(); ++host)
+      by_host[host].wanted[role] = counts[host];
   }
   return by_host;
 }
 
-std::vector<std::int64_t> Postings::deal(bool workers, std::int64_t wanted,
-                                         std::int64_t fewest) const {
+std::vector<std::int64_t> Postings::deal(const std::string& role, std::int64_t wanted) const {
+  const std::int64_t fewest = role == worker_role   ? wanted_.fewest_workers
+                              : role == server_role ? wanted
+                                                    : 0;
   std::vector<std::int64_t> counts(hosts_.size());
   const bool can_begin = is_under_way() || std::ranges::all_of(hosts_, &Host::is_reachable);
   if (wanted == 0 || !can_begin) return counts;
@@ -61,7 +61,7 @@ std::vector<std::int64_t> Postings::deal(bool workers, std::int64_t wanted,
   };
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     for (const auto& member : hosts_[host].members) {
-      if (member.second == workers) give(host);
+      if (member.second == role) give(host);
     }
   }
 
@@ -72,7 +72,8 @@ std::vector<std::int64_t> Postings::deal(bool workers, std::int64_t wanted,
     };
     for (std::size_t host = 0; host < hosts_.size(); ++host) {
       const Host& one = hosts_[host];
-      if (must_be_usable && (!one.is_reachable || (one.gpus > 0 && load_of(host) >= 1))) continue;
+      const bool is_full = role == worker_role && one.gpus > 0 && load_of(host) >= 1;
+      if (must_be_usable && (!one.is_reachable || is_full)) continue;
       if (!best || load_of(host) < load_of(*best)) best = host;
     }
     return best;

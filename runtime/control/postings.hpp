@@ -33,11 +33,11 @@ class Postings {
   struct Host {
     int gpus = 0;
     bool is_reachable = false;
-    std::map<MemberId, bool> members;  ///< and whether each is a worker
+    std::map<MemberId, std::string> members;  ///< and their roles
     events::Staffing news;
   };
 
-  std::vector<std::int64_t> deal(bool workers, std::int64_t wanted, std::int64_t fewest) const;
+  std::vector<std::int64_t> deal(const std::string& role, std::int64_t wanted) const;
 
   std::vector<Host> hosts_;
   events::Staffing wanted_;

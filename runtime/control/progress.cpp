@@ -6,20 +6,21 @@
 namespace troupe::control {
 namespace {
 
-void add_to(std::vector<Total>& totals, const Total& part) {
-  auto total = std::ranges::find(totals, part.name, &Total::name);
-  if (total == totals.end()) total = totals.insert(total, {part.name});
-  total->sum += part.sum;
-  total->count += part.count;
+/// A thread has a step in hand and the next on its way, and as many again hide the grants' delay.
+Step least_window_of(const job::Train& train, const WorkerPlan& plan) {
+  if (train.is_in_lockstep()) return 0;
+  return Step{4} * plan.readers() * plan.threads *
+         std::max<Step>(1, std::ssize(plan.split.workers));
 }
 
 }  // namespace
 
-Progress::Progress(const job::Job& job, Generation generation, int ranks, History& history,
-                   Saver& saver, Actions& actions, Instant now)
+Progress::Progress(const job::Job& job, Generation generation, const WorkerPlan& plan,
+                   History& history, Saver& saver, Actions& actions, Instant now)
     : job_(job),
       generation_(generation),
-      ranks_(ranks),
+      ranks_(plan.mesh.size()),
+      least_window_(least_window_of(job.train, plan)),
       history_(history),
       timeline_(history.timeline()),
       saver_(saver),
@@ -33,6 +34,17 @@ Progress::Progress(const job::Job& job, Generation generation, int ranks, Histor
 
 void Progress::on(const one_step_done& report, Instant now) {
   const Step before = history_.step();
+  if (job_.train.uses_tables()) {
+    for (const StepReport& step : report.steps) history_.hold(step);
+    history_.add_held_up_to(granted_);
+  } else {
+    gather(report);
+  }
+  note_steps(before, now);
+}
+
+void Progress::gather(const one_step_done& report) {
+  const Step before = history_.step();
   for (const StepReport& step : report.steps) {
     ensure(step.step > before && step.step <= granted_, "only granted steps are reported");
     const auto place = static_cast<std::size_t>(step.step - before - 1);
@@ -40,7 +52,10 @@ void Progress::on(const one_step_done& report, Instant now) {
     OpenStep& open = open_steps_[place];
     const double latest = std::max(open.report.time, step.time);
     const double idle_share = open.report.idle_share + step.idle_share / ranks_;
+    std::vector<Total> losses = std::move(open.report.losses);
+    for (const Total& part : step.losses) add_to(losses, part);
     if (report.rank == 0) open.report = step;
+    open.report.losses = std::move(losses);
     open.report.idle_share = idle_share;
     open.report.time = latest;
     ++open.reports;
@@ -48,6 +63,9 @@ void Progress::on(const one_step_done& report, Instant now) {
   for (; !open_steps_.empty() && open_steps_.front().reports == ranks_; open_steps_.pop_front()) {
     history_.add(open_steps_.front().report);
   }
+}
+
+void Progress::note_steps(Step before, Instant now) {
   if (history_.step() == before) return;
   pace_.record(history_.step(), now);
   last_headway_ = now;
@@ -76,10 +94,11 @@ void Progress::on(const history_written& receipt, Instant /*now*/) {
 void Progress::advance(Aim aim, Instant now) {
   aim_ = std::max(aim_, aim);
   while (evaluate_if_due() && save_if_due(now) && aim_ == Aim::train && !is_at_end()) {
-    const Step limit = history_.step() + pace_.window();
-    if (granted_ >= limit) return;
+    const Step limit = history_.step() + std::max(pace_.window(), least_window_);
+    if (granted_ >= limit || (job_.train.uses_tables() && saver_.is_busy())) return;
     const Step first = granted_ + 1;
     grant_up_to(std::min({limit, timeline_.next_boundary(first), saver_.next_due(first)}));
+    history_.add_held_up_to(granted_);  // that an earlier generation took
   }
 }
 
@@ -105,7 +124,7 @@ bool Progress::save_if_due(Instant now) {
     return true;
   }
   if (saver_.is_busy()) return false;
-  saver_.start({generation_, granted_, is_at_end() || aim_ != Aim::train},
+  saver_.start({generation_, granted_, is_at_end() || aim_ != Aim::train, is_at_end()},
                {generation_, granted_, timeline_.cursor_of(granted_ + 1), {}, is_best}, ranks_);
   return true;
 }

@@ -19,14 +19,16 @@ namespace troupe::control {
 /// 3. No step is granted past an evaluation until that is written. It could not be made up for once
 ///    the weights have moved on, and it may end the run or call for a checkpoint.
 /// 4. No step is granted past a checkpoint that is due while the last is still being written.
+/// 5. With tables a step counts once any rank has reported it, and none is granted during a
+///    checkpoint, which is read from the tables themselves.
 class Progress {
  public:
   /// Whether to go on granting. A generation only ever moves down this list.
   enum class Aim { train, pause, pause_and_save };
 
   /// It starts where `history` ends. All that is referred to must outlive it.
-  Progress(const job::Job& job, Generation generation, int ranks, History& history, Saver& saver,
-           Actions& actions, Instant now);
+  Progress(const job::Job& job, Generation generation, const WorkerPlan& plan, History& history,
+           Saver& saver, Actions& actions, Instant now);
 
   void on(const one_step_done& report, Instant now);
   void on(const evaluation_done& report, Instant now);
@@ -52,6 +54,8 @@ class Progress {
     int reports = 0;
   };
 
+  void gather(const one_step_done& report);
+  void note_steps(Step before, Instant now);
   /// Each returns whether the step after the granted may follow.
   bool evaluate_if_due();
   bool save_if_due(Instant now);
@@ -61,6 +65,7 @@ class Progress {
   const job::Job& job_;
   const Generation generation_;
   const int ranks_;
+  const Step least_window_;  ///< that keeps every thread with steps of its own busy
   History& history_;
   const plan::Timeline& timeline_;
   Saver& saver_;

@@ -18,8 +18,10 @@ std::optional<std::string> Roster::objection_to(const worker_reg& request) const
     return concat("it belongs to another job: its digest is ", quote(request.job_digest),
                   " and the scheduler's ", quote(job_digest_));
   }
-  if (!request.group.empty()) return "this scheduler has no group " + quote(request.group);
-  if (member.role != worker_role && member.role != sampler_role) {
+  if (!request.group.empty() && request.group != job_.cluster.group)
+    return "this scheduler has no group " + quote(request.group);
+  if (member.role != worker_role && member.role != sampler_role &&
+      !job_.cluster.helpers().contains(member.role)) {
     return "this job has no place for the role " + quote(member.role);
   }
   if (const auto twin = launcher_ranks_.find(member.site.launcher_rank);
@@ -40,13 +42,18 @@ void Roster::add(const worker_reg& request, Instant now) {
   const Member& member = request.member;
   if (member.role == worker_role) spares_.insert(member.id);
   if (member.site.launcher_rank >= 0) launcher_ranks_[member.site.launcher_rank] = member.id;
-  ++headcount_of(member).all;
-  if (!request.only_if_needed) ++headcount_of(member).volunteers;
+  ++headcounts_[member.role].all;
+  if (!request.only_if_needed) ++headcounts_[member.role].volunteers;
+}
+
+Roster::Headcount Roster::headcount_of(const std::string& role) const {
+  const auto found = headcounts_.find(role);
+  return found == headcounts_.end() ? Headcount{} : found->second;
 }
 
 void Roster::remove(MemberId member) {
   const Entry& entry = entries_.at(member);
-  Headcount& headcount = headcount_of(entry.member);
+  Headcount& headcount = headcounts_[entry.member.role];
   --headcount.all;
   if (entry.is_ready) --headcount.ready;
   if (!entry.is_staffed) --headcount.volunteers;
@@ -54,13 +61,13 @@ void Roster::remove(MemberId member) {
   entries_.erase(member);
   leavers_.erase(member);
   spares_.erase(member);
-  ready_samplers_.erase(member);
+  ready_helpers_.erase(member);
 }
 
 void Roster::mark_ready(MemberId member) {
   Entry& entry = entries_.at(member);
-  if (!std::exchange(entry.is_ready, true)) ++headcount_of(entry.member).ready;
-  if (entry.member.role == sampler_role) ready_samplers_.insert(member);
+  if (!std::exchange(entry.is_ready, true)) ++headcounts_[entry.member.role].ready;
+  if (entry.member.role != worker_role) ready_helpers_.insert(member);
 }
 
 std::set<int> Roster::missing_launcher_ranks() const {
@@ -91,8 +98,8 @@ void Roster::seat(const std::vector<Member>& workers) {
 RankedMember Roster::row_of(MemberId member) const {
   const Entry& entry = entries_.at(member);
   if (entry.rank) return rows_[*entry.rank];
-  if (ready_samplers_.contains(member)) {
-    for (const RankedMember& row : sampler_rows()) {
+  if (ready_helpers_.contains(member)) {
+    for (const RankedMember& row : helper_rows()) {
       if (row.member.id == member) return row;
     }
   }
@@ -109,17 +116,17 @@ std::vector<Member> Roster::spares() const {
   return members;
 }
 
-std::vector<RankedMember> Roster::sampler_rows() const {
+std::vector<RankedMember> Roster::helper_rows() const {
   std::vector<Member> members;
-  members.reserve(ready_samplers_.size());
-  for (const MemberId id : ready_samplers_) members.push_back(entries_.at(id).member);
+  members.reserve(ready_helpers_.size());
+  for (const MemberId id : ready_helpers_) members.push_back(entries_.at(id).member);
   std::vector<RankedMember> rows = plan::assign_ranks(std::move(members));
   for (RankedMember& row : rows) row.global_rank += static_cast<int>(rows_.size());
   return rows;
 }
 
 std::vector<RankedMember> Roster::others() const {
-  std::vector<RankedMember> rows = sampler_rows();
+  std::vector<RankedMember> rows = helper_rows();
   int number = 0;
   for (const Member& spare : spares()) rows.push_back({spare, number++});
   return rows;

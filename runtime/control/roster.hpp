@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/control/actions.hpp"
+#include "runtime/job/job.hpp"
 
 namespace troupe::control {
 
@@ -28,7 +29,9 @@ class Roster {
     std::int64_t volunteers = 0;  ///< that no supervisor started
   };
 
-  explicit Roster(std::string job_digest) : job_digest_(std::move(job_digest)) {}
+  /// `job` must outlive it.
+  Roster(const job::Job& job, std::string job_digest)
+      : job_(job), job_digest_(std::move(job_digest)) {}
 
   /// Why this process can be no member of this job, if it cannot.
   std::optional<std::string> objection_to(const worker_reg& request) const;
@@ -42,8 +45,8 @@ class Roster {
   const std::map<MemberId, Entry>& entries() const { return entries_; }
   /// The members that have asked to leave, and why.
   const std::map<MemberId, worker_leaving>& leavers() const { return leavers_; }
-  const Headcount& workers() const { return workers_; }
-  const Headcount& samplers() const { return samplers_; }
+  Headcount headcount_of(const std::string& role) const;
+  Headcount workers() const { return headcount_of(worker_role); }
   /// The ranks of its launcher that have no member, if any member has a launcher.
   std::set<int> missing_launcher_ranks() const;
 
@@ -54,8 +57,8 @@ class Roster {
   RankedMember row_of(MemberId member) const;
   /// In the order of the rank table.
   std::vector<Member> spares() const;
-  /// Those that are ready, by rank.
-  std::vector<RankedMember> sampler_rows() const;
+  /// The members of the roles that do not train, as far as they are ready, by role and rank.
+  std::vector<RankedMember> helper_rows() const;
   /// Those, and then the spares.
   std::vector<RankedMember> others() const;
 
@@ -64,19 +67,16 @@ class Roster {
   std::vector<MemberId> silent_for(Seconds duration, Instant now) const;
 
  private:
-  Headcount& headcount_of(const Member& member) {
-    return member.role == sampler_role ? samplers_ : workers_;
-  }
+  const job::Job& job_;
 
   std::string job_digest_;
   std::map<MemberId, Entry> entries_;
   std::map<MemberId, worker_leaving> leavers_;
   std::set<MemberId> spares_;
   std::vector<RankedMember> rows_;
-  std::set<MemberId> ready_samplers_;
+  std::set<MemberId> ready_helpers_;
   std::map<int, MemberId> launcher_ranks_;
-  Headcount workers_;
-  Headcount samplers_;
+  std::map<std::string, Headcount> headcounts_;
 };
 
 }  // namespace troupe::control

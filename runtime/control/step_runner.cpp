@@ -18,6 +18,28 @@ double mean(double sum, std::int64_t count) {
 
 }  // namespace
 
+StepOutcome judge(const job::Train& train, const Vote& vote, Step step) {
+  if (vote.count == 0) return StepOutcome::skipped_empty;
+  if (vote.finite) return StepOutcome::applied;
+  if (train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;
+  throw engine::JobError(
+      concat("step ", step, " has a non-finite ", std::isfinite(vote.loss) ? "gradient" : "loss",
+             " (NaN or infinity); lower optimizer.lr, look for such values in the data, "
+             "or set train.non_finite = \"skip\""));
+}
+
+double gradient_divisor(const job::Train& train, const Vote& vote) {
+  constexpr double guard = 1e-6;  // as in PyTorch's clip_grad_norm_
+  const auto count = static_cast<double>(vote.gradient_count);
+  if (!train.clip_norm || count == 0) return count;
+  return count * std::max(1.0, (vote.gradient_norm / count + guard) / *train.clip_norm);
+}
+
+StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double time) {
+  return {step, outcome, mean(vote.loss, vote.count), mean(vote.gradient_norm, vote.gradient_count),
+          time};
+}
+
 StepRunner::StepRunner(engine::Engine& engine, job::Job job, Step last_step,
                        engine::ActivityBoard& activity, std::function<double()> clock)
     : engine_(engine),
@@ -71,9 +93,8 @@ StepReport StepRunner::run(const engine::Batch& batch, const Instructions& instr
 
   activity_.show(Doing::applying);
   const StepOutcome outcome = commit(vote);
-  StepReport& report =
-      unrecorded_.emplace_back(StepReport{batch.step, outcome, mean(vote.loss, vote.count),
-                                          mean(vote.gradient_norm, vote.gradient_count), clock_()});
+  StepReport& report = unrecorded_.emplace_back(report_of(vote, batch.step, outcome, clock_()));
+  report.losses = engine_.losses();
   if (steps_alone() && (batch.step % job_.train.average_every == 0 || batch.step == last_step_)) {
     activity_.show(Doing::averaging);
     engine_.average_weights();
@@ -90,30 +111,15 @@ StepOutcome StepRunner::commit(const Vote& vote) {
   Holding after = holding_;
   after.in_vote = false;
   after.last_vote = vote;
-  const StepOutcome outcome = judge(vote, ++after.step);
+  const StepOutcome outcome = judge(job_.train, vote, ++after.step);
   holding_ = {};
   if (outcome == StepOutcome::applied) engine_.apply(update_for(vote, after.step));
   holding_ = after;
   return outcome;
 }
 
-StepOutcome StepRunner::judge(const Vote& vote, Step step) const {
-  if (vote.count == 0) return StepOutcome::skipped_empty;
-  if (vote.finite) return StepOutcome::applied;
-  if (job_.train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;
-  throw JobError(concat("step ", step, " has a non-finite ",
-                        std::isfinite(vote.loss) ? "gradient" : "loss",
-                        " (NaN or infinity); lower optimizer.lr, look for such values in the data, "
-                        "or set train.non_finite = \"skip\""));
-}
-
 const engine::Update& StepRunner::update_for(const Vote& vote, Step step) {
-  update_.gradient_divisor = static_cast<double>(vote.gradient_count);
-  if (job_.train.clip_norm && vote.gradient_count > 0) {
-    constexpr double guard = 1e-6;  // as in PyTorch's clip_grad_norm_
-    const double norm = mean(vote.gradient_norm, vote.gradient_count);
-    update_.gradient_divisor *= std::max(1.0, (norm + guard) / *job_.train.clip_norm);
-  }
+  update_.gradient_divisor = gradient_divisor(job_.train, vote);
   for (std::size_t group = 0; group < update_.learning_rates.size(); ++group) {
     const double peak = job::options_of(job_.optimizer, group).lr;
     update_.learning_rates[group] = job::learning_rate(job_.optimizer, peak, step, last_step_);

@@ -4,15 +4,19 @@
 #include <functional>
 #include <stdexcept>
 
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/trainer.hpp"
 
 namespace troupe::control {
 
-/// The job itself has gone wrong, in the same way on every rank.
-class JobError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+// What follows from a step's result, for every trainer.
+
+/// Throws `engine::JobError` if the job ends with it.
+StepOutcome judge(const job::Train& train, const Vote& vote, Step step);
+
+/// What the summed gradients are divided by: the count, and clipping.
+double gradient_divisor(const job::Train& train, const Vote& vote);
+
+StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double time);
 
 /// Takes an engine through whole steps and from one generation into the next, and knows at every
 /// moment what state it holds. It runs on the device's thread, and in the simulator.
@@ -40,7 +44,6 @@ class StepRunner {
   void forget_up_to(Step recorded);
 
  private:
-  StepOutcome judge(const Vote& vote, Step step) const;
   /// Does what the vote of the next step calls for.
   StepOutcome commit(const Vote& vote);
   const engine::Update& update_for(const Vote& vote, Step step);

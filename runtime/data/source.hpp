@@ -12,6 +12,15 @@
 
 namespace troupe::data {
 
+/// A named run of the values of a flat field: a column of a CSV file, or a slot.
+struct Column {
+  std::string name;
+  std::int64_t width = 1;
+  // Of a dense one, over the training set.
+  double mean = 0;
+  double deviation = 1;
+};
+
 /// One of the named tensors of a sample.
 struct Field {
   std::string name;
@@ -20,6 +29,7 @@ struct Field {
   std::string origin;               ///< where it comes from, for messages
   at::Tensor stored;  ///< optional: the values of all samples, so that they can be checked early
   std::int64_t vocabulary = 0;  ///< optional: its values are token ids below this
+  std::vector<Column> columns;  ///< optional: in order, and as wide as the field together
 };
 
 /// A finite data set that can read any sample by its index.

@@ -39,6 +39,7 @@ struct JobFacts {
   std::vector<std::string> metrics;  ///< what an evaluation reports, the loss included
   std::vector<std::string> data;     ///< as `Engine::prepare` gives it
   job::Fingerprints files;
+  std::map<std::string, std::int64_t> tables;  ///< the widths of the sparse ones
 };
 
 /// What a generation's groups are connected with.
@@ -51,7 +52,8 @@ struct Connection {
   std::function<void(const std::string&)> notice;
   std::shared_ptr<ShapeTable> shapes;  ///< what other stages have defined
   std::function<void(ShapeUse, ShapeDefinition)> define_shapes;
-  std::shared_ptr<ActivityBoard> activity;  ///< where waits for another stage are shown
+  std::shared_ptr<ActivityBoard> activity;            ///< where waits for another stage are shown
+  std::function<void(std::vector<Reading>)> observe;  ///< any thread may call it
 };
 
 /// The global batch of one step.
@@ -125,6 +127,8 @@ class Engine {
   virtual void average_weights() = 0;
   /// The share of the time since `compute_gradients` began that went on peers.
   virtual double idle_share() const = 0;
+  /// This rank's part of each of the step's losses, if the job names several.
+  virtual std::vector<Total> losses() const { return {}; }
 
   virtual Evaluation evaluate(const Instructions& instructions) = 0;
   /// Every rank calls it, between steps, and between them they save each tensor once. Null if this

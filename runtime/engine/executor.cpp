@@ -17,28 +17,6 @@ using Kind = Instruction::Kind;
 
 constexpr int targets_link = -1;
 
-/// Sums tallies by name, on their device.
-class Totals {
- public:
-  void add(const models::Tally& tally) {
-    at::Tensor& total = totals_[tally.name];
-    if (!total.defined()) total = at::zeros({2}, tally.sum.options().dtype(at::kDouble));
-    total[0].add_(tally.sum);
-    total[1].add_(tally.count);
-  }
-
-  std::vector<Total> read() const {
-    std::vector<Total> totals;
-    for (const auto& [name, total] : totals_) {
-      totals.push_back({name, total[0].item<double>(), total[1].item<std::int64_t>()});
-    }
-    return totals;
-  }
-
- private:
-  std::map<std::string, at::Tensor> totals_;
-};
-
 /// A layer may change its inputs in place, and a second pass must find them as they were.
 Delivery copy_of(Delivery delivery) {
   for (auto& [name, tensor] : delivery.tensors) {
@@ -166,7 +144,7 @@ Evaluation Executor::evaluate(const Instructions& instructions) {
   expect_transfers(instructions);
   reserve_staging(test_, instructions);
   Evaluation evaluation;
-  Totals totals;
+  models::Totals totals;
   for (const Instruction& instruction : instructions) {
     if (instruction.kind == Kind::flush) {
       flush_links();

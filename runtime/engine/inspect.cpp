@@ -37,6 +37,15 @@ void check_names(const job::Job& job, models::State& state) {
   }
 }
 
+void check_for_tables(const job::Job& job, const models::Model& model, models::State& state) {
+  const bool has_sums = std::ranges::any_of(state.buffers(), &models::Variable::is_summed);
+  if (job.train.uses_tables() || (model.lookups.empty() && !has_sums)) return;
+  throw job.error_at(
+      "train.trainer",
+      concat("the model has ", has_sums ? "data norm" : "sparse tables",
+             ", which collective cannot train; choose hogwild, parameter_server or another"));
+}
+
 LayerFacts facts_of(const job::Job& job, const models::LayerRecipe& recipe) {
   models::State state;
   recipe.make(state);
@@ -82,6 +91,8 @@ JobFacts inspect(const job::Job& job) {
     facts.layers.push_back(facts_of(job, recipe));
   }
   check_names(job, state);
+  check_for_tables(job, model, state);
+  for (const models::Lookup& lookup : model.lookups) facts.tables[lookup.table] = lookup.width;
   InitialWeights(job, model).check(state.variables());
 
   for (const auto& source : {sources.train, sources.test}) {

@@ -95,7 +95,8 @@ void Optimizer::prepare_calls(const std::vector<bool>& used) {
     if (call == calls_.end()) call = calls_.insert(call, {groups_[index], first_step});
     const auto place = static_cast<std::int64_t>(index);
     step_increments_[place].fill_(1);
-    call->values.push_back(parameters_[index]->value.detach());
+    // Unseen by autograd, as a service steps while other batches are between their two passes.
+    call->values.push_back(parameters_[index]->value.variable_data());
     call->gradients.push_back(gradients_[index]);
     call->steps.push_back(steps_[place]);
     for (std::size_t slot = 0; slot < slots_in(call->group); ++slot) {

@@ -21,10 +21,16 @@ NamedTensors first_samples(const data::IndexedSource& source, std::int64_t sampl
 
 namespace {
 
-NamedTensors first_inputs(const models::Model& model, const data::IndexedSource& source,
-                          std::int64_t samples) {
+NamedTensors first_inputs(const job::Job& job, const models::Model& model,
+                          const data::IndexedSource& source, std::int64_t samples) {
   for (const std::string& name : model.inputs) source.field(name);
-  return models::select(first_samples(source, samples), model.inputs);
+  NamedTensors inputs = models::select(first_samples(source, samples), model.inputs);
+  for (const models::Lookup& lookup : model.lookups) {
+    const auto slots = std::ssize(models::slots_in(source.field(lookup.field)));
+    inputs[lookup.table] =
+        at::zeros({std::min(samples, source.size()), slots, models::features_of(job, lookup)});
+  }
+  return inputs;
 }
 
 /// Passes `tensors` through `run(layer, state, tensors)` for each layer in turn.
@@ -100,7 +106,7 @@ std::vector<double> time_once(const job::Job& job, const models::Model& model,
 NamedTensors try_model(const job::Job& job, const models::Model& model,
                        const data::IndexedSource& source) {
   const c10::NoGradGuard no_gradients;
-  return walk(job, model, first_inputs(model, source, 1),
+  return walk(job, model, first_inputs(job, model, source, 1),
               [](models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
                 models::Context context;
                 return layer.forward(tensors, context);
@@ -114,11 +120,11 @@ std::vector<double> time_layers(const job::Job& job, const models::Model& model,
   const int share = std::max(1, usual_threads / static_cast<int>(job.cluster.workers));
   at::set_num_threads(static_cast<int>(job.cluster.threads.value_or(share)));
 
-  std::vector<double> seconds = time_once(job, model, first_inputs(model, source, 1));
+  std::vector<double> seconds = time_once(job, model, first_inputs(job, model, source, 1));
   const double affordable = budget_seconds / std::reduce(seconds.begin(), seconds.end());
   const auto samples =
       static_cast<std::int64_t>(std::min(affordable, static_cast<double>(micro_batch)));
-  if (samples > 1) seconds = time_once(job, model, first_inputs(model, source, samples));
+  if (samples > 1) seconds = time_once(job, model, first_inputs(job, model, source, samples));
   at::set_num_threads(usual_threads);
   return seconds;
 }

@@ -15,6 +15,14 @@ InputError Job::error_at(const std::string& key, const std::string& cause) const
   return InputError{concat(place, printable(key), ": ", cause)};
 }
 
+Headcounts Cluster::helpers() const {
+  Headcounts counts = roles;
+  counts[sampler_role] = samplers;
+  counts[server_role] = servers;
+  std::erase_if(counts, [](const auto& entry) { return entry.second == 0; });
+  return counts;
+}
+
 bool matches(const std::vector<std::string>& patterns, const std::string& name) {
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
     return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;

@@ -11,19 +11,24 @@
 
 #include "messages/errors.hpp"
 #include "messages/plan.hpp"
+#include "runtime/job/report_options.hpp"
+#include "runtime/job/table_options.hpp"
 
 namespace troupe::job {
 
 using Path = std::filesystem::path;
 
+enum class Normalize { standard, data_norm, none };
+
 struct Model {
   std::string kind;
+  Path plugin;
   Path init;
   std::vector<std::string> reinit;
   std::vector<std::string> freeze;
   std::string options;  ///< TOML, for the user's own code
 
-  double dropout = 0;                 ///< mlp and gpt2
+  double dropout = 0;                 ///< mlp, gpt2 and wide_deep
   std::optional<std::int64_t> width;  ///< resnet and gpt2
 
   // mlp
@@ -40,9 +45,19 @@ struct Model {
   std::optional<std::int64_t> heads;
   std::optional<std::int64_t> context;     ///< the tokens in a sample, for any model of text
   std::optional<std::int64_t> vocabulary;  ///< default: the data's
+
+  // wide_deep
+  std::int64_t embedding = 8;
+  std::vector<std::int64_t> hidden = {64, 32};
+  Normalize normalize = Normalize::standard;
+  double norm_decay = 0.9999999;
+  double norm_eps = 1e-4;
+  std::optional<double> norm_scale;
 };
 
 enum class TextFormat { automatic, utf8, uint16 };
+enum class SlotFormat { automatic, multislot, named };
+enum class Crop { center, random };
 enum class Tokenizer { automatic, characters, bytes, bpe };
 
 struct Data {
@@ -58,6 +73,31 @@ struct Data {
   Path tokenizer_path;               ///< default: `model.path`
   std::optional<double> validation;  ///< the share at the end of `train` that stands in for `test`
   std::optional<std::int64_t> stride;  ///< between training samples; default: `model.context`
+
+  // csv and slots. A column is a name, or its number from 1 as text.
+  std::vector<std::string>
+      columns;  ///< of a CSV file with no header; the order of MultiSlot's slots
+  std::string label;
+  std::vector<std::string> dense;
+  std::vector<std::string> sparse;
+  std::string weight;
+  std::string id;  ///< for MultiSlot, any name says that lines open with one
+  std::vector<std::string> positive;
+  std::vector<std::string> missing;
+  std::string comment;
+  std::string separator;  ///< default: as the file shows
+  std::string decimal;    ///< default: as the file shows
+  std::optional<bool> header;
+  SlotFormat slot_format = SlotFormat::automatic;
+
+  // images
+  std::vector<std::int64_t> size = {224};  ///< of a sample: one side, or height and width
+  std::optional<std::int64_t> resize;      ///< of the shorter side, before the crop
+  std::int64_t channels = 3;
+  std::vector<double> mean;
+  std::vector<double> deviation;
+  Crop crop = Crop::center;
+  bool flip = false;
 };
 
 /// The text that a language model writes once it is trained.
@@ -67,10 +107,30 @@ struct Sample {
   double temperature = 0.8;
 };
 
-enum class Trainer { collective };
+enum class Trainer {
+  collective,
+  hogwild,
+  parameter_server,
+  device_cache,
+  offload,
+  hetero_pipeline
+};
+inline constexpr std::array trainer_names = {"collective",   "hogwild", "parameter_server",
+                                             "device_cache", "offload", "hetero_pipeline"};
+enum class Mode { sync, half_async, async, geo };
+inline constexpr std::array mode_names = {"sync", "half_async", "async", "geo"};
 enum class Precision { float32, bfloat16 };
 enum class OnNonFinite { fail, skip };
 enum class Average { gradients, weights };
+
+/// One of several losses.
+struct NamedLoss {
+  std::string name;
+  std::string kind;
+  double weight = 1;
+  std::string output = "output";
+  std::string target = "target";
+};
 
 struct Train {
   Trainer trainer = Trainer::collective;
@@ -88,6 +148,27 @@ struct Train {
   bool reproducible = false;
   std::optional<std::int64_t> patience;  ///< evaluations with no gain, after which the run ends
   double min_delta = 0;                  ///< the least change that counts as a gain
+  std::vector<NamedLoss> losses;         ///< in place of `loss`
+  std::vector<std::string> hooks;
+  bool infer = false;
+
+  Mode mode = Mode::async;             ///< parameter_server
+  std::int64_t geo_steps = 10;         ///< of a worker, between its exchanges
+  std::int64_t geo_rows = 10'000'000;  ///< that a worker keeps of a table
+  std::int64_t pass_steps = 1000;      ///< device_cache
+
+  /// Whether the state is in tables, rather than in replicas.
+  bool uses_tables() const { return trainer != Trainer::collective; }
+  bool uses_servers() const { return uses_tables() && trainer != Trainer::hogwild; }
+  bool is_in(Mode one) const { return trainer == Trainer::parameter_server && mode == one; }
+  /// Whether all workers share each step. Otherwise one thread of one worker takes it.
+  bool is_in_lockstep() const {
+    return !uses_tables() || trainer == Trainer::device_cache || is_in(Mode::sync);
+  }
+  /// Whether some workers only run layers for the others.
+  bool is_split() const {
+    return trainer == Trainer::offload || trainer == Trainer::hetero_pipeline;
+  }
 };
 
 enum class OptimizerKind { sgd, adam, adamw, adagrad };
@@ -128,6 +209,12 @@ enum class Transport { automatic, shm, gloo, nccl };
 
 enum class Balance { time, parameters };
 
+/// A stage of the trainer `hetero_pipeline`.
+struct Stage {
+  std::int64_t workers = 1;
+  std::string device = "auto";
+};
+
 struct Cluster {
   std::int64_t workers = 1;
   std::int64_t stages = 1;
@@ -150,6 +237,14 @@ struct Cluster {
   std::vector<std::string> hosts;  ///< their agents, as HOST:PORT
   std::int64_t samplers = 0;
   std::string interface;
+  std::int64_t servers = 0;                 ///< the job's own
+  std::vector<std::string> shared_servers;  ///< in their place, as HOST:PORT
+  std::string group;                        ///< the job's name on those
+  std::vector<Stage> stage;
+  std::map<std::string, std::int64_t> roles;  ///< how many processes each registered role has
+
+  /// How many processes of each role that does not train it wants. None are listed as 0.
+  Headcounts helpers() const;
 };
 
 /// A number of steps, or else a time.
@@ -180,6 +275,12 @@ struct Job {
   Cluster cluster;
   Checkpoint checkpoint;
   Sample sample;
+  std::map<std::string, Table> tables;
+  InstanceWeights instance_weights;
+  Copy copy;
+  Offload offload;
+  Report report;
+  Dump dump;
 
   /// Where each key was given, as "file:line:column" or "--set"; under "", the file itself.
   std::map<std::string, std::string> origins;

@@ -6,6 +6,7 @@
 #include "runtime/job/document.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/suggest.hpp"
+#include "runtime/job/trainers.hpp"
 #include "runtime/job/validate.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/plan/shares.hpp"
@@ -57,11 +58,33 @@ class Reader {
 
   void read(const Document& document) {
     typed_ = document.typed;
+    add_tables(document.table["tables"].node());
     read_table(document.table, "", job_keys_);
     release_stale_net_map();
   }
 
  private:
+  /// Each brings its keys into the schema.
+  void add_tables(const toml::node* node) {
+    constexpr std::size_t most_tables = 256;
+    if (!node) return;
+    job_.origins["tables"] = origin_of(*node);
+    const auto error = [&](const auto&... cause) {
+      return job_.error_at("tables", concat(cause...));
+    };
+    if (!node->is_table()) throw error("must be tables, as in [tables.embedding]");
+    if (node->as_table()->size() > most_tables) throw error("may have at most ", most_tables);
+    for (const auto& [word, options] : *node->as_table()) {
+      const std::string name(word.str());
+      job_.origins["tables"] = job_.origins["tables." + name] = origin_of(options);
+      if (!options.is_table())
+        throw error(quote(name), " belongs to one table, as in [tables.embedding]");
+      if (!is_plain_name(name)) throw error(quote(name), not_a_plain_name);
+      job_.tables[name];
+    }
+    job_keys_ = keys_of(job_);
+  }
+
   void read_table(const toml::table& table, const std::string& prefix,
                   const std::vector<Key>& keys) {
     reject_unknown(table, prefix, keys);
@@ -100,7 +123,6 @@ class Reader {
 
   static std::string unknown(const std::string& name, const toml::node& node,
                              const std::vector<Key>& keys) {
-    if (name == "cluster.servers") return "is not supported by this version";
     const bool is_section = node.is_table() && name.find('.') == name.npos;
     std::vector<std::string> known;
     known.reserve(keys.size());
@@ -136,7 +158,11 @@ class Reader {
     const std::string cause =
         concat("does not apply when ", condition.key, " is ",
                quote(value_for(condition, job_keys_)), "; it is for ", join(condition.values));
-    if (is_overridden(key.name) || !is_overridden(condition.key)) {
+    // The key that it depends on may itself have lost its meaning.
+    const auto parent = std::ranges::find(job_keys_, condition.key, &Key::name);
+    const bool is_moot =
+        !holds(parent->only_with, job_keys_) && is_overridden(parent->only_with.key);
+    if (is_overridden(key.name) || !(is_overridden(condition.key) || is_moot)) {
       throw job_.error_at(key.name, cause);
     }
     notices_.push_back(concat(key.name, " is ignored: it ", cause));
@@ -215,6 +241,29 @@ class Reader {
     for (const toml::node& item : *node.as_array()) assign(key, item, &slot->emplace_back());
   }
 
+  void assign(const Key& key, const toml::node& node, const Word& slot) const {
+    if (!node.is_integer()) return assign(key, node, slot.text);
+    *slot.text = std::to_string(node.as_integer()->get());
+  }
+
+  void assign(const Key& key, const toml::node& node, const Words& slot) const {
+    const auto add = [&](const toml::node& item) {
+      std::string& text = slot.texts->emplace_back();
+      if (item.value_or(std::string_view("-")).empty()) return;  // as a missing value may be
+      assign(key, item, Word{&text});
+    };
+    slot.texts->clear();
+    if (!node.is_array()) return add(node);
+    for (const toml::node& item : *node.as_array()) add(item);
+  }
+
+  template <class Value>
+  void assign(const Key& key, const toml::node& node, std::map<std::string, Value>* slot) const {
+    if (!node.is_table()) reject(key, node, "a table, as in { name = ... }");
+    for (const auto& [name, value] : *node.as_table())
+      assign(key, value, &(*slot)[std::string(name.str())]);
+  }
+
   void assign(const Key& key, const toml::node& node, Period* slot) const {
     if (node.is_number()) return assign(key, node, &slot->steps);
     const auto seconds = parse_time(node.value_or(std::string_view()));
@@ -240,14 +289,29 @@ class Reader {
   }
 
   void assign(const Key& key, const toml::node& node, std::vector<ParameterGroup>* slot) {
-    constexpr std::string_view wanted = "a list such as [{ match = \"*.bias\", lr = 0.1 }]";
+    assign_entries(key, node, *slot, {.options = job_.optimizer.options},
+                   R"({ match = "*.bias", lr = 0.1 })");
+  }
+
+  void assign(const Key& key, const toml::node& node, std::vector<Stage>* slot) {
+    assign_entries(key, node, *slot, {}, R"({ workers = 4, device = "cpu" })");
+  }
+
+  void assign(const Key& key, const toml::node& node, std::vector<NamedLoss>* slot) {
+    assign_entries(key, node, *slot, {}, R"({ name = "price", kind = "mse" })");
+  }
+
+  template <class Entry>
+  void assign_entries(const Key& key, const toml::node& node, std::vector<Entry>& entries,
+                      const Entry& defaults, std::string_view example) {
+    const std::string wanted = concat("a list such as [", example, ']');
     if (!node.is_array()) reject(key, node, wanted);
     for (const toml::node& item : *node.as_array()) {
       if (!item.is_table()) reject(key, item, wanted);
-      const std::string prefix = concat(key.name, '[', slot->size(), "].");
-      ParameterGroup group{.options = job_.optimizer.options};
-      read_table(*item.as_table(), prefix, keys_of(group, prefix));
-      slot->push_back(std::move(group));
+      const std::string prefix = concat(key.name, '[', entries.size(), "].");
+      Entry entry = defaults;
+      read_table(*item.as_table(), prefix, keys_of(entry, prefix));
+      entries.push_back(std::move(entry));
     }
   }
 
@@ -274,6 +338,7 @@ LoadedJob parse(std::string_view text, const Path& file, const std::vector<std::
     cluster.workers =
         plan::divide_up(std::max<std::int64_t>(1, std::ssize(cluster.hosts)), replica) * replica;
   }
+  settle_trainer(loaded.job, loaded.notices);
   validate(loaded.job);
   return loaded;
 }

@@ -2,38 +2,15 @@
 
 #include <algorithm>
 
+#include "runtime/job/schema_parts.hpp"
+
 namespace troupe::job {
 namespace {
 
-constexpr auto identity = KeyClass::identity;
-constexpr auto tunable = KeyClass::tunable;
-constexpr auto placement = KeyClass::placement;
-
-constexpr Range any{};
-constexpr Range positive{.above_low = true};
-constexpr Range fraction{.high = 1, .below_high = true};
-constexpr Range step_count{1, 1e12};
-constexpr Range size{1, 1e9};
-constexpr Range worker_count{1, 100'000};
-constexpr Range seconds{0.1, 1e7};
+using namespace schema;
 
 /// The class of a key that is free to change, except where the same bits are promised.
 KeyClass shapes_bits(const Train& train) { return train.reproducible ? identity : placement; }
-
-template <class Enum>
-Choice choice(Enum& value, std::vector<std::string> names) {
-  return {std::move(names), [&value] { return static_cast<std::size_t>(value); },
-          [&value](std::size_t index) { value = static_cast<Enum>(index); }};
-}
-
-Key required(Key key) {
-  key.required = true;
-  return key;
-}
-
-void append(std::vector<Key>& keys, const std::vector<Key>& more) {
-  keys.insert(keys.end(), more.begin(), more.end());
-}
 
 void take_default_sizes(Model& model) {
   if (model.kind == "resnet") model.width = 64;
@@ -49,15 +26,22 @@ std::vector<Key> model_keys(Model& model) {
   const Condition mlp{"model.kind", {"mlp"}};
   const Condition resnet{"model.kind", {"resnet"}};
   const Condition gpt2{"model.kind", {"gpt2"}};
+  const Condition wide_deep{"model.kind", {"wide_deep"}};
+  const Condition data_norm{"model.normalize", {"data_norm"}};
   return {
       required({"model.kind", identity, &model.kind}),
+      {"model.plugin", placement, &model.plugin},
       {.name = "model.path",
        .key_class = placement,
        .slot = &model.path,
-       .only_with = gpt2,
+       .only_with = {"model.kind", {"gpt2", "torchscript"}},
        .once_read = [&model] { take_default_sizes(model); }},
       required({"model.sizes", identity, &model.sizes, size, mlp}),
-      {"model.dropout", identity, &model.dropout, fraction, {"model.kind", {"mlp", "gpt2"}}},
+      {"model.dropout",
+       identity,
+       &model.dropout,
+       fraction,
+       {"model.kind", {"mlp", "gpt2", "wide_deep"}}},
       {"model.depth", identity, &model.depth, size, resnet},
       {"model.width", identity, &model.width, {1, 65'536}, {"model.kind", {"resnet", "gpt2"}}},
       {"model.channels", identity, &model.channels, size, resnet},
@@ -66,6 +50,13 @@ std::vector<Key> model_keys(Model& model) {
       {"model.heads", identity, &model.heads, {1, 4096}, gpt2},
       {"model.context", identity, &model.context, {1, 1e7}},
       {"model.vocabulary", identity, &model.vocabulary, {1, 1e7}, gpt2},
+      {"model.embedding", identity, &model.embedding, {1, 4096}, wide_deep},
+      {"model.hidden", identity, &model.hidden, {1, 65'536}, wide_deep},
+      {"model.normalize", identity, choice(model.normalize, {"standard", "data_norm", "none"}), any,
+       wide_deep},
+      {"model.norm_decay", tunable, &model.norm_decay, {0, 1, true}, data_norm},
+      {"model.norm_eps", tunable, &model.norm_eps, positive, data_norm},
+      {"model.norm_scale", tunable, &model.norm_scale, any, data_norm},
       {"model.init", placement, &model.init},
       {"model.reinit", identity, &model.reinit},
       {"model.freeze", identity, &model.freeze},
@@ -73,20 +64,26 @@ std::vector<Key> model_keys(Model& model) {
   };
 }
 
-std::vector<Key> data_keys(Data& data) {
-  const Condition text{"data.kind", {"text"}};
+std::vector<Key> report_keys(Report& report, Dump& dump) {
   return {
-      required({"data.kind", identity, &data.kind}),
-      {"data.train", placement, &data.train},
-      {"data.test", placement, &data.test},
-      {"data.shuffle", identity, &data.shuffle},
-      {"data.format", identity, choice(data.format, {"auto", "utf8", "uint16"}), any, text},
-      {"data.tokenizer", identity, choice(data.tokenizer, {"auto", "characters", "bytes", "bpe"}),
-       any, text},
-      {"data.tokenizer_path", placement, &data.tokenizer_path, any, text},
-      {"data.validation", identity, &data.validation, fraction, text},
-      {"data.stride", identity, &data.stride, size, text},
-      {"data.options", identity, FreeTable{&data.options}},
+      {"report.fetch", tunable, &report.fetch},
+      {"report.labels", tunable, &report.labels},
+      {"report.every", tunable, &report.every, step_count},
+      {"report.debug", tunable, &report.debug},
+      {"report.check_nan", tunable, &report.check_nan},
+      {"report.tensorboard", tunable, &report.tensorboard},
+      {"report.trace", tunable, &report.trace, step_count},
+      {"report.http", placement, &report.http},
+      {"dump.fields", tunable, &dump.fields},
+      {"dump.parameters", tunable, &dump.parameters},
+      {"dump.every", tunable, &dump.every, step_count},
+      {"dump.simple", tunable, &dump.simple},
+      {"dump.path", placement, &dump.path},
+      {"dump.name", placement, &dump.name},
+      {"dump.files", placement, &dump.files, worker_count},
+      {"dump.converter", tunable, Words{&dump.converter}},
+      {"dump.one_in", tunable, &dump.one_in, size},
+      {"dump.sampling", tunable, choice(dump.sampling, {"random", "hash"})},
   };
 }
 
@@ -101,13 +98,26 @@ std::vector<Key> sample_keys(Sample& sample) {
 
 std::vector<Key> train_keys(Train& train) {
   const Condition averages_weights{"train.average", {"weights"}};
+  const Condition geo{"train.mode", {"geo"}};
   return {
-      {"train.trainer", identity, choice(train.trainer, {"collective"})},
+      {"train.trainer", identity,
+       choice(train.trainer, {trainer_names.begin(), trainer_names.end()})},
+      {"train.mode",
+       tunable,
+       choice(train.mode, {mode_names.begin(), mode_names.end()}),
+       any,
+       {"train.trainer", {"parameter_server"}}},
+      {"train.geo_steps", tunable, &train.geo_steps, size, geo},
+      {"train.geo_rows", tunable, &train.geo_rows, size, geo},
+      {"train.pass_steps", tunable, &train.pass_steps, size, {"train.trainer", {"device_cache"}}},
+      {"train.infer", identity, &train.infer},
       {"train.epochs", tunable, &train.epochs, size},
       {"train.steps", tunable, &train.steps, step_count},
       {"train.batch", identity, &train.batch, size},
       {"train.micro_batch", shapes_bits(train), &train.micro_batch, size},
       {"train.loss", identity, &train.loss},
+      {"train.losses", identity, &train.losses},
+      {"train.hooks", tunable, &train.hooks},
       {"train.clip_norm", tunable, &train.clip_norm, positive},
       {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16"})},
       {"train.eval_every", tunable, &train.eval_every, step_count},
@@ -167,6 +177,7 @@ std::vector<Key> optimizer_keys(Optimizer& optimizer) {
 }
 
 std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
+  const Condition has_servers = unless_trainer_is({Trainer::collective, Trainer::hogwild});
   return {
       {"cluster.workers", placement, &cluster.workers, worker_count},
       {"cluster.stages", placement, &cluster.stages, {1, 1024}},
@@ -197,6 +208,11 @@ std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
       {"cluster.hosts", placement, &cluster.hosts},
       {"cluster.samplers", placement, &cluster.samplers, {0, 1024}},
       {"cluster.interface", placement, &cluster.interface},
+      {"cluster.servers", placement, &cluster.servers, {0, 1024}, has_servers},
+      {"cluster.shared_servers", placement, &cluster.shared_servers, any, has_servers},
+      {"cluster.group", placement, &cluster.group, any, has_servers},
+      {"cluster.stage", placement, &cluster.stage, any, {"train.trainer", {"hetero_pipeline"}}},
+      {"cluster.roles", placement, &cluster.roles, {0, 1024}},
   };
 }
 
@@ -226,7 +242,26 @@ std::vector<Key> keys_of(Job& job) {
   append(keys, cluster_keys(job.cluster, job.train));
   append(keys, checkpoint_keys(job.checkpoint));
   append(keys, sample_keys(job.sample));
+  append(keys, table_keys(job));
+  append(keys, report_keys(job.report, job.dump));
   return keys;
+}
+
+Condition schema::unless_trainer_is(std::initializer_list<Trainer> trainers) {
+  Condition condition{"train.trainer"};
+  for (std::size_t index = 0; index < trainer_names.size(); ++index) {
+    if (std::ranges::count(trainers, static_cast<Trainer>(index)) > 0) continue;
+    condition.values.emplace_back(trainer_names[index]);
+  }
+  return condition;
+}
+
+std::vector<Key> keys_of(NamedLoss& loss, const std::string& prefix) {
+  return {required({prefix + "name", identity, &loss.name}),
+          required({prefix + "kind", identity, &loss.kind}),
+          {prefix + "weight", identity, &loss.weight},
+          {prefix + "output", identity, &loss.output},
+          {prefix + "target", identity, &loss.target}};
 }
 
 std::vector<Key> keys_of(ParameterGroup& group, const std::string& prefix) {

@@ -30,11 +30,22 @@ struct FreeTable {
   std::string* text;
 };
 
+/// Names that may be written as numbers, as those of columns and the values in them are.
+struct Word {
+  std::string* text;
+};
+struct Words {
+  std::vector<std::string>* texts;
+};
+
 /// Where a key's value is kept. An empty optional, path or list is a key that was left out.
-using Slot = std::variant<bool*, std::int64_t*, std::optional<std::int64_t>*, double*,
-                          std::optional<double>*, std::string*, Path*, std::vector<std::int64_t>*,
-                          std::vector<double>*, std::vector<std::string>*, std::vector<Path>*,
-                          std::vector<ParameterGroup>*, Period*, Choice, FreeTable>;
+using Slot =
+    std::variant<bool*, std::optional<bool>*, std::int64_t*, std::optional<std::int64_t>*, double*,
+                 std::optional<double>*, std::string*, Path*, std::vector<std::int64_t>*,
+                 std::vector<double>*, std::vector<std::string>*, std::vector<Path>*,
+                 std::vector<ParameterGroup>*, std::vector<Stage>*, std::vector<NamedLoss>*,
+                 std::map<std::string, std::string>*, std::map<std::string, std::int64_t>*, Period*,
+                 Choice, FreeTable, Word, Words>;
 
 /// The numbers that a key takes. A bound can be left out of the range.
 struct Range {
@@ -63,8 +74,11 @@ struct Key {
 /// The keys, bound to the fields of `job`. Each comes after the key that its condition names.
 std::vector<Key> keys_of(Job& job);
 
-/// The keys of one entry of `optimizer.groups`, with their names starting in `prefix`.
+/// The keys of one entry of a list or a map, with their names starting in `prefix`.
 std::vector<Key> keys_of(ParameterGroup& group, const std::string& prefix);
+std::vector<Key> keys_of(Stage& stage, const std::string& prefix);
+std::vector<Key> keys_of(NamedLoss& loss, const std::string& prefix);
+std::vector<Key> keys_of(Table& table, const std::string& prefix);
 
 /// The value of the word or choice that `condition` names among `keys`.
 std::string value_for(const Condition& condition, const std::vector<Key>& keys);

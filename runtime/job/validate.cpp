@@ -1,9 +1,11 @@
 #include "runtime/job/validate.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <set>
 
 #include "messages/text.hpp"
+#include "runtime/job/trainers.hpp"
 #include "runtime/os/endpoint.hpp"
 
 namespace troupe::job {
@@ -87,21 +89,31 @@ void validate_devices(const Job& job) {
   }
 }
 
-void validate_hosts(const Job& job) {
+void validate_endpoints(const Job& job, const std::string& key,
+                        const std::vector<std::string>& hosts, const std::string& whose) {
   constexpr std::size_t most_hosts = 4096;
-  const Cluster& cluster = job.cluster;
-  const auto error = [&](const std::string& cause) { return job.error_at("cluster.hosts", cause); };
-  if (cluster.hosts.size() > most_hosts) throw error(concat("may list at most ", most_hosts));
+  const auto error = [&](const std::string& cause) { return job.error_at(key, cause); };
+  if (hosts.size() > most_hosts) throw error(concat("may list at most ", most_hosts));
   std::set<std::string> seen;
-  for (const std::string& host : cluster.hosts) {
+  for (const std::string& host : hosts) {
     os::Endpoint agent;
     try {
       agent = os::Endpoint::parse("", host);
     } catch (const InputError& cause) {
       throw error(cause.what());
     }
-    if (agent.port == 0) throw error(quote(host) + ": an agent's port cannot be 0");
+    if (agent.port == 0) throw error(concat(quote(host), ": ", whose, " port cannot be 0"));
     if (!seen.insert(agent.to_string()).second) throw error("lists " + quote(host) + " twice");
+  }
+}
+
+void validate_roles(const Job& job) {
+  for (const auto& [role, count] : job.cluster.roles) {
+    if (!is_plain_name(role)) throw job.error_at("cluster.roles", quote(role) + not_a_plain_name);
+    for (const char* own : {worker_role, spare_role, sampler_role, server_role, "scheduler",
+                            "agent", "local", "auto"}) {
+      if (role == own) throw job.error_at("cluster.roles", quote(role) + " is one of Troupe's own");
+    }
   }
 }
 
@@ -121,8 +133,17 @@ void validate(const Job& job) {
   validate_train(job);
   validate_optimizer(job);
   validate_devices(job);
-  validate_hosts(job);
+  validate_endpoints(job, "cluster.hosts", job.cluster.hosts, "an agent's");
+  validate_endpoints(job, "cluster.shared_servers", job.cluster.shared_servers, "a server's");
+  validate_roles(job);
   validate_mesh(job);
+  validate_trainer(job);
+}
+
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && name.size() <= 64 && std::ranges::all_of(name, [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  });
 }
 
 std::optional<DeviceName> parse_device(std::string_view text) {

@@ -10,6 +10,11 @@ namespace troupe::job {
 /// The rules that span several keys. Throws `InputError`.
 void validate(const Job& job);
 
+/// Whether a table, a group or a role may be called so. Such names go into those of files.
+bool is_plain_name(std::string_view name);
+inline constexpr const char* not_a_plain_name =
+    " is not a name of at most 64 letters, digits, '_' and '-'";
+
 /// An entry of `cluster.device`.
 struct DeviceName {
   enum class Kind { automatic, cpu, cuda };

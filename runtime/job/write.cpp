@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <map>
@@ -36,8 +37,11 @@ struct Speller {
   }
 
   std::string operator()(const std::string* value) const {
-    if (value->empty()) return {};
-    const toml::value text(*value);
+    return value->empty() ? "" : in_quotes(*value);
+  }
+
+  static std::string in_quotes(const std::string& value) {
+    const toml::value text(value);
     std::ostringstream out;
     out << toml::toml_formatter(text, toml::format_flags::allow_unicode_strings);
     return std::move(out).str();
@@ -60,9 +64,26 @@ struct Speller {
     return concat(table);
   }
 
-  std::string operator()(ParameterGroup* group) const {
+  std::string operator()(const Word& value) const { return (*this)(value.text); }
+
+  std::string operator()(const Words& value) const {
+    std::vector<std::string> items(value.texts->size());
+    std::ranges::transform(*value.texts, items.begin(), in_quotes);
+    return items.empty() ? "" : '[' + join(items) + ']';
+  }
+
+  template <class Value>
+  std::string operator()(std::map<std::string, Value>* values) const {
     std::vector<std::string> pairs;
-    for (const Entry& entry : entries_of(keys_of(*group, ""), job_keys)) {
+    for (auto& [name, value] : *values) pairs.push_back(in_quotes(name) + " = " + (*this)(&value));
+    return pairs.empty() ? "" : "{ " + join(pairs) + " }";
+  }
+
+  template <class Item>
+  requires requires(Item& item) { keys_of(item, ""); }
+  std::string operator()(Item* item) const {
+    std::vector<std::string> pairs;
+    for (const Entry& entry : entries_of(keys_of(*item, ""), job_keys)) {
       pairs.push_back(entry.name + " = " + entry.value);
     }
     return "{ " + join(pairs) + " }";
@@ -113,7 +134,7 @@ std::string to_toml(const Job& job) {
   std::string text;
   std::string open_table;
   for (const Entry& entry : entries_of(job)) {
-    const auto dot = entry.name.find('.');
+    const auto dot = entry.name.rfind('.');
     if (dot != std::string::npos && entry.name.substr(0, dot) != open_table) {
       open_table = entry.name.substr(0, dot);
       text += concat("\n[", open_table, "]\n");

@@ -12,5 +12,6 @@ Model make_resnet(const job::Job& job, const data::IndexedSource& train);
 
 /// GPT-2, with the names and initial distributions of `transformers`.
 Model make_gpt2(const job::Job& job, const data::IndexedSource& train);
+Model make_wide_deep(const job::Job& job, const data::IndexedSource& train);
 
 }  // namespace troupe::models

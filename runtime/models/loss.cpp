@@ -1,10 +1,13 @@
 #include "runtime/models/loss.hpp"
 
+#include <bit>
+
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/mse_loss.h>
 #include <ATen/ops/nll_loss_forward.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include "messages/text.hpp"
@@ -47,10 +50,59 @@ std::int64_t values_per_sample(const NamedTensors& outputs) {
   return output_of(outputs)[0].numel();
 }
 
-class CrossEntropy : public Loss {
+/// Scales each sample's loss by the batch's `weight`, if the job has weights.
+class WeightedLoss : public Loss {
+ public:
+  explicit WeightedLoss(const job::Job& job) : has_weights_(!job.data.weight.empty()) {}
+
+  std::vector<std::string> targets() const override {
+    return has_weights_ ? std::vector<std::string>{"target", "weight"} : Loss::targets();
+  }
+
+ protected:
+  /// Of `losses(reduction)`, which are in the order of the samples.
+  template <class Losses>
+  static at::Tensor sum_of(const NamedTensors& batch, Losses losses) {
+    const auto weight = batch.find("weight");
+    if (weight == batch.end()) return losses(at::Reduction::Sum);
+    const std::int64_t samples = weight->second.size(0);
+    return losses(at::Reduction::None)
+        .reshape({samples, -1})
+        .mul(weight->second.reshape({samples, 1}))
+        .sum();
+  }
+
+ private:
+  bool has_weights_;
+};
+
+/// Logits that agree in their first 15 significant bits, or are both within 2^-20 of 0, share a
+/// bin.
+std::vector<ScoreBin> bins_of(const at::Tensor& logits, const at::Tensor& is_positive) {
+  const at::Tensor scores = logits.cpu().contiguous();
+  const at::Tensor labels = is_positive.cpu().contiguous();
+  std::vector<ScoreBin> bins;
+  for (std::int64_t index = 0; index < scores.numel(); ++index) {
+    const float score = scores.const_data_ptr<float>()[index];
+    const std::int32_t size =
+        std::abs(score) < 0x1p-20F ? 0 : std::bit_cast<std::int32_t>(std::abs(score)) >> 9;
+    const bool positive = labels.const_data_ptr<bool>()[index];
+    bins.push_back({score < 0 ? -size : size, positive ? 0 : 1, positive ? 1 : 0});
+  }
+  return bins;
+}
+
+class CrossEntropy : public WeightedLoss {
+  using WeightedLoss::WeightedLoss;
   Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
-    const auto [sum, count] = at::nll_loss_forward(scores(outputs).log_softmax(1), classes(batch),
-                                                   {}, at::Reduction::Sum, ignored_class);
+    const at::Tensor wanted = classes(batch);
+    at::Tensor count;
+    const at::Tensor sum = sum_of(batch, [&](std::int64_t reduction) {
+      const auto [losses, taken] = at::nll_loss_forward(scores(outputs).log_softmax(1), wanted, {},
+                                                        reduction, ignored_class);
+      count = reduction == at::Reduction::Sum ? taken : wanted.ne(ignored_class).sum();
+      return losses;
+    });
     return {"loss", sum, count};
   }
 
@@ -85,11 +137,14 @@ at::Tensor targets_like(const at::Tensor& output, const NamedTensors& batch) {
   return batch.at("target").to(at::kFloat).reshape(output.sizes());
 }
 
-class MeanSquaredError : public Loss {
+class MeanSquaredError : public WeightedLoss {
+  using WeightedLoss::WeightedLoss;
   Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
     const at::Tensor output = output_of(outputs);
-    return {"loss", at::mse_loss(output, targets_like(output, batch), at::Reduction::Sum),
-            count_of(output)};
+    const auto losses = [&](std::int64_t reduction) {
+      return at::mse_loss(output, targets_like(output, batch), reduction);
+    };
+    return {"loss", sum_of(batch, losses), count_of(output)};
   }
 
   void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {
@@ -98,20 +153,23 @@ class MeanSquaredError : public Loss {
 };
 
 /// The outputs are logits.
-class BinaryCrossEntropy : public Loss {
+class BinaryCrossEntropy : public WeightedLoss {
+  using WeightedLoss::WeightedLoss;
   Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
     const at::Tensor output = output_of(outputs);
-    return {"loss",
-            at::binary_cross_entropy_with_logits(output, targets_like(output, batch), {}, {},
-                                                 at::Reduction::Sum),
-            count_of(output)};
+    const auto losses = [&](std::int64_t reduction) {
+      return at::binary_cross_entropy_with_logits(output, targets_like(output, batch), {}, {},
+                                                  reduction);
+    };
+    return {"loss", sum_of(batch, losses), count_of(output)};
   }
 
   std::vector<Tally> metrics(const NamedTensors& outputs,
                              const NamedTensors& batch) const override {
     const at::Tensor output = output_of(outputs);
-    return {
-        {"accuracy", output.gt(0).eq(targets_like(output, batch).gt(0.5)).sum(), count_of(output)}};
+    const at::Tensor is_positive = targets_like(output, batch).gt(0.5);
+    return {{"accuracy", output.gt(0).eq(is_positive).sum(), count_of(output)},
+            {.name = "auc", .bins = bins_of(output, is_positive)}};
   }
 
   void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {
@@ -124,11 +182,34 @@ class BinaryCrossEntropy : public Loss {
 };
 
 template <class Kind>
-std::unique_ptr<Loss> make(const job::Job& /*job*/) {
-  return std::make_unique<Kind>();
+std::unique_ptr<Loss> make(const job::Job& job) {
+  return std::make_unique<Kind>(job);
 }
 
 }  // namespace
+
+void Totals::add(const Tally& tally) {
+  for (const ScoreBin& part : tally.bins) {
+    ScoreBin& bin = bins_[tally.name][part.place];
+    bin = {part.place, bin.negatives + part.negatives, bin.positives + part.positives};
+  }
+  if (!tally.sum.defined()) return;
+  at::Tensor& total = sums_[tally.name];
+  if (!total.defined()) total = at::zeros({2}, tally.sum.options().dtype(at::kDouble));
+  total[0].add_(tally.sum.detach());
+  total[1].add_(tally.count);
+}
+
+std::vector<Total> Totals::read() const {
+  std::vector<Total> totals;
+  for (const auto& [name, total] : sums_)
+    totals.push_back({name, total[0].item<double>(), total[1].item<std::int64_t>()});
+  for (const auto& [name, bins] : bins_) {
+    Total& total = totals.emplace_back(Total{name});
+    for (const auto& entry : bins) total.bins.push_back(entry.second);
+  }
+  return totals;
+}
 
 job::Registry<LossFactory>& loss_registry() {
   static job::Registry<LossFactory> registry("train.loss",

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/state.hpp"
 #include "runtime/data/source.hpp"
 
 namespace troupe::models {
@@ -15,6 +16,18 @@ struct Tally {
   std::string name;
   at::Tensor sum;
   at::Tensor count;
+  std::vector<ScoreBin> bins;  ///< for an area under the ROC curve, in place of both
+};
+
+/// Sums tallies by name, on their device.
+class Totals {
+ public:
+  void add(const Tally& tally);
+  std::vector<Total> read() const;
+
+ private:
+  std::map<std::string, at::Tensor> sums_;
+  std::map<std::string, std::map<std::int32_t, ScoreBin>> bins_;
 };
 
 class Loss {

@@ -16,13 +16,29 @@ const at::Generator& Context::generator() {
 }
 
 job::Registry<ModelFactory>& model_registry() {
-  static job::Registry<ModelFactory> registry(
-      "model.kind", {{"mlp", make_mlp}, {"resnet", make_resnet}, {"gpt2", make_gpt2}});
+  static job::Registry<ModelFactory> registry("model.kind", {{"mlp", make_mlp},
+                                                             {"resnet", make_resnet},
+                                                             {"gpt2", make_gpt2},
+                                                             {"wide_deep", make_wide_deep}});
   return registry;
 }
 
 Model make_model(const job::Job& job, const data::IndexedSource& train) {
   return model_registry().find(job, job.model.kind)(job, train);
+}
+
+std::vector<data::Column> slots_in(const data::Field& keys) {
+  std::vector<data::Column> slots = keys.columns;
+  const std::int64_t values = slots.empty() ? c10::multiply_integers(keys.shape) : 0;
+  for (std::int64_t number = 1; number <= values; ++number)
+    slots.push_back({std::to_string(number)});
+  return slots;
+}
+
+std::int64_t features_of(const job::Job& job, const Lookup& lookup) {
+  const auto table = job.tables.find(lookup.table);
+  return lookup.width +
+         (table != job.tables.end() && table->second.cvm == job::Cvm::features ? 2 : 0);
 }
 
 NamedTensors select(const NamedTensors& batch, const std::vector<std::string>& names) {

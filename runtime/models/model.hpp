@@ -61,9 +61,18 @@ LayerRecipe recipe(std::string name, Arguments... arguments) {
           [=](State& state) { return std::make_unique<LayerType>(state, arguments...); }};
 }
 
+/// A sparse table that a model reads. Its first layer gets an input of the table's name, of the
+/// shape [samples, slots, features]: the sum of the rows of each slot's keys.
+struct Lookup {
+  std::string table;
+  std::int64_t width = 0;      ///< of a row; the features are two more with `cvm = "features"`
+  std::string field = "keys";  ///< int64, with a `data::Column` for each slot; 0 is padding
+};
+
 struct Model {
   std::vector<LayerRecipe> layers;
   std::vector<std::string> inputs = {"input"};  ///< what the first layer gets of the batch
+  std::vector<Lookup> lookups;
   job::Path pretrained;  ///< optional: the starting weights, unless `model.init` names others
   /// Optional: the variable that a tensor in a file of weights is for, or none to pass it over.
   std::function<std::optional<std::string>(const std::string&)> variable_of;
@@ -78,6 +87,12 @@ using ModelFactory = std::function<Model(const job::Job&, const data::IndexedSou
 job::Registry<ModelFactory>& model_registry();
 
 Model make_model(const job::Job& job, const data::IndexedSource& train);
+
+/// The columns of a field of keys. If it names none, each of its values is a slot.
+std::vector<data::Column> slots_in(const data::Field& keys);
+
+/// How many values a slot has in the input that `lookup` gives.
+std::int64_t features_of(const job::Job& job, const Lookup& lookup);
 
 /// The tensors of `batch` with these names.
 NamedTensors select(const NamedTensors& batch, const std::vector<std::string>& names);

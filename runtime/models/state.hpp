@@ -31,6 +31,10 @@ struct Variable {
   std::optional<std::int64_t> sharded_axis;
 
   at::Tensor value;  ///< this worker's block
+  /// Marks a buffer of data norm's sums, which is not written by a forward pass. That leaves its
+  /// `additions`, and a trainer with tables adds up those of all workers.
+  bool is_summed = false;
+  at::Tensor additions;
 };
 
 /// A variable that is trained.

@@ -38,6 +38,7 @@ class Publisher {
   void on(const events::Planned& planned);
   void on(const events::OthersChanged& change);
   void on(const events::Logged& logged);
+  void on(const events::Observed& /*observed*/) {}
   void on(const events::Stepped& stepped);
   void on(const events::Evaluated& evaluated);
   void on(const events::Saved& saved);

@@ -132,7 +132,7 @@ std::string metrics_line(const events::Event& event, double now) {
 std::string members_document(const SchedulerInfo& scheduler, const events::Planned& planned) {
   Json members = Json::array({row_of(scheduler.member, 0)});
   for (const RankedMember& row : planned.members) {
-    const Coordinate at = planned.plan.mesh.coordinate_of(row.rank);
+    const Coordinate at = planned.plan.place_of(row.rank);
     Json entry = row_of(row.member, row.rank);
     entry.update({{"replica", at.replica}, {"stage", at.stage}, {"shard", at.shard}});
     members.push_back(std::move(entry));

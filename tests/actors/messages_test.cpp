@@ -25,6 +25,14 @@ void walk(T& value, Prepare prepare, Visit& visit) {
   } else if constexpr (is_vector<T>) {
     prepare(value);
     for (auto& item : value) walk(item, prepare, visit);
+  } else if constexpr (std::is_same_v<T, Headcounts>) {
+    std::vector<std::pair<std::string, std::int64_t>> entries(value.begin(), value.end());
+    prepare(entries);
+    for (auto& [role, count] : entries) {
+      visit(role);
+      visit(count);
+    }
+    value = {entries.begin(), entries.end()};
   } else {
     visit(value);
   }

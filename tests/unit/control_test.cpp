@@ -43,7 +43,7 @@ TEST_CASE("patience counts evaluations since the last gain of more than min_delt
 
 TEST_CASE("a supervisor gives up on processes that never get ready") {
   control::Crew crew;
-  crew.on({.workers = 1});
+  crew.on({.wanted = {{worker_role, 1}}});
   int starts = 0;
   for (; !crew.vacancies().empty(); ++starts) {
     crew.on_start(starts, 0);

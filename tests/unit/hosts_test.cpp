@@ -90,18 +90,19 @@ TEST_CASE("hosts get workers by their GPUs, and take over another's only if the 
   control::Postings postings(3);
   const auto counts = [&] {
     std::vector<std::int64_t> workers;
-    for (const events::Staffing& own : postings.take()) workers.push_back(own.workers);
+    for (const events::Staffing& own : postings.take())
+      workers.push_back(count_of(own.wanted, worker_role));
     return workers;
   };
   for (int host = 0; host < 3; ++host) postings.set_reachable(host, host != 1);
-  postings.on({.workers = 3, .fewest_workers = 1});
+  postings.on({.wanted = {{worker_role, 3}}, .fewest_workers = 1});
   CHECK(counts() == std::vector<std::int64_t>{1, 1, 1});
-  postings.on({.workers = 3, .fewest_workers = 3});
+  postings.on({.wanted = {{worker_role, 3}}, .fewest_workers = 3});
   CHECK(counts() == std::vector<std::int64_t>{2, 0, 1});
 
   postings.set_size(0, 4);
   postings.set_size(1, 2);
-  postings.on({.workers = 7});
+  postings.on({.wanted = {{worker_role, 7}}});
   CHECK(counts() == std::vector<std::int64_t>{0, 0, 0});
   postings.set_reachable(1, true);
   CHECK(counts() == std::vector<std::int64_t>{4, 2, 1});

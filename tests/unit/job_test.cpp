@@ -108,7 +108,8 @@ TEST_CASE("a mistake is reported with its place and its cause") {
   };
   for (const auto& [added, message] : cases) check_contains(error_for(small + added), message);
 
-  check_contains(error_for(small + "[cluster]\nservers = 2"), "is not supported by this version");
+  check_contains(error_for(small + "[cluster]\nservers = 2"),
+                 "does not apply when train.trainer is 'collective'");
   check_contains(error_for(small + "reproducible = true"), "needs train.micro_batch");
   check_contains(error_for(small + "[checkpoint]\nevery = \"soon\""), "or a time such as");
   check_contains(error_for(small, {"output=caf\xe9"}), "not valid UTF-8");
@@ -138,10 +139,11 @@ TEST_CASE("--set can change the pipeline although the file has a net_map") {
 
 TEST_CASE("the docs name every key") {
   std::string docs;
-  for (const char* page : {"job-file.md", "gpt2.md"}) {
-    docs += os::read_all(os::open_input(job::Path(TROUPE_DOCS) / page));
+  for (const auto& page : std::filesystem::directory_iterator(TROUPE_DOCS)) {
+    if (page.path().extension() == ".md") docs += os::read_all(os::open_input(page));
   }
   job::Job job;
+  job.tables["NAME"];
   for (const job::Key& key : job::keys_of(job)) {
     CHECK_MESSAGE(docs.find('`' + key.name + '`') != docs.npos, key.name);
   }

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "runtime/net/channel.hpp"
+#include "runtime/tables/shard.hpp"
+
+namespace troupe::tables {
+
+/// One thread's way to one shard. Calls throw `PeerError`, or `InputError` on a refusal.
+class Line {
+ public:
+  virtual ~Line() = default;
+  virtual void send(const Request& request) = 0;
+  virtual Reply receive() = 0;
+};
+
+/// How a generation reaches its servers.
+struct Servers {
+  net::Door* door = nullptr;
+  std::vector<std::string> endpoints;  ///< by shard
+  Open opening;
+  net::Seconds patience{};
+  std::stop_token stop;
+};
+
+/// One thread's lines to all shards of a job's tables.
+///
+/// A shard does not read while it writes. So receive the replies that are due before sending
+/// anything large, or both ends may wait for the other.
+class Client {
+ public:
+  /// Waits for servers that are not there yet.
+  explicit Client(const Servers& servers);
+  /// To a shard in this process, which must outlive it.
+  explicit Client(Shard& shard);
+
+  std::size_t shards() const { return lines_.size(); }
+
+  void send(std::size_t shard, const Request& request) { lines_[shard]->send(request); }
+
+  template <class Asked>
+  typename Asked::Reply receive(std::size_t shard) {
+    return std::get<typename Asked::Reply>(lines_[shard]->receive());
+  }
+
+  template <class Asked>
+  typename Asked::Reply ask(std::size_t shard, Asked request) {
+    send(shard, std::move(request));
+    return receive<Asked>(shard);
+  }
+
+  /// Sends each shard its `request_for(shard)` before it waits for any.
+  template <class Make, class Asked = std::invoke_result_t<Make, std::size_t>>
+  std::vector<typename Asked::Reply> ask_each(Make request_for) {
+    for (std::size_t shard = 0; shard < shards(); ++shard) send(shard, request_for(shard));
+    std::vector<typename Asked::Reply> replies;
+    for (std::size_t shard = 0; shard < shards(); ++shard) replies.push_back(receive<Asked>(shard));
+    return replies;
+  }
+
+  template <class Asked>
+  auto ask_all(const Asked& request) {
+    return ask_each([&](std::size_t /*shard*/) { return request; });
+  }
+
+  // Whole tables and any keys, however they are sharded.
+  DenseRecord read_dense(std::size_t table, const DenseSpec& spec);
+  void write_dense(std::size_t table, const DenseSpec& spec, const DenseRecord& record);
+  Floats read_rows(std::size_t table, const SparseSpec& spec, std::span<const Key> keys);
+  void write_rows(std::size_t table, const SparseSpec& spec, std::span<const Key> keys,
+                  std::span<const float> records);
+  /// Cuts what is laid out for one shard into a part for each.
+  std::vector<Gradients> spread(const Gradients& whole_tables, const Catalogue& catalogue) const;
+
+ private:
+  plan::Span part_on(const DenseSpec& spec, std::size_t shard) const {
+    return spec.part_on(static_cast<int>(shard), static_cast<int>(shards()));
+  }
+  std::vector<Rows> spread(std::size_t table, std::span<const Key> keys,
+                           std::span<const float> values) const;
+
+  std::vector<std::unique_ptr<Line>> lines_;
+};
+
+/// How many rows of a table go in one request, where all of them are moved.
+inline std::size_t page_of(const SparseSpec& spec) {
+  return (std::size_t{1} << 20) / spec.record_width() + 1;
+}
+
+/// A connection to a service, which is waited for, as the door's own wait cannot be called off.
+net::Channel await_service(net::Door& door, const std::string& endpoint, const std::string& service,
+                           net::Seconds patience, const std::stop_token& stop);
+
+}  // namespace troupe::tables

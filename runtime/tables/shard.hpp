@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "runtime/tables/sparse_table.hpp"
+
+namespace troupe::tables {
+
+/// With `none`, threads read and step the dense tables at the same time, as Hogwild! does.
+enum class Locking { by_table, none };
+
+/// One shard of all of a job's tables. Any thread may call it, but for a `Create` only while no
+/// other does.
+class Shard {
+ public:
+  explicit Shard(Locking locking = Locking::by_table) : locking_(locking) {}
+
+  Reply handle(const Request& request);
+
+ private:
+  struct DenseTable {
+    Rule rule;
+    DenseRecord record;
+    std::mutex mutex;
+  };
+
+  Done on(const Open& /*request*/) { return {}; }
+  Status on(const Inspect& request);
+  Done on(const Create& request);
+  Done on(const Seal& request);
+  Pulled on(const Pull& request);
+  Done on(const Push& request);
+  Done on(const Stage& request);
+  Done on(const Commit& request);
+  Done on(const Maintain& request);
+  DenseRecord on(const ReadDense& request);
+  Done on(const WriteDense& request);
+  Rows on(const ReadRows& request);
+  Done on(const WriteRows& request);
+  Done on(const Add& request);
+  Rows on(const ListKeys& request);
+
+  void apply(const Gradients& gradients, const Update& update);
+  /// Calls `use(table)`, locked if tables are.
+  template <class Use>
+  auto with_dense(std::size_t index, Use use);
+
+  const Locking locking_;
+  std::deque<DenseTable> dense_;
+  std::deque<SparseTable> sparse_;
+
+  std::mutex mutex_;  ///< of all below
+  Status status_;
+  std::int64_t turn_ = 0;
+  std::map<int, Stage> staged_;  ///< by rank
+};
+
+}  // namespace troupe::tables

@@ -1,0 +1,1 @@
+troupe_library(trainers PRECOMPILED torch LINKS troupe_engine troupe_control troupe_tables)
