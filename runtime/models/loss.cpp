@@ -1,7 +1,5 @@
 #include "runtime/models/loss.hpp"
 
-#include <bit>
-
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/mse_loss.h>
