@@ -22,6 +22,7 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 include(PrecompiledHeaders)
+include(Library)
 
 add_subdirectory(messages)
 add_subdirectory(runtime)
