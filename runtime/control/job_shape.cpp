@@ -8,6 +8,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/control/split.hpp"
+#include "runtime/control/table_checks.hpp"
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/plan/balance.hpp"
@@ -156,6 +157,7 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   choose_micro_batch(job, facts, shape);
+  if (job.train.uses_tables()) check_tables(job, facts);
   if (job.train.is_split()) plan.split = split_of(job, facts, workers);
   check_watched_metric(job, facts);
   if (job.train.eval_every && facts.test_samples == 0) {

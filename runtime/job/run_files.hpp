@@ -16,6 +16,7 @@ struct RunFiles {
   std::filesystem::path members() const { return folder / "cluster.json"; }
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
   std::filesystem::path model() const { return folder / "model.safetensors"; }
+  std::filesystem::path tables() const { return folder / "tables"; }
   std::filesystem::path logs() const { return folder / "logs"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
   std::filesystem::path journal() const { return folder / "journal.json"; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/job/validate.hpp"
@@ -167,6 +168,18 @@ std::string device_of(const Job& job, std::int64_t rank, std::int64_t workers) {
   const std::string& device = job.cluster.device[rank % job.cluster.device.size()];
   const bool prefers_cpu = job.train.uses_tables() && job.train.trainer != Trainer::device_cache;
   return device == "auto" && prefers_cpu ? "cpu" : device;
+}
+
+std::map<std::string, std::int64_t> with_copies(const Job& job,
+                                                std::map<std::string, std::int64_t> widths) {
+  const CopyLists& copies = job.copy.sparse;
+  for (std::size_t known = 0; std::exchange(known, widths.size()) != widths.size();) {
+    for (std::size_t pair = 0; pair < copies.from.size(); ++pair) {
+      if (widths.contains(copies.from[pair]))
+        widths.emplace(copies.to[pair], widths[copies.from[pair]]);
+    }
+  }
+  return widths;
 }
 
 std::vector<std::size_t> copy_order(const Job& job, const CopyLists& lists) {

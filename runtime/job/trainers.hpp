@@ -22,6 +22,10 @@ std::int64_t fewest_workers(const Job& job);
 /// The entry of `cluster.device`, or of a stage, that is for that rank of so many.
 std::string device_of(const Job& job, std::int64_t rank, std::int64_t workers);
 
+/// The widths of a model's sparse tables, by name, and of those that are copied from them.
+std::map<std::string, std::int64_t> with_copies(const Job& job,
+                                                std::map<std::string, std::int64_t> widths);
+
 /// The pairs of `lists`, by position, in an order that keeps to `copy.after`.
 std::vector<std::size_t> copy_order(const Job& job, const CopyLists& lists);
 

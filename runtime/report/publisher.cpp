@@ -198,6 +198,12 @@ void Publisher::on(const events::Ended& ended) {
 void Publisher::publish_model(Step step) {
   const os::Path aside = files_.unpublished() / files_.model().filename();
   checkpoint::write_safetensors(aside, checkpoint::StoredModel(shelf_.path_of(step)).tensors());
+  if (const checkpoint::StoredTables tables(shelf_.path_of(step)); !tables.by_name().empty()) {
+    const os::Path tables_aside = files_.unpublished() / files_.tables().filename();
+    tables.publish_in(tables_aside);
+    fs::remove_all(files_.tables());
+    os::publish(tables_aside, files_.tables());
+  }
   os::publish(aside, files_.model());
   try {
     if (auto text = sampler_(job_, files_.model())) on(events::Sample{std::move(*text)});

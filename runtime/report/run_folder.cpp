@@ -25,8 +25,9 @@ constexpr const char* way_out = "Choose another output, or pass --overwrite to d
 std::vector<fs::path> contents_of(const job::RunFiles& files) {
   // The model goes first, so that a run that was half removed does not pass for a finished one, and
   // what says which job it was goes last.
-  return {files.model(), files.journal(), files.checkpoints(), files.metrics(), files.members(),
-          files.key(),   files.logs(),    files.unpublished(), files.inputs(),  files.job()};
+  return {files.model(),       files.tables(),  files.journal(), files.checkpoints(),
+          files.metrics(),     files.members(), files.key(),     files.logs(),
+          files.unpublished(), files.inputs(),  files.job()};
 }
 
 bool lies_in(const fs::path& path, const fs::path& place) {

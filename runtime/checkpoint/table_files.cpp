@@ -1,0 +1,47 @@
+#include "runtime/checkpoint/table_files.hpp"
+
+#include <iomanip>
+
+#include "messages/text.hpp"
+#include "runtime/checkpoint/manifest.hpp"
+
+namespace troupe::checkpoint {
+
+std::string table_key(const std::string& table, std::size_t shard, const std::string& column) {
+  return concat("table/", table, '/', std::setfill('0'), std::setw(5), shard, '/', column);
+}
+
+StoredTables::StoredTables(const os::Path& folder) {
+  constexpr std::string_view prefix = "table/";
+  for (const CheckpointPart& part : read_manifest(folder).parts) {
+    for (const auto& [key, tensor] : parts_.emplace_back(folder / part.file).tensors()) {
+      if (!key.starts_with(prefix)) continue;
+      std::istringstream words(key.substr(prefix.size()));
+      std::string table;
+      std::string shard;
+      std::string column;
+      std::getline(std::getline(std::getline(words, table, '/'), shard, '/'), column);
+      // The first two become the names of files.
+      if (table.empty() || table.starts_with('.') || column.empty()) {
+        throw Damage(
+            concat(printable((folder / part.file).string()), ": ", quote(key), " names no table"));
+      }
+      tables_[table][shard][column] = tensor;
+    }
+  }
+}
+
+void StoredTables::publish_in(const os::Path& folder) const {
+  for (const auto& [name, shards] : tables_) {
+    std::filesystem::create_directories(folder / name);
+    for (auto [shard, columns] : shards) {
+      std::erase_if(columns, [](const auto& one) {
+        return one.first == "unseen" || one.first.starts_with("state/");
+      });
+      write_safetensors(folder / name / concat("part-", shard, ".safetensors"), columns);
+    }
+    os::sync_folder(folder / name);
+  }
+}
+
+}  // namespace troupe::checkpoint

@@ -1,0 +1,31 @@
+#pragma once
+
+// Sparse tables in a checkpoint. docs/tables.md describes their tensors.
+
+#include <deque>
+
+#include "runtime/checkpoint/safetensors.hpp"
+
+namespace troupe::checkpoint {
+
+std::string table_key(const std::string& table, std::size_t shard, const std::string& column);
+
+/// The sparse tables of a checkpoint. Its files are mapped, so they need not fit in memory.
+class StoredTables {
+ public:
+  using Shards = std::map<std::string, RawTensors>;  ///< each one's tensors, by column
+
+  explicit StoredTables(const os::Path& folder);
+
+  const std::map<std::string, Shards>& by_name() const { return tables_; }
+
+  /// Makes `folder`, with a folder for each table and a synced file for each shard. They lack what
+  /// only training needs.
+  void publish_in(const os::Path& folder) const;
+
+ private:
+  std::deque<SafetensorsFile> parts_;
+  std::map<std::string, Shards> tables_;
+};
+
+}  // namespace troupe::checkpoint
