@@ -8,7 +8,6 @@
 #include <c10/util/accumulate.h>
 
 #include "runtime/data/staging.hpp"
-#include "runtime/plan/random.hpp"
 
 namespace troupe::data {
 namespace {
@@ -28,11 +27,8 @@ void read_slice(const IndexedSource& source, const plan::Slice& slice,
   thread_local std::vector<std::int64_t> indices;
   indices.resize(slice.count);
   std::iota(indices.begin(), indices.end(), slice.start.offset);
-  if (shuffle_seed) {
-    const plan::Shuffle shuffle(*shuffle_seed, slice.start.epoch, source.size());
-    for (std::int64_t& index : indices) index = shuffle[index];
-  }
-  source.read(indices, batch);
+  if (shuffle_seed) source.shuffle(*shuffle_seed, slice.start.epoch, indices);
+  source.read_in_epoch(slice.start.epoch, indices, batch);
 }
 
 }  // namespace

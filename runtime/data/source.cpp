@@ -5,8 +5,20 @@
 #include "messages/text.hpp"
 #include "runtime/data/arrays.hpp"
 #include "runtime/data/text_source.hpp"
+#include "runtime/plan/random.hpp"
 
 namespace troupe::data {
+
+void IndexedSource::read_in_epoch(std::int64_t /*epoch*/, std::span<const std::int64_t> indices,
+                                  const NamedTensors& batch) const {
+  read(indices, batch);
+}
+
+void IndexedSource::shuffle(std::uint64_t seed, std::int64_t epoch,
+                            std::span<std::int64_t> places) const {
+  const plan::Shuffle order(seed, epoch, size());
+  for (std::int64_t& place : places) place = order[place];
+}
 
 const Field& IndexedSource::field(const std::string& name) const {
   const auto found = std::ranges::find(fields(), name, &Field::name);

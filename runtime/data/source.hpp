@@ -40,8 +40,15 @@ class IndexedSource {
   virtual std::int64_t size() const = 0;
   virtual const std::vector<Field>& fields() const = 0;
   /// Fills `batch`, which has a contiguous tensor for each field with a row for each index.
-  /// It is called on a thread of its own.
+  /// Several threads may call it at once.
   virtual void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const = 0;
+  /// What trainers call. A source overrides it if its samples vary from epoch to epoch.
+  virtual void read_in_epoch(std::int64_t epoch, std::span<const std::int64_t> indices,
+                             const NamedTensors& batch) const;
+  /// Replaces places in an epoch's shuffled order by the indices of the samples there. It must be a
+  /// permutation that depends only on the seed and the epoch. By default any one is as likely.
+  virtual void shuffle(std::uint64_t seed, std::int64_t epoch,
+                       std::span<std::int64_t> places) const;
 
   /// Throws `InputError`, which lists the fields that there are.
   const Field& field(const std::string& name) const;
