@@ -22,6 +22,8 @@ struct DeviceSetup {
   std::function<void(job::Job&)> localize;
   std::shared_ptr<cluster::Courier> courier = std::make_shared<cluster::Courier>();
   bool opens_job = true;  ///< false where the process needs neither the data nor the model
+  /// Optional: makes what is called after each step that this worker takes, which may be null.
+  std::function<std::function<void(const StepReport&)>(const job::Job&)> make_hooks;
 };
 
 }  // namespace troupe::actors

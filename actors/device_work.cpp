@@ -6,6 +6,7 @@
 
 #include "runtime/control/collective_trainer.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/models/user_error.hpp"
 #include "runtime/os/host.hpp"
 
 namespace troupe::actors {
@@ -14,7 +15,15 @@ using Doing = Activity::Kind;
 
 namespace {
 
-member_failed failure_of(const std::exception_ptr& thrown, Generation generation, MemberId member) {
+/// It would come again on another try, so it ends the job and is told once.
+std::string describe(const models::UserError& error, int rank, const Activity& activity) {
+  const bool evaluates = error.step == 0 && activity.kind == Doing::evaluating;
+  return concat("worker ", rank, " failed in ", evaluates ? "the evaluation after " : "", "step ",
+                error.step > 0 ? error.step : activity.step, ": ", error.what());
+}
+
+member_failed failure_of(const std::exception_ptr& thrown, Generation generation, MemberId member,
+                         int rank, const Activity& activity) {
   member_failed failure{generation, member, Fault::own, "an exception of an unknown type"};
   const auto blame = [&](Fault fault, const std::exception& error) {
     failure.fault = fault;
@@ -26,6 +35,12 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
     std::rethrow_exception(thrown);
   } catch (const InputError& error) {
     blame(Fault::input, error);
+  } catch (const models::UserError& error) {
+    blame(Fault::own, error);
+    if (error.step > 0 || activity.kind != Doing::loading) {
+      failure.fault = Fault::job;
+      failure.cause = describe(error, rank, activity);
+    }
   } catch (const engine::JobError& error) {
     blame(Fault::job, error);
   } catch (const engine::TablesLost& error) {
@@ -62,6 +77,7 @@ void DeviceWork::run(const worker_admitted& order) {
                                 : std::make_unique<control::CollectiveTrainer>(
                                       *engine_, job, order.last_step, *activity_, os::unix_time);
     data_ = trainer->prepare();
+    hooks_ = setup_.make_hooks ? setup_.make_hooks(job) : nullptr;
     job_text_ = order.job;
     files_.folder = job.output;
     trainer_ = std::move(trainer);
@@ -134,13 +150,16 @@ void DeviceWork::run(const weights_sync& order) {
 }
 
 void DeviceWork::run(const run_steps& order) {
-  const auto on_step = [outbox = outbox_, generation = generation_,
-                        rank = plan_.rank](const StepReport& report) {
+  const auto on_step = [outbox = outbox_, generation = generation_, rank = plan_.rank,
+                        hooks = hooks_](const StepReport& report) {
+    // First, or the job could be done before the scheduler hears that a hook has thrown.
+    if (hooks) hooks(report);
     outbox->send_soon(generation, rank, report);
   };
-  const auto on_failure = [outbox = outbox_, generation = generation_,
-                           member = member_](const std::exception_ptr& thrown) {
-    outbox->send(failure_of(thrown, generation, member));
+  const auto on_failure = [outbox = outbox_, generation = generation_, member = member_,
+                           rank = plan_.rank,
+                           activity = activity_](const std::exception_ptr& thrown) {
+    outbox->send(failure_of(thrown, generation, member, rank, activity->read()));
   };
   trainer_->run(order, {on_step, on_failure});
 }
@@ -181,7 +200,8 @@ void DeviceWork::run(const checkpoint_start& order) {
 
 void DeviceWork::report_failure() {
   has_failed_ = true;
-  member_failed failure = failure_of(std::current_exception(), generation_, member_);
+  member_failed failure =
+      failure_of(std::current_exception(), generation_, member_, plan_.rank, activity_->read());
   // Operations that cannot be ended may yet write to any buffer.
   if (is_disconnecting_) failure.fault = Fault::fatal;
   outbox_->send(std::move(failure));

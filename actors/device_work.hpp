@@ -62,6 +62,7 @@ class DeviceWork {
   std::vector<std::string> data_;
   job::RunFiles files_;
   std::unique_ptr<engine::Trainer> trainer_;
+  std::function<void(const StepReport&)> hooks_;  ///< may be null
   Generation generation_ = 0;
   WorkerPlan plan_;
 };

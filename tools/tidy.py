@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+PUBLIC_INCLUDE = re.compile(r"^\s*#\s*include\s+<(troupe/[^>]+)>", re.MULTILINE)
 KEPT_FLAGS = ("-D", "-I", "-std=", "-m")
 
 
@@ -35,7 +36,9 @@ def clang_flags(command: str) -> list[str]:
 
 @functools.cache
 def direct_includes(path: Path) -> list[Path]:
-    named = (ROOT / name for name in INCLUDE.findall(path.read_text()))
+    text = path.read_text()
+    named = [ROOT / name for name in INCLUDE.findall(text)]
+    named += [ROOT / "include" / name for name in PUBLIC_INCLUDE.findall(text)]
     return [header for header in named if header.is_file()]
 
 

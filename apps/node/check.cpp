@@ -8,6 +8,8 @@
 #include "runtime/control/layout.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/library/hooks.hpp"
+#include "runtime/library/plugin.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "runtime/report/plan_drawing.hpp"
 #include "runtime/report/run_folder.hpp"
@@ -45,6 +47,8 @@ void check_own_gpus(const job::Job& job) {
 }
 
 CheckedJob check_job(const job::Job& job) {
+  library::load_plugin(job);
+  library::check_hooks(job);
   const engine::JobFacts facts = engine::inspect(job);
   return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers))};
 }

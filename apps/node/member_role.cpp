@@ -17,6 +17,8 @@
 #include "runtime/cluster/self.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/library/hooks.hpp"
+#include "runtime/library/plugin.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/report/log.hpp"
@@ -95,6 +97,7 @@ class MemberProcess {
     const auto localize = [own_job, address = site.address](job::Job& job) {
       if (own_job) take_placement(*own_job, job);
       tell_nccl_the_network(job.cluster, address);
+      library::load_plugin(job);
     };
     const auto open_folder = [this] {
       return open(*arguments_.scheduler, cluster::folder_service, time_to_reach_folder);
@@ -106,7 +109,8 @@ class MemberProcess {
                     [this](const job::Job& job, engine::ActivityBoard& activity) {
                       return trainers::make_trainer(job, {network_.door(), exchange_, activity});
                     },
-                    localize, cluster::make_courier(open_folder), reads_data(role())},
+                    localize, cluster::make_courier(open_folder), reads_data(role()),
+                    role() == worker_role ? library::make_hooks : nullptr},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
          .finish = [this](ExitStatus status, const std::string& reason) { finish(status, reason); },

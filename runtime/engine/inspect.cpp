@@ -23,8 +23,8 @@ void check_names(const job::Job& job, models::State& state) {
     names.push_back(parameter.name);
     any_sharded |= parameter.sharded_axis.has_value();
   }
-  const auto is_frozen = [&](const auto& name) { return job::matches(job.model.freeze, name); };
-  if (std::ranges::all_of(names, is_frozen)) {
+  const auto is_frozen = [&](const auto& one) { return models::is_frozen(job.model, one); };
+  if (std::ranges::all_of(state.parameters(), is_frozen)) {
     throw job.error_at("model.freeze", "no parameter is left to train");
   }
   job::check_patterns(job, "model.freeze", job.model.freeze, names);
@@ -109,6 +109,7 @@ JobFacts inspect(const job::Job& job) {
   }
   for (const models::Variable* variable : state.variables()) {
     facts.shapes[variable->name] = variable->shape;
+    for (const std::string& alias : variable->aliases) facts.shapes[alias] = variable->shape;
   }
   for (const models::Parameter& parameter : state.parameters()) {
     facts.parameters += c10::multiply_integers(parameter.shape);

@@ -33,6 +33,12 @@ std::vector<SavedTensor> optimizer_state_of(Replica& replica, std::size_t index)
 
 std::vector<SavedTensor> saved_tensors_of(Replica& replica) {
   std::vector<SavedTensor> tensors = variables_of(replica);
+  for (SavedTensor tied : variables_of(replica)) {
+    for (const std::string& alias : tied.variable->aliases) {
+      tied.key = checkpoint::model_key(alias);
+      tensors.push_back(tied);
+    }
+  }
   for (std::size_t index = 0; index < replica.weights.trained().size(); ++index) {
     std::ranges::move(optimizer_state_of(replica, index), std::back_inserter(tensors));
   }

@@ -12,6 +12,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/feeder.hpp"
+#include "runtime/models/user_error.hpp"
 
 namespace troupe::engine {
 
@@ -47,6 +48,8 @@ NamedTensors walk(const job::Job& job, const models::Model& model, NamedTensors 
     } catch (const c10::Error& error) {
       throw job.error_at("model.kind", concat("layer ", quote(recipe.name), " fails on the data: ",
                                               printable(error.what_without_backtrace())));
+    } catch (const models::UserError& error) {
+      throw job.error_at("model.kind", concat("in a trial on the data, ", error.what()));
     }
   }
   return tensors;
@@ -74,7 +77,7 @@ std::vector<double> time_once(const job::Job& job, const models::Model& model,
   std::vector<double> seconds;
   const auto time = [&](models::Layer& layer, models::State& state, const NamedTensors& tensors) {
     for (models::Parameter& parameter : state.parameters()) {
-      if (job::matches(job.model.freeze, parameter.name)) continue;
+      if (models::is_frozen(job.model, parameter)) continue;
       parameter.gradient = at::zeros_like(parameter.value);
       parameter.value.requires_grad_();
     }

@@ -7,6 +7,7 @@
 #include <c10/util/accumulate.h>
 
 #include "runtime/engine/flat.hpp"
+#include "runtime/models/model.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -42,7 +43,7 @@ FlatArray flatten(const models::State& state, const std::vector<Variable*>& vari
 Weights::Weights(models::State& state, const job::Model& model, at::Device device) {
   std::vector<models::Parameter*> frozen;
   for (models::Parameter& parameter : state.parameters()) {
-    (job::matches(model.freeze, parameter.name) ? frozen : trained_).push_back(&parameter);
+    (models::is_frozen(model, parameter) ? frozen : trained_).push_back(&parameter);
   }
   std::ranges::reverse(trained_);
   FlatArray flat = flatten(state, trained_, at::kFloat, device);

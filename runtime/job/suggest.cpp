@@ -59,6 +59,7 @@ std::string nearest(std::string_view word, const std::vector<std::string>& known
 }
 
 std::string not_one_of(std::string_view word, const std::vector<std::string>& known) {
+  if (known.empty()) return quote(word) + " is not registered, and nor is any other name";
   const std::string guess = nearest(word, known);
   const bool close = difference(word.substr(0, 100), guess) <= 0.4;
   return concat(quote(word), " is not one of ", join(known),

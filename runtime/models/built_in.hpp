@@ -14,4 +14,7 @@ Model make_resnet(const job::Job& job, const data::IndexedSource& train);
 Model make_gpt2(const job::Job& job, const data::IndexedSource& train);
 Model make_wide_deep(const job::Job& job, const data::IndexedSource& train);
 
+/// The module in `model.path`, with the names of its `state_dict`.
+Model make_torchscript(const job::Job& job, const data::IndexedSource& train);
+
 }  // namespace troupe::models

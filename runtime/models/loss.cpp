@@ -15,7 +15,14 @@ namespace {
 
 constexpr std::int64_t ignored_class = -100;
 
-at::Tensor output_of(const NamedTensors& outputs) { return outputs.at("output").to(at::kFloat); }
+at::Tensor output_of(const NamedTensors& outputs) {
+  if (const auto found = outputs.find("output"); found != outputs.end()) {
+    return found->second.to(at::kFloat);
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : outputs) names.push_back(quote(entry.first));
+  throw InputError("the loss needs the model's 'output', but its last layer gives " + join(names));
+}
 
 at::Tensor count_of(const at::Tensor& values) {
   return at::scalar_tensor(values.numel(), values.options().dtype(at::kLong));
@@ -44,9 +51,8 @@ void check_targets(const data::IndexedSource& source, std::int64_t wanted,
   }
 }
 
-std::int64_t values_per_sample(const NamedTensors& outputs) {
-  return output_of(outputs)[0].numel();
-}
+/// `outputs` are those of one sample, whose axis a user's `squeeze()` may have taken.
+std::int64_t values_per_sample(const NamedTensors& outputs) { return output_of(outputs).numel(); }
 
 /// Scales each sample's loss by the batch's `weight`, if the job has weights.
 class WeightedLoss : public Loss {

@@ -19,12 +19,17 @@ job::Registry<ModelFactory>& model_registry() {
   static job::Registry<ModelFactory> registry("model.kind", {{"mlp", make_mlp},
                                                              {"resnet", make_resnet},
                                                              {"gpt2", make_gpt2},
-                                                             {"wide_deep", make_wide_deep}});
+                                                             {"wide_deep", make_wide_deep},
+                                                             {"torchscript", make_torchscript}});
   return registry;
 }
 
 Model make_model(const job::Job& job, const data::IndexedSource& train) {
   return model_registry().find(job, job.model.kind)(job, train);
+}
+
+bool is_frozen(const job::Model& model, const Parameter& parameter) {
+  return parameter.is_frozen || job::matches(model.freeze, parameter.name);
 }
 
 std::vector<data::Column> slots_in(const data::Field& keys) {

@@ -88,6 +88,9 @@ job::Registry<ModelFactory>& model_registry();
 
 Model make_model(const job::Job& job, const data::IndexedSource& train);
 
+/// Whether the model or the job keeps a parameter from being trained.
+bool is_frozen(const job::Model& model, const Parameter& parameter);
+
 /// The columns of a field of keys. If it names none, each of its values is a slot.
 std::vector<data::Column> slots_in(const data::Field& keys);
 

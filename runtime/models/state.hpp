@@ -35,6 +35,9 @@ struct Variable {
   /// `additions`, and a trainer with tables adds up those of all workers.
   bool is_summed = false;
   at::Tensor additions;
+  bool is_frozen = false;  ///< marks a parameter that is not trained, whatever the job says
+  /// Its further names in a PyTorch module that ties it. It is saved under each.
+  std::vector<std::string> aliases;
 };
 
 /// A variable that is trained.

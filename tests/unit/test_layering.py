@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tools.tidy import ROOT, files_reached
 
-LAYERS = ["messages", "runtime", "actors", "apps"]
+LAYERS = ["include", "messages", "runtime", "actors", "apps"]
 SYSTEM_INCLUDE = re.compile(r"^\s*#\s*include\s+<([^>]+)>", re.MULTILINE)
 LIBTORCH = ("ATen/", "c10/", "torch/")
 

@@ -12,7 +12,7 @@ ModelFolder::ModelFolder(const job::Path& folder)
 
 std::optional<ModelFolder> model_folder_of(const job::Job& job) {
   const job::Path& folder = job.model.path;
-  if (folder.empty()) return std::nullopt;
+  if (folder.empty() || job.model.kind != "gpt2") return std::nullopt;
   if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
     throw job.error_at("model.path",
                        concat(printable(folder.string()),
