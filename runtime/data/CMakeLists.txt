@@ -1,4 +1,5 @@
 add_subdirectory(text)
+add_subdirectory(records)
 
-troupe_library(data PRECOMPILED torch LINKS troupe_text troupe_tensor_file ZLIB::ZLIB)
+troupe_library(data PRECOMPILED torch LINKS troupe_text troupe_records troupe_tensor_file ZLIB::ZLIB)
 set_source_files_properties(arrays.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -19,16 +19,11 @@ using namespace std::string_view_literals;
 /// Every process holds a text and its tokens in memory. More than this belongs in token files.
 constexpr std::size_t largest_file_bytes = std::size_t{2} << 30;
 
-struct Marked {
-  std::string_view mark;
-  const char* encoding;
-};
-
 // UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-constexpr Marked wide_encodings[] = {{"\xff\xfe\0\0"sv, "UTF-32LE"},
-                                     {"\0\0\xfe\xff"sv, "UTF-32BE"},
-                                     {"\xff\xfe"sv, "UTF-16LE"},
-                                     {"\xfe\xff"sv, "UTF-16BE"}};
+constexpr WideEncoding wide_encodings[] = {{"\xff\xfe\0\0"sv, "UTF-32LE"},
+                                           {"\0\0\xfe\xff"sv, "UTF-32BE"},
+                                           {"\xff\xfe"sv, "UTF-16LE"},
+                                           {"\xfe\xff"sv, "UTF-16BE"}};
 
 bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 
@@ -78,6 +73,13 @@ void check_utf8(std::string_view text, const std::string& name) {
 
 }  // namespace
 
+const WideEncoding* wide_encoding_of(std::string_view text) {
+  for (const WideEncoding& wide : wide_encodings) {
+    if (text.starts_with(wide.mark)) return &wide;
+  }
+  return nullptr;
+}
+
 std::string_view first_character(std::string_view text) {
   if (text.empty()) return {};
   const auto lead = static_cast<std::uint8_t>(text.front());
@@ -121,8 +123,8 @@ std::string read_text(const std::filesystem::path& file) {
   }
   std::string text = os::read_input(file, largest_file_bytes);
   if (text.starts_with("\x1f\x8b")) throw InputError(name + ": is compressed; run gunzip on it");
-  for (const Marked& wide : wide_encodings) {
-    if (text.starts_with(wide.mark)) text = converted(std::move(text), wide.encoding, name);
+  if (const WideEncoding* wide = wide_encoding_of(text)) {
+    text = converted(std::move(text), wide->name, name);
   }
   constexpr std::string_view mark = "\ufeff";
   while (text.starts_with(mark)) text.erase(0, mark.size());

@@ -6,6 +6,15 @@
 
 namespace troupe::data {
 
+/// UTF-16 or UTF-32, in one byte order.
+struct WideEncoding {
+  std::string_view mark;
+  const char* name;  ///< as iconv knows it
+};
+
+/// The one whose byte order mark `text` starts with, or null.
+const WideEncoding* wide_encoding_of(std::string_view text);
+
 /// The bytes of the first character of `text`, or none if it does not start with valid UTF-8.
 std::string_view first_character(std::string_view text);
 

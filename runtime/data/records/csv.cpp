@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include "messages/text.hpp"
+#include "runtime/data/records/cells.hpp"
+#include "runtime/data/records/csv_layout.hpp"
+#include "runtime/data/records/csv_row.hpp"
+#include "runtime/data/text/utf8.hpp"
+
+namespace troupe::data::records {
+namespace {
+
+bool is_text(std::string_view cell) {
+  if (std::ranges::all_of(cell, [](signed char byte) { return byte > 0; })) return true;
+  return cell.find('\0') == cell.npos && repaired(cell) == cell;
+}
+
+class CsvParser {
+ public:
+  CsvParser(const job::Job& job, const Input& input)
+      : data_(job.data),
+        rules_(job),
+        layout_(layout_of(data_, input)),
+        uses_(uses_of(data_)),
+        row_(layout_.separator, data_.comment) {
+    for (std::size_t index = 0; index < data_.sparse.size(); ++index) makers_.emplace_back(index);
+  }
+
+  bool operator()(Lines& lines, Record& record) {
+    while (lines.number() < layout_.skipped_lines && lines.next()) {
+    }
+    // Wherever the header comes, because files get joined.
+    do {
+      if (!row_.next(lines)) return false;
+    } while (std::ranges::equal(row_.cells(), layout_.header));
+    check_width(lines);
+
+    record.clear(data_.dense.size(), data_.sparse.size());
+    record.line = row_.line();
+    for (std::size_t index = 0; index < uses_.size(); ++index) {
+      const std::size_t place = layout_.places[index];
+      const std::string fault = store(uses_[index], row_.cells()[place], record);
+      if (!fault.empty()) throw error_in(lines, place, fault);
+    }
+    return true;
+  }
+
+ private:
+  void check_width(const Lines& lines) const {
+    const Cells& cells = row_.cells();
+    if (cells.size() == layout_.width) return;
+    const bool is_padded =
+        cells.size() > layout_.width && cells.size() <= layout_.padded_width &&
+        std::ranges::all_of(std::span(cells).subspan(layout_.width), &std::string_view::empty);
+    if (is_padded) return;
+    const char* model = !layout_.header.empty() ? "the header has "
+                        : data_.columns.empty() ? "the others have "
+                                                : "data.columns lists ";
+    throw error_in(
+        lines, std::min(cells.size(), layout_.width),
+        concat(
+            "the row has ", counted(std::ssize(cells), "column"), ", but ", model, layout_.width,
+            cells.size() > layout_.width ? "; a value that holds the separator needs quotes" : ""));
+  }
+
+  /// Gives what is wrong with the cell, if anything.
+  std::string store(const Use& use, std::string_view cell, Record& record) const {
+    const bool is_numeric = holds_numbers(data_, use);
+    if (!is_missing(data_, cell) || (use.role == Use::label && is_among(data_.positive, cell))) {
+      if (!is_numeric) return store_text(use, cell, record);
+      if (const auto value = number_in(cell)) {
+        const char* fault = rules_.store(use, *value, record);
+        return fault ? concat(quote(cell), ' ', fault, advice_for(use)) : "";
+      }
+      if (!is_missing_number(cell)) return why_no_number(use, cell);
+    }
+    return use.role == Use::label ? "the label is missing" : "";
+  }
+
+  std::string store_text(const Use& use, std::string_view cell, Record& record) const {
+    // In another encoding, the same value would get another key.
+    if (!is_text(cell)) {
+      return quote(repaired(cell)) +
+             " is not valid UTF-8; convert the file, as with iconv -f WINDOWS-1252 -t UTF-8";
+    }
+    if (use.role == Use::sparse) {
+      record.keys[use.index].push_back(makers_[use.index](cell));
+    } else if (use.role == Use::label) {
+      record.label = is_among(data_.positive, cell) ? 1 : 0;
+      record.label_text = cell;
+    } else if (cell.size() > longest_id_bytes) {
+      return concat("the id is longer than the limit of ", longest_id_bytes, " bytes");
+    } else {
+      record.id = cell;
+    }
+    return "";
+  }
+
+  std::optional<float> number_in(std::string_view cell) const {
+    // Semicolons are the separator where a point sets thousands apart.
+    const bool trusts_points =
+        layout_.decimal == '.' || (layout_.decimal == 0 && layout_.separator != ';');
+    if (trusts_points || cell.find('.') == cell.npos) {
+      if (const auto value = plain_number(cell)) return value;
+    }
+    if (layout_.decimal != 0) return number_with(layout_.decimal, cell);
+    const auto with_point = number_with('.', cell);
+    const auto with_comma = number_with(',', cell);
+    if (with_point && with_comma && with_point != with_comma) return std::nullopt;
+    return with_point ? with_point : with_comma;
+  }
+
+  std::string why_no_number(const Use& use, std::string_view cell) const {
+    if (!is_number(cell)) {
+      return concat(quote(repaired(cell)), " is not a number, or not a finite one",
+                    use.role == Use::label
+                        ? advice_for(use)
+                        : "; if it stands for a missing value, list it in data.missing");
+    }
+    if (layout_.decimal == 0) {
+      return concat(quote(cell), " may be ", *number_with('.', cell), " or ",
+                    *number_with(',', cell), R"(; set data.decimal to "." or ",")");
+    }
+    return concat(quote(cell), " does not have the decimal mark '", layout_.decimal, "' that ",
+                  data_.decimal.empty() ? "earlier numbers have" : "data.decimal gives");
+  }
+
+  static const char* advice_for(const Use& use) {
+    return use.role == Use::label ? "; list the labels that count as 1 in data.positive" : "";
+  }
+
+  InputError error_in(const Lines& lines, std::size_t place, const std::string& cause) const {
+    const auto& names = layout_.header.empty() ? data_.columns : layout_.header;
+    const std::string name = place < names.size() ? " (" + quote(names[place]) + ')' : "";
+    return lines.error(row_.line(), concat("column ", place + 1, name, ": ", cause));
+  }
+
+  const job::Data& data_;
+  Rules rules_;
+  CsvLayout layout_;
+  std::vector<Use> uses_;
+  std::vector<KeyMaker> makers_;
+  RowReader row_;
+};
+
+}  // namespace
+
+Parser csv_parser(const job::Job& job, const Input& input) { return CsvParser(job, input); }
+
+}  // namespace troupe::data::records
