@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <tuple>
+#include <vector>
 
 #include <caf/atom.hpp>
 #include <caf/error.hpp>
@@ -35,12 +36,35 @@ class ExactDouble {
   double& value_;
 };
 
+/// The same for a list.
+class ExactDoubles {
+ public:
+  explicit ExactDoubles(std::vector<double>& values) : values_(values) {}
+
+  template <class Inspector>
+  friend typename Inspector::result_type inspect(Inspector& inspector, ExactDoubles& list) {
+    std::vector<std::uint64_t> bits;
+    bits.reserve(list.values_.size());
+    for (const double value : list.values_) bits.push_back(std::bit_cast<std::uint64_t>(value));
+    return inspector(bits, caf::meta::load_callback([&] {
+                       list.values_.clear();
+                       for (const auto one : bits)
+                         list.values_.push_back(std::bit_cast<double>(one));
+                       return caf::error();
+                     }));
+  }
+
+ private:
+  std::vector<double>& values_;
+};
+
 template <class Field>
 Field& on_the_wire(Field& field) {
   return field;
 }
 
 inline ExactDouble on_the_wire(double& field) { return ExactDouble(field); }
+inline ExactDoubles on_the_wire(std::vector<double>& field) { return ExactDoubles(field); }
 
 /// How CAF serializes every struct of `messages/`.
 template <class Inspector, PlainStruct Message>

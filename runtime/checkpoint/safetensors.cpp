@@ -4,21 +4,21 @@
 #include <bit>
 #include <cstring>
 
-#include <nlohmann/json.hpp>
-
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
+#include "runtime/checkpoint/strict_json.hpp"
 
 namespace troupe::checkpoint {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "as the format is");
 
-using Json = nlohmann::json;
-
 constexpr std::size_t length_bytes = sizeof(std::uint64_t);
 constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
+constexpr std::size_t most_dimensions = 64;            // LibTorch's, for most operations
 constexpr const char* metadata_key = "__metadata__";
+constexpr const char* format_key = "troupe_format";
+constexpr const char* own_format = "1";
 
 /// 0 for a type that we do not know.
 std::size_t element_bytes(const std::string& dtype) {
@@ -41,17 +41,29 @@ std::string likely_format(std::string_view text) {
   return "";
 }
 
+std::vector<std::int64_t> read_shape(const Json& extents) {
+  if (!extents.is_array()) throw InputError("its shape is not a list");
+  if (extents.size() > most_dimensions) {
+    throw InputError(concat("it has more than the limit of ", most_dimensions, " dimensions"));
+  }
+  std::vector<std::int64_t> shape;
+  for (const Json& extent : extents) shape.push_back(count_in<std::int64_t>(extent));
+  return shape;
+}
+
 RawTensor read_entry(const Json& entry, std::span<const std::byte> data) {
-  RawTensor tensor{entry.at("dtype"), entry.at("shape")};
+  RawTensor tensor{entry.at("dtype"), read_shape(entry.at("shape"))};
   std::uint64_t bytes = element_bytes(tensor.dtype);
   if (bytes == 0) throw InputError("its type " + quote(tensor.dtype) + " is not supported");
+  auto stride = static_cast<std::int64_t>(bytes);  // an empty tensor has strides too
   for (const std::int64_t extent : tensor.shape) {
-    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) {
+    if (extent > 0 && __builtin_mul_overflow(stride, extent, &stride)) {
       throw InputError(concat("its shape [", join(tensor.shape), "] is impossible"));
     }
+    bytes *= extent;
   }
-  const std::uint64_t begin = entry.at("data_offsets").at(0);
-  const std::uint64_t end = entry.at("data_offsets").at(1);
+  const auto begin = count_in<std::uint64_t>(entry.at("data_offsets").at(0));
+  const auto end = count_in<std::uint64_t>(entry.at("data_offsets").at(1));
   if (end < begin || end - begin != bytes) {
     throw InputError(concat("its shape [", join(tensor.shape), "] needs ", bytes,
                             " bytes, but it lies from ", begin, " to ", end));
@@ -63,34 +75,81 @@ RawTensor read_entry(const Json& entry, std::span<const std::byte> data) {
   return tensor;
 }
 
-}  // namespace
+/// Or a small file could stand for any amount of memory.
+void refuse_overlaps(const RawTensors& tensors) {
+  std::vector<const RawTensors::value_type*> order;
+  for (const auto& entry : tensors) {
+    if (!entry.second.bytes.empty()) order.push_back(&entry);
+  }
+  std::ranges::sort(order, {}, [](const auto* entry) { return entry->second.bytes.data(); });
+  for (std::size_t index = 1; index < order.size(); ++index) {
+    const auto& [name, tensor] = *order[index - 1];
+    if (tensor.bytes.data() + tensor.bytes.size() <= order[index]->second.bytes.data()) continue;
+    throw InputError(
+        concat("tensors ", quote(name), " and ", quote(order[index]->first), " overlap"));
+  }
+}
 
-SafetensorsFile::SafetensorsFile(const os::Path& path) : file_(path) {
-  const auto error = [&](const auto&... cause) {
-    return InputError(concat(printable(path.string()), ": ", cause...));
-  };
-  const std::span bytes = file_.bytes();
+Json read_header(std::string_view text) {
+  Json header;
+  try {
+    header = parse_within_limits(text);
+  } catch (const InputError& cause) {
+    throw InputError(concat("its header is damaged: ", cause.what()));
+  }
+  if (!header.is_object()) throw InputError("its header is damaged: it is not valid JSON");
+  if (const Json& metadata = header[metadata_key];
+      metadata.contains(format_key) && metadata[format_key] != own_format) {
+    throw InputError("was written by a later release");
+  }
+  header.erase(metadata_key);
+  return header;
+}
+
+RawTensors read_file(std::span<const std::byte> bytes) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   std::uint64_t length = 0;
   if (text.size() > length_bytes) std::memcpy(&length, text.data(), length_bytes);
-  if (length == 0 || length > longest_header || text[length_bytes] != '{') {
-    throw error("is not a safetensors file", likely_format(text));
+  if (length == 0 || text[length_bytes] != '{') {
+    throw InputError("is not a safetensors file" + likely_format(text));
   }
-  if (length > text.size() - length_bytes) throw error("the file is cut short, within its header");
-  const Json header = Json::parse(text.substr(length_bytes, length), nullptr, false);
-  if (!header.is_object()) throw error("its header is damaged: it is not valid JSON");
+  if (length > longest_header) {
+    throw InputError(concat("its header is longer than the limit of ", longest_header, " bytes"));
+  }
+  if (length > text.size() - length_bytes) {
+    throw InputError("the file is cut short, within its header");
+  }
 
+  const Json header = read_header(text.substr(length_bytes, length));
+  RawTensors tensors;
   for (const auto& entry : header.items()) {
-    if (entry.key() == metadata_key) continue;
+    const auto error = [&](std::string_view cause) {
+      return InputError(concat("tensor ", quote(entry.key()), ": ", cause));
+    };
     try {
-      tensors_[entry.key()] = read_entry(entry.value(), bytes.subspan(length_bytes + length));
+      tensors[entry.key()] = read_entry(entry.value(), bytes.subspan(length_bytes + length));
     } catch (const InputError& cause) {
-      throw error("tensor ", quote(entry.key()), ": ", cause.what());
+      throw error(cause.what());
     } catch (const Json::exception&) {
-      throw error("tensor ", quote(entry.key()), ": its entry in the header is damaged");
+      throw error("its entry in the header is damaged");
     }
   }
+  refuse_overlaps(tensors);
+  return tensors;
 }
+
+}  // namespace
+
+RawTensors parse_safetensors(std::span<const std::byte> bytes, const os::Path& origin) {
+  try {
+    return read_file(bytes);
+  } catch (const InputError& cause) {
+    throw InputError(concat(printable(origin.string()), ": ", cause.what()));
+  }
+}
+
+SafetensorsFile::SafetensorsFile(const os::Path& path)
+    : file_(path), tensors_(parse_safetensors(file_.bytes(), path)) {}
 
 Checksum write_safetensors(const os::Path& path, const RawTensors& tensors) {
   // Widest types first: the format allows no gaps, and this way each tensor is still aligned.
@@ -99,7 +158,7 @@ Checksum write_safetensors(const os::Path& path, const RawTensors& tensors) {
   std::ranges::stable_sort(order, std::greater{},
                            [](const auto* entry) { return element_bytes(entry->second.dtype); });
 
-  Json header = {{metadata_key, {{"format", "pt"}, {"troupe_format", "1"}}}};
+  Json header = {{metadata_key, {{"format", "pt"}, {format_key, own_format}}}};
   std::size_t offset = 0;
   for (const auto* entry : order) {
     const RawTensor& tensor = entry->second;

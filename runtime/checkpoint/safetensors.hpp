@@ -21,6 +21,9 @@ struct RawTensor {
 
 using RawTensors = std::map<std::string, RawTensor>;
 
+/// The tensors in the bytes of a file, as views. Throws `InputError`, naming `origin`.
+RawTensors parse_safetensors(std::span<const std::byte> bytes, const os::Path& origin);
+
 /// A file mapped into memory, with its header checked against its size.
 class SafetensorsFile {
  public:

@@ -36,6 +36,7 @@ const TypeName& find_type(const Value& value, Field field) {
 /// A view, or a copy where the file leaves the tensor unaligned.
 at::Tensor tensor_in(const std::shared_ptr<SafetensorsFile>& file, const RawTensor& raw) {
   const at::ScalarType type = find_type(raw.dtype, &TypeName::name).type;
+  if (raw.bytes.empty()) return at::empty(raw.shape, type);
   auto* data = const_cast<std::byte*>(raw.bytes.data());
   if (reinterpret_cast<std::uintptr_t>(data) % at::elementSize(type) == 0) {
     return at::from_blob(

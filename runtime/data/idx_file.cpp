@@ -5,24 +5,27 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <ATen/ops/from_blob.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/host.hpp"
 
 namespace troupe::data {
 namespace {
+
+constexpr std::size_t most_dimensions = 64;  // LibTorch's, for most operations
 
 /// Reads a file through zlib, which passes plain ones along as they are.
 class Stream {
  public:
   explicit Stream(const os::Path& path)
-      : path_(path), file_(::gzdopen(::dup(os::open_input(path).number()), "rb"), ::gzclose) {
+      : path_(path), file_(::gzdopen(os::open_input(path).release(), "rb"), ::gzclose) {
     if (!file_) fail("cannot be opened");
     ::gzbuffer(file_.get(), 1 << 18);
   }
@@ -35,6 +38,15 @@ class Stream {
     if (status == Z_BUF_ERROR) fail("the gzip stream is cut short");
     if (status != Z_OK) fail(status == Z_ERRNO ? "cannot be read" : "the gzip stream is damaged");
     return count;
+  }
+
+  /// A guess at how much there is to read, from the size on the disk.
+  std::size_t likely_bytes() const {
+    constexpr std::size_t least = 4096;
+    constexpr std::size_t usual_ratio = 6;  // MNIST's is under 5
+    std::error_code is_pipe;
+    const std::size_t stored = std::filesystem::file_size(path_, is_pipe);
+    return least + (is_pipe ? 0 : ::gzdirect(file_.get()) ? stored : usual_ratio * stored);
   }
 
   [[noreturn]] void fail(const std::string& cause) const {
@@ -64,14 +76,19 @@ Header read_header(Stream& stream) {
       word[3] == 0) {
     stream.fail("is not an IDX file: it does not start with 00 00, a type and a dimension count");
   }
+  if (word[3] > most_dimensions) {
+    stream.fail(concat("it has more than the limit of ", most_dimensions, " dimensions"));
+  }
   Header header{types.at(word[2]), std::vector<std::int64_t>(word[3]), 0};
   header.bytes = at::elementSize(header.type);
+  auto stride = static_cast<std::int64_t>(header.bytes);  // an empty array has strides too
   for (std::int64_t& extent : header.shape) {
     if (stream.read(word) < word.size()) stream.fail("the file is cut short, within its header");
     for (const std::uint8_t byte : word) extent = extent << 8 | byte;
-    if (__builtin_mul_overflow(header.bytes, extent, &header.bytes)) {
+    if (extent > 0 && __builtin_mul_overflow(stride, extent, &stride)) {
       stream.fail("its header gives an impossible size");
     }
+    header.bytes *= extent;
   }
   return header;
 }
@@ -83,12 +100,15 @@ at::Tensor read_idx(const std::filesystem::path& path) {
   const Header header = read_header(stream);
   const std::string promise =
       concat("its header promises [", join(header.shape), "], or ", header.bytes, " bytes");
+  if (std::cmp_greater(header.bytes, os::memory_bytes())) {
+    stream.fail(concat(promise, ", and the limit is this host's memory, ", os::memory_bytes()));
+  }
 
   // Memory grows with what the file really holds, not with what a damaged header claims.
   const auto values = std::make_shared<std::vector<std::uint8_t>>();
   while (values->size() < header.bytes) {
     const std::size_t filled = values->size();
-    values->resize(std::min(header.bytes, std::max<std::size_t>(2 * filled, 64 << 20)));
+    values->resize(std::min(header.bytes, std::max(2 * filled, stream.likely_bytes())));
     const std::size_t total = filled + stream.read(std::span(*values).subspan(filled));
     if (total < values->size()) {
       stream.fail(concat("the file is cut short: ", promise, ", but it holds ", total));

@@ -99,13 +99,20 @@ TEST_CASE("every message survives the wire with all its fields") {
   CHECK(messages > 30);
 
   auto report = with_no_defaults<one_step_done>();
-  CHECK(values_in(report).size() == 2 + 2 * 6);
+  constexpr std::size_t in_a_total = 3 + 2 * 3;  // with its two bins
+  CHECK(values_in(report).size() == 2 + 2 * (6 + 2 * in_a_total));
 }
 
 TEST_CASE("so do NaN and infinity") {
   const StepReport report = through_the_wire(StepReport{.loss = NAN, .gradient_norm = INFINITY});
   CHECK(std::isnan(report.loss));
   CHECK(report.gradient_norm == INFINITY);
+
+  const Reading reading = through_the_wire(Reading{.values = {NAN, -INFINITY, 5e-324}});
+  REQUIRE(reading.values.size() == 3);
+  CHECK(std::isnan(reading.values[0]));
+  CHECK(reading.values[1] == -INFINITY);
+  CHECK(reading.values[2] == 5e-324);
 }
 
 }  // namespace

@@ -138,6 +138,9 @@ def evaluate(job: Job, model: nn.Module, data: Tensors) -> dict[str, float]:
             result["accuracy"] = (outputs.argmax(-1) == targets)[targets != -100].double().mean()
         case "binary_cross_entropy":
             result["accuracy"] = ((outputs.view_as(targets) > 0) == (targets > 0.5)).double().mean()
+            scores = outputs.view_as(targets)
+            gaps = scores[targets > 0.5][:, None] - scores[targets <= 0.5]
+            result["auc"] = (gaps.sign().double().mean() + 1) / 2
     return {key: float(value) for key, value in result.items()}
 
 

@@ -15,7 +15,8 @@ namespace {
 
 /// The ids by global rank, as the scheduler's own classes give them.
 std::vector<MemberId> table_after(const std::vector<Member>& arrivals, const Mesh& mesh) {
-  control::Roster roster("");
+  const job::Job job;
+  control::Roster roster(job, "");
   control::Muster muster;
   for (const Member& member : arrivals) {
     roster.add({member}, {});
@@ -28,7 +29,7 @@ std::vector<MemberId> table_after(const std::vector<Member>& arrivals, const Mes
   for (const control::Seat& seat : muster.seat(mesh, {})) workers.push_back(seat.member);
   roster.seat(workers);
   std::vector<MemberId> ids;
-  for (const auto& rows : {roster.rows(), roster.sampler_rows()}) {
+  for (const auto& rows : {roster.rows(), roster.helper_rows()}) {
     for (const RankedMember& row : rows) {
       CHECK(row.global_rank == std::ssize(ids));
       ids.push_back(row.member.id);
