@@ -241,7 +241,8 @@ void Coordinator::on(const member_failed& failure) {
       return end(status, reason);
     case Fault::job:
       // Each rank reports the steps before it first, and those belong in the history.
-      if (++ranks_with_job_fault_ == decision_.mesh().size()) return end(status, failure.cause);
+      if (++ranks_with_job_fault_ == decision_.mesh().size() || !job_.train.is_in_lockstep())
+        return end(status, failure.cause);
       if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
       return;
     case Fault::tables:

@@ -38,13 +38,14 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
     : device_(device),
       timeout_(std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(cluster.timeout))),
-      connection_(std::move(connection)) {
+      connection_(std::move(connection)),
+      address_(choose_address(cluster, connection_)) {
   const comm::GroupOptions options{
       .id = connection_.groups.front().comm_id,
       .rank = plan.rank,
       .hosts = hosts_of(plan.mesh, connection_.hosts),
       .rendezvous = connection_.rendezvous,
-      .address = choose_address(cluster, connection_),
+      .address = address_,
       .timeout = timeout_,
       .check_calls = cluster.check_collectives,
       .progress = plan.spare_core ? comm::Progress::background : comm::Progress::caller,

@@ -17,6 +17,8 @@ class Groups {
          Connection connection);
 
   const Connection& connection() const { return connection_; }
+  /// Where the other ranks reach this one.
+  const std::string& address() const { return address_; }
   /// The group of one of the connection's plans.
   comm::Group& group_for(const GroupPlan& plan) const;
 
@@ -39,6 +41,7 @@ class Groups {
   device::Device& device_;
   std::chrono::milliseconds timeout_;
   Connection connection_;
+  std::string address_;
   std::vector<std::unique_ptr<comm::Group>> groups_;  ///< in the order of their plans
   std::vector<comm::Group*> rings_;
   comm::Group* shards_ = nullptr;

@@ -32,6 +32,7 @@ class Network {
           at::Device device);
 
   models::State& state() { return state_; }
+  const models::State& state() const { return state_; }
   /// In model order. Empty unless the job is reproducible.
   const std::vector<PlacedUse>& uses() const { return uses_; }
   /// Which of the state's buffers belong to a chunk.

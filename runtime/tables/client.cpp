@@ -1,6 +1,7 @@
 #include "runtime/tables/client.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <thread>
 
 #include "messages/text.hpp"
@@ -12,10 +13,10 @@ namespace {
 
 class LocalLine : public Line {
  public:
-  explicit LocalLine(Shard& shard) : shard_(shard) {}
+  explicit LocalLine(Client::Handler handler) : handler_(std::move(handler)) {}
 
   void send(const Request& request) override {
-    Reply reply = shard_.handle(request);
+    Reply reply = handler_(request);
     if (!std::holds_alternative<Push>(request)) replies_.push_back(std::move(reply));
   }
 
@@ -26,7 +27,7 @@ class LocalLine : public Line {
   }
 
  private:
-  Shard& shard_;
+  Client::Handler handler_;
   std::deque<Reply> replies_;
 };
 
@@ -94,7 +95,9 @@ Client::Client(const Servers& servers) {
   ask_all(servers.opening);
 }
 
-Client::Client(Shard& shard) { lines_.push_back(std::make_unique<LocalLine>(shard)); }
+Client::Client(Handler handler) {
+  lines_.push_back(std::make_unique<LocalLine>(std::move(handler)));
+}
 
 DenseRecord Client::read_dense(std::size_t table, const DenseSpec& spec) {
   const auto slots = static_cast<std::int64_t>(spec.rule.slots());

@@ -4,7 +4,7 @@
 #include <stop_token>
 
 #include "runtime/net/channel.hpp"
-#include "runtime/tables/shard.hpp"
+#include "runtime/tables/protocol.hpp"
 
 namespace troupe::tables {
 
@@ -33,8 +33,9 @@ class Client {
  public:
   /// Waits for servers that are not there yet.
   explicit Client(const Servers& servers);
-  /// To a shard in this process, which must outlive it.
-  explicit Client(Shard& shard);
+  /// To one shard in this process, or to whatever else answers as one.
+  using Handler = std::function<Reply(const Request&)>;
+  explicit Client(Handler handler);
 
   std::size_t shards() const { return lines_.size(); }
 
@@ -64,6 +65,9 @@ class Client {
   auto ask_all(const Asked& request) {
     return ask_each([&](std::size_t /*shard*/) { return request; });
   }
+
+  /// Returns once the pushes so far have been applied.
+  void flush() { ask_all(Pull{}); }
 
   // Whole tables and any keys, however they are sharded.
   DenseRecord read_dense(std::size_t table, const DenseSpec& spec);

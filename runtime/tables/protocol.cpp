@@ -1,6 +1,7 @@
 #include "runtime/tables/protocol.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <absl/container/flat_hash_map.h>
 
@@ -43,6 +44,19 @@ void merge_by_table(std::vector<Part>& sum, const std::vector<Part>& more) {
 void merge(Gradients& sum, const Gradients& more) {
   merge_by_table(sum.dense, more.dense);
   merge_by_table(sum.sparse, more.sparse);
+}
+
+void fold_scales(Push& push) {
+  for (auto& [table, values] : push.gradients.dense) {
+    const float scale = std::exchange(push.update.dense.at(table).gradient_scale, 1);
+    for (float& value : values) value *= scale;
+  }
+  for (auto& [table, keys, values] : push.gradients.sparse) {
+    const float scale = std::exchange(push.update.sparse.at(table).gradient_scale, 1);
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      if (at % (values.size() / keys.size()) >= push_head) values[at] *= scale;
+    }
+  }
 }
 
 }  // namespace troupe::tables

@@ -3,6 +3,7 @@
 // What workers ask of a shard of the tables. It travels on the bulk channel, never through the
 // scheduler. Each request but a `Push` is answered, in order, with its `Reply`.
 
+#include <optional>
 #include <variant>
 
 #include "messages/ids.hpp"
@@ -72,11 +73,22 @@ struct Stage {
   Gradients gradients;
 };
 
-/// Only the first for a step has any effect, so any worker may send it, in any generation.
+struct SquaredNorm {
+  double value = 0;
+};
+
+/// Of the sum of what is staged for a step.
+struct Measure {
+  using Reply = SquaredNorm;
+  Step step = 0;
+};
+
+/// Only the first for a step has any effect, so any worker may send it, in any generation. With no
+/// update, the step is skipped.
 struct Commit {
   using Reply = Done;
   Step step = 0;
-  Update update;
+  std::optional<Update> update;
 };
 
 struct TablePair {
@@ -169,7 +181,7 @@ struct Create {
   Catalogue catalogue;
   Stamp stamp;
   Step step = 0;
-  std::int64_t turn = 0;  ///< the last `Maintain` that it has had
+  std::int64_t turn = 0;  ///< it has had every `Maintain` up to this one
 };
 
 /// Marks the state as whole, and drops what is staged.
@@ -195,11 +207,14 @@ struct Failure {
   std::string cause;
 };
 
-using Request = std::variant<Open, Inspect, Create, Seal, Pull, Push, Stage, Commit, Maintain,
-                             ReadDense, WriteDense, ReadRows, WriteRows, Add, ListKeys>;
-using Reply = std::variant<Failure, Done, Status, Pulled, DenseRecord, Rows>;
+using Request = std::variant<Open, Inspect, Create, Seal, Pull, Push, Stage, Measure, Commit,
+                             Maintain, ReadDense, WriteDense, ReadRows, WriteRows, Add, ListKeys>;
+using Reply = std::variant<Failure, Done, Status, Pulled, SquaredNorm, DenseRecord, Rows>;
 
 /// Adds `more` to `sum`, with one row for each key.
 void merge(Gradients& sum, const Gradients& more);
+
+/// Multiplies the gradients by their tables' scales, and sets those to 1.
+void fold_scales(Push& push);
 
 }  // namespace troupe::tables

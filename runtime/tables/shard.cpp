@@ -32,7 +32,8 @@ Status Shard::on(const Inspect& /*request*/) {
 
 Done Shard::on(const Create& request) {
   status_ = {false, request.stamp, {request.step}};
-  turn_ = request.turn;
+  created_at_turn_ = request.turn;
+  turns_.clear();
   dense_.clear();
   sparse_.clear();
   for (const DenseSpec& spec : request.catalogue.dense) {
@@ -50,6 +51,7 @@ Done Shard::on(const Seal& /*request*/) {
   const std::scoped_lock lock(mutex_);
   status_.is_whole = true;
   staged_.clear();
+  sum_ = {};
   return {};
 }
 
@@ -89,23 +91,44 @@ Done Shard::on(const Stage& request) {
   return {};
 }
 
+void Shard::sum_up(Step step) {
+  if (sum_.step == step) return;
+  sum_ = {step};
+  // In the order of the ranks, so that the sum does not depend on who came first.
+  for (const auto& [rank, part] : staged_) {
+    if (part.step == step) merge(sum_.gradients, part.gradients);
+  }
+  norm_ = {};
+  for (const auto& [table, values] : sum_.gradients.dense) {
+    if (!dense_.at(table).rule.is_trained()) continue;
+    for (const double value : values) norm_.value += value * value;
+  }
+  for (const auto& [table, keys, values] : sum_.gradients.sparse) {
+    const std::size_t width = sparse_.at(table).spec().push_width();
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      if (at % width >= push_head) norm_.value += double{values[at]} * values[at];
+    }
+  }
+}
+
+SquaredNorm Shard::on(const Measure& request) {
+  const std::scoped_lock lock(mutex_);
+  sum_up(request.step);
+  return norm_;
+}
+
 Done Shard::on(const Commit& request) {
   const std::scoped_lock lock(mutex_);
   if (request.step <= status_.last_commit.step) return {};
-  // In the order of the ranks, so that the sum does not depend on who came first.
-  Gradients sum;
-  for (const auto& [rank, part] : staged_) {
-    if (part.step == request.step) merge(sum, part.gradients);
-  }
-  apply(sum, request.update);
+  sum_up(request.step);
+  if (request.update) apply(sum_.gradients, *request.update);
   status_.last_commit = request;
   return {};
 }
 
 Done Shard::on(const Maintain& request) {
   const std::scoped_lock lock(mutex_);
-  if (request.turn <= turn_) return {};
-  turn_ = request.turn;
+  if (request.turn <= created_at_turn_ || !turns_.insert(request.turn).second) return {};
   for (const auto& [from, to] : request.dense) on(WriteDense{to, {on(ReadDense{from}).values}});
   for (auto pair = request.sparse.begin(); pair != request.sparse.end(); ++pair) {
     sparse_.at(pair->to).copy_from(sparse_.at(pair->from), request.only_pushed);

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include "runtime/tables/sparse_table.hpp"
 
@@ -32,6 +33,7 @@ class Shard {
   Pulled on(const Pull& request);
   Done on(const Push& request);
   Done on(const Stage& request);
+  SquaredNorm on(const Measure& request);
   Done on(const Commit& request);
   Done on(const Maintain& request);
   DenseRecord on(const ReadDense& request);
@@ -42,6 +44,8 @@ class Shard {
   Rows on(const ListKeys& request);
 
   void apply(const Gradients& gradients, const Update& update);
+  /// Makes `sum_` that of the step's staged parts.
+  void sum_up(Step step);
   /// Calls `use(table)`, locked if tables are.
   template <class Use>
   auto with_dense(std::size_t index, Use use);
@@ -52,8 +56,11 @@ class Shard {
 
   std::mutex mutex_;  ///< of all below
   Status status_;
-  std::int64_t turn_ = 0;
-  std::map<int, Stage> staged_;  ///< by rank
+  std::int64_t created_at_turn_ = 0;
+  std::set<std::int64_t> turns_;  ///< since then; they may come in any order
+  std::map<int, Stage> staged_;   ///< by rank
+  Stage sum_;
+  SquaredNorm norm_;  ///< of `sum_`
 };
 
 }  // namespace troupe::tables

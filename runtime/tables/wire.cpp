@@ -41,6 +41,12 @@ class Encoder {
     std::apply([&](const auto&... field) { (put(field), ...); }, fields_of(value));
   }
 
+  template <class T>
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
+  }
+
   template <class... Kinds>
   void put(const std::variant<Kinds...>& value) {
     put(value.index());
@@ -81,6 +87,13 @@ class Decoder {
   template <PlainStruct T>
   void get(T& value) {
     std::apply([&](auto&... field) { (get(field), ...); }, fields_of(value));
+  }
+
+  template <class T>
+  void get(std::optional<T>& value) {
+    std::uint8_t is_there = 0;
+    get(is_there);
+    if (is_there != 0) get(value.emplace());
   }
 
   template <class... Kinds>

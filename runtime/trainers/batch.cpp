@@ -1,0 +1,129 @@
+#include "runtime/trainers/batch.hpp"
+
+#include <numbers>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
+
+#include "runtime/job/suggest.hpp"
+
+namespace troupe::trainers {
+namespace {
+
+std::vector<data::Column> slots_of(const Workshop& shop, const models::Lookup& lookup) {
+  return models::slots_in(shop.materials.sources.train->field(lookup.field));
+}
+
+/// ln(shows + 1), and ln(clicks + 1) less that.
+at::Tensor count_features(const at::Tensor& counts) {
+  at::Tensor logs = counts.log1p();
+  logs.select(-1, tables::clicks).sub_(logs.select(-1, tables::shows));
+  return logs;
+}
+
+}  // namespace
+
+Batch::Batch(const Workshop& shop, NamedTensors samples, std::size_t shards)
+    : shop_(&shop), samples_(std::move(samples)) {
+  for (const models::Lookup& lookup : shop.materials.model.lookups)
+    bags_.emplace_back(samples_.at(lookup.field), slots_of(shop, lookup), shards);
+}
+
+tables::Pull Batch::pull_from(std::size_t shard) const {
+  tables::Pull pull;
+  for (const Bags& bags : bags_) {
+    const std::span keys = bags.keys_of(shard);
+    pull.sparse.push_back({pull.sparse.size(), {keys.begin(), keys.end()}});
+  }
+  return pull;
+}
+
+std::vector<RowValues> Batch::rows_in(const std::vector<tables::Pulled>& answers) const {
+  std::vector<RowValues> rows;
+  for (std::size_t table = 0; table < bags_.size(); ++table) {
+    const auto join = [&](tables::Floats tables::PulledRows::*member, std::size_t width) {
+      std::vector<at::Tensor> parts;
+      for (const tables::Pulled& answer : answers) {
+        const tables::Floats& floats = answer.sparse.at(table).*member;
+        parts.push_back(view_of(floats.data(), {std::ssize(floats)}));
+      }
+      return at::cat(parts)
+          .view({bags_[table].rows(), static_cast<std::int64_t>(width)})
+          .to(shop_->device);
+    };
+    rows.push_back({join(&tables::PulledRows::vectors, shop_->inventory.sparse[table].width),
+                    join(&tables::PulledRows::counts, 2)});
+  }
+  return rows;
+}
+
+Feed Batch::feed(const std::vector<RowValues>& rows) const {
+  const engine::Materials& materials = shop_->materials;
+  Feed feed{{models::select(samples_, materials.model.inputs)},
+            models::select(samples_, materials.loss->targets())};
+  for (NamedTensors* tensors : {&feed.inputs.tensors, &feed.targets}) {
+    for (auto& entry : *tensors) entry.second = entry.second.to(shop_->device);
+  }
+  const bool trains = c10::GradMode::is_enabled();
+  for (std::size_t table = 0; table < bags_.size(); ++table) {
+    const std::string& name = materials.model.lookups[table].table;
+    at::Tensor pooled = bags_[table].pool(rows[table].vectors);
+    if (options_of(shop_->job, name).cvm == job::Cvm::features)
+      pooled = at::cat({pooled, count_features(bags_[table].pool(rows[table].counts))}, -1);
+    feed.inputs.tensors[name] = pooled.variable_data();  // a view cannot be given a history
+    if (trains) feed.inputs.wanting_gradients.insert(name);
+  }
+  if (trains && !shop_->job.instance_weights.slot.empty()) weigh(rows, feed.targets);
+  return feed;
+}
+
+void Batch::weigh(const std::vector<RowValues>& rows, NamedTensors& targets) const {
+  const auto& [name, threshold, ratio] = shop_->job.instance_weights;
+  std::vector<std::string> known;
+  for (std::size_t table = 0; table < bags_.size(); ++table) {
+    const std::vector<data::Column> slots = slots_of(*shop_, shop_->materials.model.lookups[table]);
+    for (std::int64_t slot = 0; slot < std::ssize(slots); ++slot) {
+      if (known.emplace_back(slots[slot].name) != name) continue;
+      const at::Tensor shown =
+          bags_[table].first_in(slot, rows[table].counts).select(1, tables::shows);
+      const at::Tensor raised = (std::numbers::e + ratio * (threshold - shown) / threshold).log();
+      at::Tensor& weight = targets["weight"];
+      weight = weight.defined() ? weight.flatten() : at::ones_like(shown);
+      weight = at::where(shown < threshold, weight.maximum(raised), weight);
+      return;
+    }
+  }
+  throw shop_->job.error_at("instance_weights.slot", job::not_one_of(name, known));
+}
+
+std::vector<at::Tensor> Batch::pushed_rows(const NamedTensors& input_gradients) const {
+  if (bags_.empty()) return {};
+  const std::int64_t samples = samples_.begin()->second.size(0);
+  const auto target = samples_.find("target");
+  const at::Tensor labels =
+      target == samples_.end()
+          ? at::zeros({samples})
+          : target->second.reshape({samples, -1}).select(1, 0).to(at::kFloat).contiguous();
+  std::vector<at::Tensor> rows;
+  for (const models::Lookup& lookup : shop_->materials.model.lookups) {
+    const auto found = input_gradients.find(lookup.table);
+    // Rows that the model has ignored are still counted.
+    const at::Tensor gradient =
+        found != input_gradients.end()
+            ? found->second.narrow(-1, 0, lookup.width)
+            : at::zeros({samples, std::ssize(slots_of(*shop_, lookup)), lookup.width},
+                        shop_->device);
+    rows.push_back(bags_[rows.size()].pushed_rows(gradient, labels.const_data_ptr<float>()));
+  }
+  return rows;
+}
+
+double gradient_norm_of(const at::Tensor& rows) {
+  const at::Tensor gradients = rows.slice(1, tables::push_head).flatten();
+  return std::sqrt(gradients.dot(gradients).item<double>());
+}
+
+}  // namespace troupe::trainers

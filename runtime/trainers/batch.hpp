@@ -1,0 +1,49 @@
+#pragma once
+
+#include "runtime/engine/link.hpp"
+#include "runtime/trainers/bags.hpp"
+#include "runtime/trainers/workshop.hpp"
+
+namespace troupe::trainers {
+
+/// What a table has for the rows of some `Bags`.
+struct RowValues {
+  at::Tensor vectors;
+  at::Tensor counts;  ///< shows and clicks
+};
+
+/// What the model's first layer and the loss are given.
+struct Feed {
+  engine::Delivery inputs;
+  NamedTensors targets;
+};
+
+/// Samples, and the rows that they need. Lists go by the model's lookups.
+class Batch {
+ public:
+  Batch(const Workshop& shop, NamedTensors samples, std::size_t shards);
+
+  const NamedTensors& samples() const { return samples_; }
+  const std::vector<Bags>& bags() const { return bags_; }
+
+  tables::Pull pull_from(std::size_t shard) const;
+  /// From each shard's answer to that.
+  std::vector<RowValues> rows_in(const std::vector<tables::Pulled>& answers) const;
+
+  /// Unless gradients are off, it asks for those of the rows, and applies the instance weights.
+  Feed feed(const std::vector<RowValues>& rows) const;
+  /// On the device, laid out as `tables::Gradients` has them.
+  std::vector<at::Tensor> pushed_rows(const NamedTensors& input_gradients) const;
+
+ private:
+  void weigh(const std::vector<RowValues>& rows, NamedTensors& targets) const;
+
+  const Workshop* shop_;
+  NamedTensors samples_;
+  std::vector<Bags> bags_;
+};
+
+/// Of rows that are laid out to be pushed.
+double gradient_norm_of(const at::Tensor& rows);
+
+}  // namespace troupe::trainers

@@ -1,0 +1,133 @@
+// The trainer `device_cache`. The servers see no step: they lend a pass its rows, and get them
+// back.
+
+#include <ATen/ATen.h>
+
+#include "runtime/comm/tensors/buffer.hpp"
+#include "runtime/control/step_runner.hpp"
+#include "runtime/os/host.hpp"
+#include "runtime/trainers/cached_table.hpp"
+#include "runtime/trainers/resident.hpp"
+#include "runtime/trainers/routines.hpp"
+#include "runtime/trainers/updates.hpp"
+
+namespace troupe::trainers {
+namespace {
+
+class DeviceCache : public Routine {
+ public:
+  explicit DeviceCache(const Workshop& shop)
+      : shop_(shop),
+        client_(shop.open_tables()),
+        lane_(shop, client_),
+        resident_(shop, lane_, client_) {}
+
+  void run(Step first, Step last) override {
+    for (Step step = first; step <= last && !shop_.stop.stop_requested(); ++step) {
+      if (step > pass_end_) begin_pass(step);
+      const StepReport report = take(step);
+      if (step == pass_end_) end_pass();
+      shop_.reports.add(report);
+    }
+  }
+
+  void write_back(tables::Client& client) override {
+    for (CachedTable& table : tables_) table.write_back(client);
+    if (shop_.plan.rank == 0) resident_.store(client);
+  }
+
+ private:
+  comm::Group& workers() const { return shop_.groups.job(); }
+
+  std::optional<Batch> batch_of(Step step) const {
+    std::optional<NamedTensors> samples = shop_.read(step);
+    if (!samples) return std::nullopt;
+    return Batch(shop_, std::move(*samples), workers().size());
+  }
+
+  /// It ends early for a copy or a shrink, which the servers do.
+  void begin_pass(Step first) {
+    const Step limit = std::min(first + shop_.job.train.pass_steps - 1, shop_.timeline.last_step);
+    for (pass_end_ = first; pass_end_ < limit && !chores_after(shop_, pass_end_);) ++pass_end_;
+    std::vector demands(shop_.materials.model.lookups.size(),
+                        CachedTable::Demand(workers().size()));
+    for (Step step = first; step <= pass_end_ && !demands.empty(); ++step) {
+      shop_.check_stop();
+      const std::optional<Batch> batch = batch_of(step);
+      for (std::size_t table = 0; batch && table < demands.size(); ++table)
+        demands[table].add(batch->bags()[table]);
+    }
+    for (const CachedTable::Demand& demand : demands)
+      tables_.emplace_back(shop_, tables_.size(), demand, client_);
+  }
+
+  void end_pass() {
+    write_back(client_);
+    tables_.clear();
+    workers().barrier().wait();
+    if (const auto chores = chores_after(shop_, pass_end_)) {
+      client_.ask_all(*chores);
+      resident_.load(client_);
+    }
+  }
+
+  StepReport take(Step step) {
+    const engine::Pass pass = pass_of(shop_, step);
+    const c10::AutoGradMode gradients(pass.training);
+    const std::optional<Batch> batch = batch_of(step);
+    std::vector<RowValues> rows;
+    for (CachedTable& table : tables_)
+      rows.push_back(table.pull(batch ? &batch->bags()[rows.size()] : nullptr));
+
+    RoundTrip trip;
+    std::vector<at::Tensor> pushed(tables_.size());
+    if (batch) {
+      trip = lane_.train(batch->feed(rows), pass);
+      pushed = batch->pushed_rows(trip.input_gradients);
+    }
+    lane_.finish();
+    workers().all_reduce(comm::buffer_of(lane_.gradients()), comm::Reduction::sum).wait();
+    double row_norm = 0;
+    for (std::size_t table = 0; table < tables_.size(); ++table)
+      row_norm = std::hypot(row_norm, tables_[table].gather(pushed[table]));
+
+    const auto [vote, used] = cast(trip.vote, row_norm);
+    const StepOutcome outcome = control::judge(shop_.job.train, vote, step);
+    if (outcome == StepOutcome::applied && pass.training) {
+      resident_.step(vote, step, used);
+      const tables::Update update = update_for(shop_, vote, step);
+      for (std::size_t table = 0; table < tables_.size(); ++table)
+        tables_[table].apply(update.sparse[table]);
+    }
+    return control::report_of(vote, step, outcome, os::unix_time());
+  }
+
+  /// The whole job's vote, and which of the lane's variables any worker has a gradient for.
+  std::pair<Vote, std::vector<bool>> cast(const Vote& own, double row_norm) const {
+    const double norm =
+        shop_.plan.rank == 0 ? std::hypot(row_norm, lane_.gradient_norm()) : row_norm;
+    std::vector<double> sums = {own.loss, static_cast<double>(own.count), norm * norm};
+    for (const Lane::Held& held : lane_.held()) sums.push_back(held.has_gradient ? 1 : 0);
+    const at::Tensor on_host = view_of(sums.data(), {std::ssize(sums)}, at::kDouble);
+    const at::Tensor on_device = on_host.to(shop_.device);
+    workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).wait();
+    on_host.copy_(on_device);
+    return {with_norm({sums[0], static_cast<std::int64_t>(sums[1])}, std::sqrt(sums[2])),
+            {sums.begin() + 3, sums.end()}};
+  }
+
+  const Workshop& shop_;
+  tables::Client client_;
+  Lane lane_;
+  Resident resident_;
+  Step pass_end_ = 0;
+  std::deque<CachedTable> tables_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> make_device_cache(const Workshop& shop) {
+  return std::make_unique<DeviceCache>(shop);
+}
+
+}  // namespace troupe::trainers

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "runtime/trainers/batch.hpp"
+
+namespace troupe::trainers {
+
+/// One batch in one chunk of the model, from its forward pass to its backward pass. It must not
+/// move between the two.
+struct Flight {
+  engine::Pass pass;
+  NamedTensors outputs;
+  NamedTensors input_gradients;
+};
+
+/// A batch that has been through all layers and back.
+struct RoundTrip {
+  Vote vote;  ///< its norm is of the gradients that other workers have taken
+  NamedTensors input_gradients;
+};
+
+/// One thread's copy of the model, or of a stage of it, and its gradients.
+class Lane {
+ public:
+  /// A variable and its dense table.
+  struct Held {
+    std::size_t table = 0;
+    models::Variable* variable = nullptr;
+    at::Tensor gradient;        ///< or data norm's additions; undefined if it has neither
+    bool has_gradient = false;  ///< as of `finish`
+  };
+
+  /// It starts with the values that the tables have.
+  Lane(const Workshop& shop, tables::Client& client, std::optional<int> stage = std::nullopt);
+
+  const std::vector<Held>& held() const { return held_; }
+  const engine::Weights& weights() const { return weights_; }
+  /// Those of the trained parameters, with the layout of the weights, and then the additions.
+  const at::Tensor& gradients() const { return gradients_; }
+  std::int64_t passes() const { return passes_; }
+
+  /// Its tables that change as the job trains.
+  const std::vector<std::size_t>& followed() const { return followed_; }
+  /// From each shard's answer to a pull of `wanted`.
+  void take(const std::vector<std::size_t>& wanted, const std::vector<tables::Pulled>& answers);
+  void pull(tables::Client& client, const std::vector<std::size_t>& wanted);
+  /// Writes the buffers that forward passes update, such as running means.
+  void store_buffers(tables::Client& client) const;
+
+  void forward(Flight& flight, const engine::Delivery& inputs);
+  /// Replaces the outputs by their loss.
+  Vote score(Flight& flight, const NamedTensors& targets) const;
+  /// With the gradients of the outputs, or none after `score`.
+  static void backward(Flight& flight, const std::optional<NamedTensors>& gradients = std::nullopt);
+  /// All three, for a lane that has the whole model.
+  RoundTrip train(const Feed& feed, const engine::Pass& pass);
+
+  /// Makes `gradients` those of the passes since the last call.
+  void finish();
+  double gradient_norm() const;
+  /// What `finish` has left, for each shard.
+  std::vector<tables::Gradients> gradients_by_shard(std::size_t shards) const;
+
+ private:
+  const Workshop& shop_;
+  engine::Network network_;
+  engine::Weights weights_;
+  at::Tensor gradients_;
+  std::vector<Held> held_;  ///< the parameters first
+  std::vector<std::size_t> followed_;
+  std::map<std::size_t, at::Tensor> additions_;  ///< by place in `held_`, since the last `finish`
+  std::int64_t passes_ = 0;
+};
+
+/// That of a step's training, in the first chunk.
+engine::Pass pass_of(const Workshop& shop, Step step);
+
+}  // namespace troupe::trainers

@@ -1,0 +1,82 @@
+#include "runtime/trainers/learner.hpp"
+
+#include <c10/core/GradMode.h>
+
+#include "runtime/trainers/updates.hpp"
+
+namespace troupe::trainers {
+
+Learner::Learner(const Workshop& shop, tables::Client client, Route route)
+    : shop_(shop),
+      client_(std::move(client)),
+      route_(std::move(route)),
+      lane_(shop, client_, route_ ? std::optional(0) : std::nullopt) {}
+
+Batch Learner::request(NamedTensors samples) {
+  Batch batch(shop_, std::move(samples), client_.shards());
+  for (std::size_t shard = 0; shard < client_.shards(); ++shard) {
+    tables::Pull pull = batch.pull_from(shard);
+    pull.dense = lane_.followed();
+    client_.send(shard, std::move(pull));
+  }
+  return batch;
+}
+
+std::vector<tables::Pulled> Learner::receive() {
+  std::vector<tables::Pulled> answers;
+  for (std::size_t shard = 0; shard < client_.shards(); ++shard)
+    answers.push_back(client_.receive<tables::Pull>(shard));
+  return answers;
+}
+
+Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& answers, Step step) {
+  const engine::Pass pass = pass_of(shop_, step);
+  const c10::AutoGradMode gradients(pass.training);
+  lane_.take(lane_.followed(), answers);
+  const Feed feed = batch.feed(batch.rows_in(answers));
+  const RoundTrip trip = route_ ? route_(lane_, feed, pass) : lane_.train(feed, pass);
+  lane_.finish();
+
+  std::vector<tables::Gradients> by_shard = lane_.gradients_by_shard(client_.shards());
+  double norm = std::hypot(trip.vote.gradient_norm, lane_.gradient_norm());
+  const std::vector<at::Tensor> pushed = batch.pushed_rows(trip.input_gradients);
+  for (std::size_t table = 0; table < pushed.size(); ++table) {
+    norm = std::hypot(norm, gradient_norm_of(pushed[table]));
+    const Bags& bags = batch.bags()[table];
+    const at::Tensor rows = pushed[table].cpu();
+    for (std::size_t shard = 0; shard < by_shard.size(); ++shard) {
+      const std::span keys = bags.keys_of(shard);
+      const float* values = rows.const_data_ptr<float>() + bags.rows_of(shard).begin * rows.size(1);
+      by_shard[shard].sparse.push_back(
+          {table, {keys.begin(), keys.end()}, {values, values + keys.size() * rows.size(1)}});
+    }
+  }
+  return {with_norm(trip.vote, norm), std::move(by_shard)};
+}
+
+engine::Evaluation evaluate(const Workshop& shop, tables::Client& client) {
+  Lane lane(shop, client);
+  const c10::NoGradGuard no_gradients;
+  const models::Loss& loss = *shop.materials.loss;
+  const plan::Deal deal = plan::evaluation_deal(shop.plan, shop.materials.sources.test->size());
+  const plan::Span share = deal.share_at({});
+  engine::Evaluation evaluation;
+  models::Totals totals;
+  for (std::int64_t number = share.begin; number < share.end; ++number) {
+    shop.check_stop();
+    const plan::Slice slice = deal.slice_of({}, number);
+    const Batch batch(shop, shop.read(engine::DataSet::test, slice), client.shards());
+    const Feed feed = batch.feed(
+        batch.rows_in(client.ask_each([&](std::size_t shard) { return batch.pull_from(shard); })));
+    Flight flight{{.micro_batch = number}};
+    lane.forward(flight, feed.inputs);
+    totals.add(loss.loss(flight.outputs, feed.targets));
+    for (const models::Tally& metric : loss.metrics(flight.outputs, feed.targets))
+      totals.add(metric);
+    evaluation.samples += slice.count;
+  }
+  evaluation.totals = totals.read();
+  return evaluation;
+}
+
+}  // namespace troupe::trainers

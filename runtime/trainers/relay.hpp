@@ -1,0 +1,66 @@
+#pragma once
+
+// How the stages of `offload` and `hetero_pipeline` reach each other: a thread calls a worker of
+// the next stage, on a bulk channel of its own, and waits for the answer.
+
+#include "runtime/trainers/batch.hpp"
+
+namespace troupe::trainers {
+
+struct Parcel {
+  Step step = 0;
+  Vote vote;
+  Feed feed;  ///< or gradients, as its inputs
+};
+
+void send(net::Channel& channel, const Parcel& parcel);
+Parcel receive(net::Channel& channel, at::Device device);
+
+/// The same tensors with no history. Those that had one want gradients.
+engine::Delivery detached(const NamedTensors& tensors);
+
+/// Where a process takes calls, in all generations.
+class Switchboard {
+ public:
+  using Answer = std::function<void(net::Link)>;
+
+  explicit Switchboard(net::Door& door) : door_(door) {}
+
+  net::Door& door() const { return door_; }
+  /// Tells the generation's other workers where this one is. `answer` must not block.
+  void open(const Workshop& shop, Answer answer);
+  /// Once it returns, `answer` is no longer called.
+  void close();
+
+ private:
+  struct Desk {
+    std::mutex mutex;
+    Answer answer;
+  };
+
+  net::Door& door_;
+  std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
+  std::map<std::string, os::Endpoint> endpoints_;  ///< by address; a door never stops listening
+};
+
+/// A channel that ends its waits with the generation. Its first words name that.
+net::Channel accept(const Workshop& shop, net::Link link);
+
+/// One thread's channels to the workers of the next stage, which it calls in turn.
+class Onward {
+ public:
+  Onward(const Workshop& shop, net::Door& door);
+
+  Parcel call(const Parcel& parcel);
+  /// The one that it called last.
+  Parcel call_again(const Parcel& parcel);
+
+ private:
+  const Workshop& shop_;
+  net::Door& door_;
+  const int stage_;
+  int turn_;
+  std::map<int, net::Channel> channels_;  ///< by rank
+};
+
+}  // namespace troupe::trainers

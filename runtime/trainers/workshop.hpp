@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runtime/engine/groups.hpp"
+#include "runtime/engine/replica.hpp"
+#include "runtime/engine/sampling.hpp"
+#include "runtime/plan/timeline.hpp"
+#include "runtime/tables/client.hpp"
+#include "runtime/trainers/inventory.hpp"
+#include "runtime/trainers/reports.hpp"
+
+namespace troupe::trainers {
+
+/// What all threads of a worker share in one generation.
+struct Workshop {
+  const engine::Materials& materials;
+  const job::Job& job;
+  const Inventory& inventory;
+  const plan::Timeline timeline;
+  const init_train order;
+  const WorkerPlan& plan = order.plan;
+  const at::Device device;
+  const engine::Groups& groups;  ///< for the device's thread only
+  const std::function<tables::Client()> open_tables;
+  const std::stop_token stop;
+  Reports& reports;
+
+  NamedTensors read(engine::DataSet set, const plan::Slice& slice) const;
+  /// The whole batch of a step, or in lockstep this worker's share, if it has one.
+  std::optional<NamedTensors> read(Step step) const;
+
+  /// Throws `PeerError` once the generation is over.
+  void check_stop() const;
+};
+
+/// How one generation of a trainer takes its steps. The device's thread makes every call.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+
+  /// It may return while they are still running.
+  virtual void run(Step first, Step last) = 0;
+  /// Returns once this worker's own steps are complete.
+  virtual void drain() {}
+  /// Gives the tables whatever state it has besides. No worker has a step under way.
+  virtual void write_back(tables::Client& client) = 0;
+};
+
+}  // namespace troupe::trainers
