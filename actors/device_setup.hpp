@@ -15,9 +15,9 @@ struct DeviceSetup {
   DeviceThread* thread = nullptr;
   DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
   std::function<std::unique_ptr<engine::Engine>()> make_engine;
-  /// For the jobs that do not train on that engine, as their state is in tables.
+  /// Optional: for the jobs that do not train on that engine. It gives null for those that do.
   std::function<std::unique_ptr<engine::Trainer>(const job::Job&, engine::ActivityBoard&)>
-      make_table_trainer;
+      make_trainer;
   /// Optional: fits the scheduler's job to this host, before the engine sees it.
   std::function<void(job::Job&)> localize;
   std::shared_ptr<cluster::Courier> courier = std::make_shared<cluster::Courier>();

@@ -73,9 +73,11 @@ void DeviceWork::run(const worker_admitted& order) {
     job::Job job = job::parse(order.job, "the scheduler's job").job;
     if (setup_.localize) setup_.localize(job);
     std::unique_ptr<engine::Trainer> trainer =
-        job.train.uses_tables() ? setup_.make_table_trainer(job, *activity_)
-                                : std::make_unique<control::CollectiveTrainer>(
-                                      *engine_, job, order.last_step, *activity_, os::unix_time);
+        setup_.make_trainer ? setup_.make_trainer(job, *activity_) : nullptr;
+    if (!trainer) {
+      trainer = std::make_unique<control::CollectiveTrainer>(*engine_, job, order.last_step,
+                                                             *activity_, os::unix_time);
+    }
     data_ = trainer->prepare();
     hooks_ = setup_.make_hooks ? setup_.make_hooks(job) : nullptr;
     job_text_ = order.job;

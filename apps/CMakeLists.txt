@@ -6,4 +6,4 @@ add_subdirectory(node)
 add_subdirectory(sim)
 
 add_custom_target(programs)
-add_dependencies(programs cluster-node cluster-ctl cluster-bench cluster-sim)
+add_dependencies(programs cluster-node cluster-ctl cluster-bench cluster-sim troupe_troupe)

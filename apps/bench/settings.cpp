@@ -29,6 +29,10 @@ a group and runs one of:
   collectives   time one operation by size, with its algorithm and bus bandwidth
   abort         time how long an abort takes to release a waiting rank
 
+Examples:
+  cluster-bench verify --ranks 4
+  cluster-bench collectives --ranks 2 --op all_gather --bytes 4K,1M --json
+
 Exit status: 0 done, 1 a check or a rank failed, 2 bad input.
 )";
 

@@ -1,6 +1,7 @@
 troupe_library(node
   SOURCES arguments.cpp bulletin.cpp check.cpp hosts.cpp node.cpp pool.cpp *_role.cpp
-  LINKS troupe_cli troupe_actors troupe_engine troupe_trainers troupe_library troupe_report)
+  LINKS troupe_cli troupe_actors troupe_engine troupe_trainers troupe_library troupe_loop
+        troupe_report)
 target_link_libraries(troupe_node PRIVATE nlohmann_json::nlohmann_json)
 
 troupe_program(cluster-node SOURCES main.cpp LINKS troupe_node)

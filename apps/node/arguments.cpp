@@ -7,6 +7,7 @@
 #include "apps/node/roles.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
+#include "runtime/loop/roles.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -20,9 +21,9 @@ constexpr std::string_view usage = R"(Usage:
       Runs one rank under srun, mpirun, torchrun or Paddle's launcher.
   cluster-node --role scheduler --job FILE --listen HOST:PORT --key FILE
   cluster-node --role worker|sampler|server --scheduler HOST:PORT --key FILE
-           Runs one process of a job.
-       cluster-node --role server --listen HOST:PORT --key FILE
-           Holds tables for the jobs that name it in cluster.shared_servers.
+      Runs one process of a job. A role that the program has registered is started likewise.
+  cluster-node --role server --listen HOST:PORT --key FILE
+      Holds tables for the jobs that name it in cluster.shared_servers.
 
 Examples:
   cluster-node --job examples/fashion.toml --set cluster.workers=4 --set output=runs/four
@@ -59,8 +60,11 @@ const RoleRules& rules_of(const std::string& name, const options::variables_map&
   };
   const auto found = rules.find(name);
   if (found != rules.end()) return found->second;
-  throw InputError("--role " + job::not_one_of(name, {"local", "scheduler", "worker", "sampler",
-                                                      "server", "agent", "auto"}));
+  std::vector<std::string> names = loop::registered_roles();
+  if (std::ranges::count(names, name) > 0) return rules.at(worker_role);
+  names.insert(names.begin(),
+               {"local", "scheduler", "worker", "sampler", "server", "agent", "auto"});
+  throw InputError("--role " + job::not_one_of(name, names));
 }
 
 void check_options(const std::string& role, const options::variables_map& given) {

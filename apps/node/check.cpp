@@ -10,6 +10,8 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
 #include "runtime/library/plugin.hpp"
+#include "runtime/loop/loops.hpp"
+#include "runtime/loop/roles.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "runtime/report/plan_drawing.hpp"
 #include "runtime/report/run_folder.hpp"
@@ -32,6 +34,10 @@ job::Job load_job(const NodeArguments& arguments) {
 }
 
 std::string describe(const job::Job& job, const engine::JobFacts& facts) {
+  if (loop::is_loop(job)) {
+    return concat("the loop ", printable(job.model.kind), " with ",
+                  counted(facts.parameters, "parameter"));
+  }
   return concat(printable(job.model.kind), " with ", counted(facts.parameters, "parameter"), "; ",
                 counted(facts.train_samples, "training sample"), ", ",
                 counted(facts.test_samples, "test sample"));
@@ -49,7 +55,8 @@ void check_own_gpus(const job::Job& job) {
 CheckedJob check_job(const job::Job& job) {
   library::load_plugin(job);
   library::check_hooks(job);
-  const engine::JobFacts facts = engine::inspect(job);
+  loop::check_roles(job);
+  const engine::JobFacts facts = loop::is_loop(job) ? loop::inspect(job) : engine::inspect(job);
   return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers))};
 }
 

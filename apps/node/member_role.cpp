@@ -19,6 +19,8 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
 #include "runtime/library/plugin.hpp"
+#include "runtime/loop/loops.hpp"
+#include "runtime/loop/roles.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/report/log.hpp"
@@ -88,6 +90,8 @@ class MemberProcess {
   ExitStatus run(worker_reg registration, const std::optional<job::Job>& own_job) {
     const Scheduler scheduler =
         find_scheduler(net::Seconds(arguments_.connect_timeout_seconds), log);
+    scheduler_ = scheduler.actor;
+    own_job_ = own_job;
     Site& site = registration.member.site;
     site.address = scheduler.own_address;
     site.scheduler_address = scheduler.peer_address;
@@ -107,7 +111,7 @@ class MemberProcess {
         {.registration = registration,
          .device = {thread_.get(), writer_.get(), [this] { return engine::make_engine(exchange_); },
                     [this](const job::Job& job, engine::ActivityBoard& activity) {
-                      return trainers::make_trainer(job, {network_.door(), exchange_, activity});
+                      return make_trainer(job, activity);
                     },
                     localize, cluster::make_courier(open_folder), reads_data(role()),
                     role() == worker_role ? library::make_hooks : nullptr},
@@ -128,7 +132,11 @@ class MemberProcess {
 
  private:
   struct SchedulerLost {};
-  using Entry = std::variant<std::string, SchedulerLost, barrier_reached, ExitStatus>;
+  struct RoleFailed {
+    std::string cause;
+  };
+  using Entry = std::variant<std::string, SchedulerLost, actors::scheduler_actor, barrier_reached,
+                             RoleFailed, ExitStatus>;
 
   const std::string& role() const { return arguments_.member_role; }
 
@@ -136,6 +144,23 @@ class MemberProcess {
                            const std::function<void(const std::string&)>& say) {
     return actors::find_actor<actors::scheduler_actor>(network_, *arguments_.scheduler,
                                                        actors::scheduler_service, patience, say);
+  }
+
+  std::unique_ptr<engine::Trainer> make_trainer(const job::Job& job,
+                                                engine::ActivityBoard& activity) {
+    if (loop::is_loop(job)) return loop::make_trainer(job, activity);
+    if (!job.train.uses_tables()) return nullptr;
+    return trainers::make_trainer(job, {network_.door(), exchange_, activity});
+  }
+
+  /// Once, if this process has a registered role.
+  void start_role() {
+    if (own_role_ || reads_data(role()) || role() == server_role) return;
+    job::Job job = job::parse(job_text_, "the scheduler's job").job;
+    if (own_job_) take_placement(*own_job_, job);
+    own_role_.emplace(role(), job, [this](const std::string& cause) {
+      feed_.push(RoleFailed{concat(role(), ' ', cluster::own_place().rank, " failed: ", cause)});
+    });
   }
 
   net::Channel open(const os::Endpoint& endpoint, const std::string& service, net::Seconds limit) {
@@ -163,10 +188,12 @@ class MemberProcess {
         Overloaded{[this](const worker_admitted& admission) {
                      network_.door().set_longest_outage(longest_outage(admission.lease_seconds));
                      cluster::updates::lose_place();
+                     job_text_ = admission.job;
                    },
                    [this](const worker_accepted& place) {
                      exchange_->use_samplers(place.samplers);
                      cluster::updates::take_place(place);
+                     start_role();
                    },
                    [](const freeze& /*order*/) { cluster::updates::lose_place(); },
                    [](const barrier_passed& barrier) { cluster::updates::pass(barrier); }},
@@ -185,20 +212,36 @@ class MemberProcess {
   ExitStatus serve_feed() {
     for (;;) {
       for (const Entry& entry : feed_.take_all()) {
-        if (const auto* status = std::get_if<ExitStatus>(&entry)) return *status;
+        if (const auto* status = std::get_if<ExitStatus>(&entry)) {
+          if (own_role_) own_role_->end();
+          return *status;
+        }
         if (const auto* text = std::get_if<std::string>(&entry)) log(*text);
         if (const auto* arrival = std::get_if<barrier_reached>(&entry))
           caf::anon_send(worker_, *arrival);
         if (std::holds_alternative<SchedulerLost>(entry)) search_in_background();
+        if (const auto* found = std::get_if<actors::scheduler_actor>(&entry)) {
+          actors::offer_scheduler(worker_, scheduler_ = *found);
+          report_role_failure();
+        }
+        if (const auto* failure = std::get_if<RoleFailed>(&entry)) {
+          role_failure_ = *failure;
+          report_role_failure();
+        }
       }
     }
+  }
+
+  void report_role_failure() {
+    if (!role_failure_) return;
+    caf::anon_send(scheduler_, stop_request{ExitStatus::failed, role_failure_->cause});
   }
 
   /// The worker actor keeps the deadline.
   void search_in_background() {
     std::thread([this] {
       try {
-        actors::offer_scheduler(worker_, find_scheduler(without_end, nullptr).actor);
+        feed_.push(find_scheduler(without_end, nullptr).actor);
       } catch (const std::exception& error) {
         finish(ExitStatus::failed, concat("the scheduler is gone, and ", error.what()));
       }
@@ -218,6 +261,11 @@ class MemberProcess {
   const std::unique_ptr<actors::DeviceThread> thread_ = actors::start_device_thread();
   const std::unique_ptr<actors::DeviceThread> writer_ = actors::start_writer_thread();
   actors::worker_actor worker_;
+  actors::scheduler_actor scheduler_;
+  std::optional<job::Job> own_job_;
+  std::string job_text_;
+  std::optional<loop::RunningRole> own_role_;
+  std::optional<RoleFailed> role_failure_;
 };
 
 }  // namespace

@@ -7,6 +7,22 @@
 
 #include "messages/text.hpp"
 
+namespace troupe {
+
+int Place::size() const {
+  int total = 0;
+  for (const auto& entry : counts) total += entry.second;
+  return total;
+}
+
+int Place::trainer_rank() const {
+  if (role == worker_role) return rank;
+  throw std::invalid_argument(
+      concat("a ", printable(role), " does not train, so it has no trainer rank"));
+}
+
+}  // namespace troupe
+
 namespace troupe::cluster {
 namespace {
 
@@ -26,18 +42,6 @@ Self& self() {
 }
 
 }  // namespace
-
-int Place::size() const {
-  int total = 0;
-  for (const auto& entry : counts) total += entry.second;
-  return total;
-}
-
-int Place::trainer_rank() const {
-  if (role == worker_role) return rank;
-  throw std::invalid_argument(
-      concat("a ", printable(role), " does not train, so it has no trainer rank"));
-}
 
 Place own_place() {
   const std::scoped_lock lock(self().mutex);

@@ -1,14 +1,22 @@
 #include "runtime/device/module.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "messages/text.hpp"
 
 namespace troupe::device {
 
 std::filesystem::path cuda_module_path() {
-  const auto program = std::filesystem::read_symlink("/proc/self/exe");
-  return program.parent_path().parent_path() / "lib" / "libtroupe_cuda.so";
+  // This code is in a program, whose name here is empty, or in the library that a user's links.
+  Dl_info info{};
+  link_map* object = nullptr;
+  ::dladdr1(reinterpret_cast<void*>(&cuda_module_path), &info, reinterpret_cast<void**>(&object),
+            RTLD_DL_LINKMAP);
+  const bool is_in_library = object != nullptr && object->l_name[0] != '\0';
+  const auto file =
+      std::filesystem::weakly_canonical(is_in_library ? object->l_name : "/proc/self/exe");
+  return file.parent_path().parent_path() / "lib" / "libtroupe_cuda.so";
 }
 
 Module load_module(const std::filesystem::path& path) {

@@ -1,5 +1,7 @@
 #include "runtime/engine/sampling.hpp"
 
+#include <algorithm>
+
 #include "messages/text.hpp"
 
 namespace troupe::engine {
@@ -15,17 +17,23 @@ std::vector<std::span<std::byte>> bytes_of(const NamedTensors& batch) {
 
 }  // namespace
 
-std::vector<std::string> describe_data(const job::Fingerprints& inputs,
-                                       const data::Sources& sources) {
-  std::vector<std::string> lines = {
-      concat(counted(sources.train->size(), "training sample"), " and ",
-             counted(sources.test ? sources.test->size() : 0, "test sample"))};
+std::vector<std::string> describe_files(const job::Fingerprints& inputs) {
+  std::vector<std::string> lines;
   for (const auto& [key, files] : inputs) {
     for (const job::Fingerprint& file : files) {
       lines.push_back(
           concat("a ", key, " of ", file.bytes, " bytes with CRC-32 ", std::hex, file.crc32));
     }
   }
+  return lines;
+}
+
+std::vector<std::string> describe_data(const job::Fingerprints& inputs,
+                                       const data::Sources& sources) {
+  std::vector<std::string> lines = {
+      concat(counted(sources.train->size(), "training sample"), " and ",
+             counted(sources.test ? sources.test->size() : 0, "test sample"))};
+  std::ranges::move(describe_files(inputs), std::back_inserter(lines));
   return lines;
 }
 

@@ -13,7 +13,10 @@ namespace troupe::engine {
 
 enum class DataSet { train, test };
 
-/// A line for each file's contents, and for the sizes of the sets.
+/// A line for each file's contents.
+std::vector<std::string> describe_files(const job::Fingerprints& inputs);
+
+/// Those, after one for the sizes of the sets.
 std::vector<std::string> describe_data(const job::Fingerprints& inputs,
                                        const data::Sources& sources);
 
