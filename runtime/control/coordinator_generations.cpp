@@ -59,6 +59,8 @@ void Coordinator::ask_for_state(const Member& member) {
 }
 
 std::optional<LiveState> Coordinator::live_state(const std::set<MemberId>& without) {
+  // Only a checkpoint says that all predictions before it have arrived.
+  if (job_.train.infer) return std::nullopt;
   if (job_.train.uses_tables()) return live_tables(without);
   return muster_.live_state(journal_, job::mesh_of(job_.cluster, replica_size()), without);
 }

@@ -41,6 +41,10 @@ void Progress::on(const one_step_done& report, Instant now) {
     gather(report);
   }
   note_steps(before, now);
+  if (!job_.train.is_in_lockstep()) return;
+  if (const auto text = stragglers_.record(report, now)) {
+    actions_.push_back(Publish{events::Notice{*text}});
+  }
 }
 
 void Progress::gather(const one_step_done& report) {

@@ -8,6 +8,7 @@
 #include "runtime/control/history.hpp"
 #include "runtime/control/pace.hpp"
 #include "runtime/control/saver.hpp"
+#include "runtime/control/stragglers.hpp"
 
 namespace troupe::control {
 
@@ -81,6 +82,7 @@ class Progress {
   std::map<int, evaluation_done> evaluation_parts_;
   std::optional<std::string> early_stop_;
   Pace pace_;
+  Stragglers stragglers_{ranks_};
   Instant last_headway_;
 };
 

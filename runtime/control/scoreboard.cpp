@@ -11,13 +11,19 @@ namespace {
 
 constexpr double worst = std::numeric_limits<double>::infinity();
 
+/// A named loss's metrics are called `NAME.auc` and so on.
+bool is_better_when_high(const std::string& metric) {
+  const std::string own_name = metric.substr(metric.rfind('.') + 1);
+  return own_name == "accuracy" || own_name == "auc";
+}
+
 }  // namespace
 
 Scoreboard::Scoreboard(const job::Job& job, const std::vector<events::Evaluated>& evaluations)
     : job_(job),
       metric_(job.checkpoint.best.empty() ? "loss" : job.checkpoint.best),
       highest_wins_(job.checkpoint.goal == job::Goal::automatic
-                        ? metric_ == "accuracy" || metric_ == "auc"
+                        ? is_better_when_high(metric_)
                         : job.checkpoint.goal == job::Goal::highest) {
   for (const events::Evaluated& evaluation : evaluations) record(evaluation);
 }

@@ -19,6 +19,7 @@ double mean(double sum, std::int64_t count) {
 }  // namespace
 
 StepOutcome judge(const job::Train& train, const Vote& vote, Step step) {
+  if (train.infer) return StepOutcome::applied;  // it changes nothing, so it can spoil nothing
   if (vote.count == 0) return StepOutcome::skipped_empty;
   if (vote.finite) return StepOutcome::applied;
   if (train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;

@@ -1,1 +1,1 @@
-troupe_library(engine PRECOMPILED torch LINKS troupe_models troupe_device troupe_cluster)
+troupe_library(engine PRECOMPILED torch LINKS troupe_watch troupe_device troupe_cluster)

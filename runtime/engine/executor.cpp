@@ -14,6 +14,7 @@ namespace troupe::engine {
 namespace {
 
 using Kind = Instruction::Kind;
+using watch::Work;
 
 constexpr int targets_link = -1;
 
@@ -32,16 +33,15 @@ Executor::Executor(Workbench bench, const data::Sources& sources, cluster::Batch
     : bench_(bench),
       last_chunk_(static_cast<int>(plan.net_map.size()) - 1),
       // Deferring a part of a micro-batch's gradient would change the order of its sum.
-      splits_backward_(plan.schedule == Schedule::zero_bubble && !bench.job.train.reproducible) {
+      splits_backward_(plan.schedule == Schedule::zero_bubble && !bench.job.train.reproducible),
+      deal_(plan::training_deal(plan, sources.train->size(), bench.job.train.batch)) {
   for (const GroupPlan& group : bench.groups.connection().groups) {
     if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
     links_.try_emplace(group.use == GroupUse::link ? group.number : targets_link, bench.groups,
                        group, bench.device);
   }
   if (plan.coordinate().stage > 0) return;
-  train_.emplace(sources.train,
-                 plan::training_deal(plan, sources.train->size(), bench.job.train.batch),
-                 bench.device, from_samplers(exchange, DataSet::train));
+  train_.emplace(sources.train, deal_, bench.device, from_samplers(exchange, DataSet::train));
   if (sources.test) {
     test_.emplace(sources.test, plan::evaluation_deal(plan, sources.test->size()), bench.device,
                   from_samplers(exchange, DataSet::test));
@@ -49,6 +49,7 @@ Executor::Executor(Workbench bench, const data::Sources& sources, cluster::Batch
 }
 
 void Executor::train(const Batch& batch, const Instructions& instructions) {
+  losses_ = {};
   expect_transfers(instructions);
   reserve_staging(train_, instructions);
   for (auto now = instructions.begin(); now != instructions.end(); ++now) {
@@ -67,6 +68,7 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
         const Backward pass{now->chunk, now->micro_batch,
                             is_whole && now->micro_batch == instructions.back().micro_batch,
                             is_whole && next == instructions.end()};
+        const auto lap = bench_.probe.time(Work::backward);
         bench_.reducer.before(pass);
         backward(in_flight_.at(key));
         if (is_whole) in_flight_.erase(key);
@@ -75,6 +77,7 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
       }
       case Kind::backward_weights: {
         const c10::NoGradGuard as_in_backward;
+        const auto lap = bench_.probe.time(Work::backward);
         for (const auto& work : in_flight_.at(key).deferred) work();
         in_flight_.erase(key);
         break;
@@ -87,21 +90,41 @@ void Executor::train(const Batch& batch, const Instructions& instructions) {
   flush_links();
 }
 
+void Executor::infer(const Batch& batch, const Instructions& instructions) {
+  const c10::NoGradGuard no_gradients;
+  Instructions forwards = instructions;
+  std::erase_if(forwards, [](const Instruction& one) { return one.kind != Kind::forward; });
+  losses_ = {};
+  expect_transfers(forwards);
+  reserve_staging(train_, forwards);
+  for (const Instruction& instruction : forwards) {
+    forward(batch, instruction, Activations::keep);
+    in_flight_.clear();
+    advance_links();
+  }
+  flush_links();
+}
+
 void Executor::forward(const Batch& batch, const Instruction& instruction,
                        Activations activations) {
   const int chunk = instruction.chunk;
   InFlight& flight = in_flight_[{instruction.micro_batch, chunk}];
-  flight.pass = {true, batch.seed, batch.step, instruction.micro_batch, chunk};
-  gather_inputs(flight, train_, batch.cursor,
-                bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt);
+  flight.pass = {!bench_.job.train.infer, batch.seed, batch.step, instruction.micro_batch, chunk, &bench_.probe};
+  const auto shuffle_seed = bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt;
+  gather_inputs(flight, train_, batch.cursor, shuffle_seed);
+  bench_.probe.begin_pass({deal_.slice_of(batch.cursor, instruction.micro_batch), shuffle_seed,
+                           flight.samples.get(), instruction.micro_batch == 0});
 
   const bool keeps = activations == Activations::keep;
   const auto loss = compute(flight, keeps ? std::move(flight.inputs) : copy_of(flight.inputs));
   if (loss) {
+    bench_.probe.see_loss(*loss);
     bench_.ballot.add(*loss);
+    losses_.add_parts_of(*loss);
   } else {
-    links_.at(chunk).send(*flight.outputs);
+    send(links_.at(chunk), *flight.outputs);
   }
+  bench_.probe.end_pass();
   if (!keeps) flight.outputs.reset();
 }
 
@@ -113,7 +136,8 @@ std::optional<models::Tally> Executor::compute(InFlight& flight, const Delivery&
   if (flight.pass.micro_batch == 0) bench_.weights.propose_buffers(buffers);
   bench_.weights.restore_buffers(buffers);
   if (flight.pass.chunk < last_chunk_) return std::nullopt;
-  const models::Tally loss = bench_.loss.loss(*flight.outputs, flight.targets);
+  const auto lap = bench_.probe.time(Work::loss);
+  models::Tally loss = bench_.loss.loss(*flight.outputs, flight.targets);
   flight.outputs = {{loss.name, loss.sum}};
   return loss;
 }
@@ -134,7 +158,7 @@ void Executor::backward(InFlight& flight) {
     roots.push_back(loss);
   }
   if (!roots.empty()) torch::autograd::backward(roots, gradients);
-  if (chunk > 0) links_.at(chunk - 1).send(flight.input_gradients);
+  if (chunk > 0) send(links_.at(chunk - 1), flight.input_gradients);
   flight.outputs->clear();
   flight.input_gradients.clear();
 }
@@ -178,6 +202,7 @@ void Executor::gather_inputs(InFlight& flight, std::optional<data::Feeder>& feed
     return;
   }
 
+  const watch::Probe::Lap lap(pass.probe, {Work::reading});
   flight.samples = feeder->take(feeder->deal().slice_of(cursor, pass.micro_batch), shuffle_seed);
   // In training on a CPU, the micro-batch's own hold on its samples lasts long enough.
   if (!pass.training || bench_.device.kind() != device::Kind::cpu) {
@@ -186,7 +211,7 @@ void Executor::gather_inputs(InFlight& flight, std::optional<data::Feeder>& feed
   const NamedTensors tensors = data::upload(bench_.device, *flight.samples);
   flight.inputs.tensors = models::select(tensors, bench_.model.inputs);
   flight.targets = models::select(tensors, bench_.loss.targets());
-  if (last_chunk_ > 0) links_.at(targets_link).send(std::exchange(flight.targets, {}));
+  if (last_chunk_ > 0) send(links_.at(targets_link), std::exchange(flight.targets, {}));
 }
 
 void Executor::expect_transfers(const Instructions& instructions) {
@@ -208,6 +233,11 @@ void Executor::reserve_staging(std::optional<data::Feeder>& feeder,
   feeder->reserve(std::count_if(instructions.begin(), flush, [](const Instruction& one) {
     return one.kind == Kind::forward && one.chunk == 0;
   }));
+}
+
+void Executor::send(Link& link, const NamedTensors& tensors) {
+  const auto lap = bench_.probe.time(Work::communication);
+  link.send(tensors);
 }
 
 Delivery Executor::receive(Link& link) {

@@ -11,6 +11,7 @@
 #include "runtime/engine/link.hpp"
 #include "runtime/engine/network.hpp"
 #include "runtime/engine/reducer.hpp"
+#include "runtime/watch/probe.hpp"
 
 namespace troupe::engine {
 
@@ -26,6 +27,7 @@ struct Workbench {
   Ballot& ballot;
   const Groups& groups;
   IdleClock& idle;
+  watch::Probe& probe;
 };
 
 /// Runs the instruction lists of every schedule, also where there is only one stage.
@@ -35,7 +37,11 @@ class Executor {
            const WorkerPlan& plan);
 
   void train(const Batch& batch, const Instructions& instructions);
+  /// Runs only the forward passes of a step.
+  void infer(const Batch& batch, const Instructions& instructions);
   Evaluation evaluate(const Instructions& instructions);
+  /// This rank's part of each of the last step's named losses.
+  std::vector<Total> losses() const { return losses_.read(); }
 
   /// Sends are over and the device has done all that was queued, so staging memory is free again.
   void release_staging() { still_read_.clear(); }
@@ -66,9 +72,12 @@ class Executor {
   void reserve_staging(std::optional<data::Feeder>& feeder, const Instructions& instructions);
   template <class Wait>
   auto wait_on(const Link& link, Activity::Kind kind, Wait wait) {
+    const bool sends = kind == Activity::Kind::sending;
+    const auto lap = bench_.probe.time(sends ? watch::Work::communication : watch::Work::waiting);
     return bench_.groups.connection().activity->during(kind, link.peer_stage(),
                                                        [&] { return bench_.idle.during(wait); });
   }
+  void send(Link& link, const NamedTensors& tensors);
   Delivery receive(Link& link);
   void advance_links();
   void flush_links();
@@ -76,6 +85,8 @@ class Executor {
   Workbench bench_;
   int last_chunk_;
   bool splits_backward_;
+  plan::Deal deal_;
+  models::Totals losses_;
   std::optional<data::Feeder> train_;
   std::optional<data::Feeder> test_;
   std::map<int, Link> links_;  ///< by the earlier of their two chunks, or `targets_link`

@@ -79,8 +79,8 @@ void add_layer_times(const job::Job& job, const models::Model& model,
 }  // namespace
 
 JobFacts inspect(const job::Job& job) {
-  const auto loss = models::make_loss(job);
   const data::Sources sources = data::open_sources(job);
+  const auto loss = models::make_loss(job, sources);
   const models::Model model = models::make_model(job, *sources.train);
 
   JobFacts facts{.train_samples = sources.train->size(),
@@ -106,6 +106,9 @@ JobFacts inspect(const job::Job& job) {
     for (const models::Tally& metric : loss->metrics(outputs, first_samples(*source, 1))) {
       facts.metrics.push_back(metric.name);
     }
+  }
+  if (watch::sees_tensors(job)) {
+    watch::check_names(job, model, *sources.train, state, try_layers(job, model, *sources.train));
   }
   for (const models::Variable* variable : state.variables()) {
     facts.shapes[variable->name] = variable->shape;

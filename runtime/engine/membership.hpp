@@ -20,6 +20,12 @@ class Membership {
   Vote vote();
   Evaluation evaluate(const Instructions& instructions) { return executor_.evaluate(instructions); }
 
+  std::vector<Total> losses() const;
+  /// Call it after the update; a step that has none ends with its vote.
+  void end_step() { probe_.end_step(); }
+
+  watch::Watcher& watcher() { return watcher_; }
+  watch::Probe& probe() { return probe_; }
   const Groups& groups() const { return groups_; }
   IdleClock& idle() { return idle_; }
   double idle_share() const { return idle_.share(); }
@@ -27,7 +33,10 @@ class Membership {
  private:
   Replica& own_;
   plan::Deal deal_;
+  const WorkerPlan plan_;
   IdleClock idle_;
+  watch::Watcher watcher_;
+  watch::Probe probe_;
   Ballot ballot_;
   Groups groups_;
   Executor executor_;

@@ -6,6 +6,7 @@
 #include <c10/util/strides.h>
 
 #include "runtime/plan/random.hpp"
+#include "runtime/watch/probe.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -90,8 +91,14 @@ NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Grou
                             .deferred = deferred,
                             .device = device_,
                             .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index)};
-    tensors = layer->forward(tensors, context);
-    if (is_reproducible_) hide_boundary(tensors);
+    NamedTensors outputs;
+    {
+      const watch::Probe::Lap lap(pass.probe, {watch::Work::forward, index});
+      outputs = layer->forward(tensors, context);
+      if (is_reproducible_) hide_boundary(outputs);
+    }
+    if (pass.probe) pass.probe->see_layer(index, tensors, outputs);
+    tensors = std::move(outputs);
   }
   return tensors;
 }

@@ -8,6 +8,10 @@
 #include "runtime/models/model.hpp"
 #include "runtime/plan/shares.hpp"
 
+namespace troupe::watch {
+class Probe;
+}
+
 namespace troupe::engine {
 
 /// Names a forward pass, and so keys its random draws.
@@ -17,6 +21,7 @@ struct Pass {
   Step step = 0;
   std::int64_t micro_batch = 0;
   int chunk = 0;
+  watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
 };
 
 struct PlacedUse {

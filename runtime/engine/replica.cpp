@@ -41,7 +41,7 @@ Materials::Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> 
     : job(std::move(settings)),
       sources(data::open_sources(job)),
       model(models::make_model(job, *sources.train)),
-      loss(models::make_loss(job)),
+      loss(models::make_loss(job, sources)),
       exchange(std::move(batches)) {
   if (exchange) offer_batches(*exchange, sources);
 }

@@ -77,16 +77,23 @@ class TorchEngine : public Engine {
   Vote vote() override { return member_->vote(); }
 
   void apply(const Update& update) override {
-    // A replica that steps alone may have had nothing of a short batch.
-    if (update.gradient_divisor > 0) own_->optimizer.step(update, own_->reducer->used());
-    own_->weights.commit_buffers();
+    if (own_->job.train.infer) return;
+    {
+      const watch::Probe::Lap lap(member_ ? &member_->probe() : nullptr, {watch::Work::optimize});
+      // A replica that steps alone may have had nothing of a short batch.
+      if (update.gradient_divisor > 0) own_->optimizer.step(update, own_->reducer->used());
+      own_->weights.commit_buffers();
+    }
+    if (member_) member_->end_step();
   }
 
   void average_weights() override {
+    const auto lap = member_->probe().time(watch::Work::communication);
     member_->idle().during([this] { average_among(plan_.mesh.replicas, /*is_holder=*/true); });
   }
 
   double idle_share() const override { return member_->idle_share(); }
+  std::vector<Total> losses() const override { return member_->losses(); }
 
   Evaluation evaluate(const Instructions& instructions) override {
     const Evaluation evaluation =
@@ -95,6 +102,7 @@ class TorchEngine : public Engine {
   }
 
   std::unique_ptr<Snapshot> snapshot(Afterwards afterwards) override {
+    if (afterwards == Afterwards::rests) member_->watcher().finish();
     if (steps_alone()) average_weights();
     return snapshots_->take(groups(), afterwards);
   }

@@ -116,6 +116,24 @@ NamedTensors try_model(const job::Job& job, const models::Model& model,
               });
 }
 
+watch::Trial try_layers(const job::Job& job, const models::Model& model,
+                        const data::IndexedSource& source) {
+  const c10::NoGradGuard no_gradients;
+  // Few other axes have this length, so the samples' is told apart by it.
+  watch::Trial trial{.samples = std::min<std::int64_t>(3, source.size())};
+  walk(job, model, first_inputs(job, model, source, trial.samples),
+       [&](models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
+         models::Context context;
+         NamedTensors outputs = layer.forward(tensors, context);
+         watch::Trial::Shapes& shapes = trial.outputs.emplace_back();
+         for (const auto& [name, tensor] : outputs) {
+           if (tensor.defined()) shapes[name] = tensor.sizes().vec();
+         }
+         return outputs;
+       });
+  return trial;
+}
+
 std::vector<double> time_layers(const job::Job& job, const models::Model& model,
                                 const data::IndexedSource& source, std::int64_t micro_batch) {
   constexpr double budget_seconds = 0.5;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/models/model.hpp"
+#include "runtime/watch/names.hpp"
 
 namespace troupe::engine {
 
@@ -15,6 +16,10 @@ NamedTensors first_samples(const data::IndexedSource& source, std::int64_t sampl
 /// The model's outputs for the first samples of `source`. Throws `InputError`, naming the layer.
 NamedTensors try_model(const job::Job& job, const models::Model& model,
                        const data::IndexedSource& source);
+
+/// The shapes of each layer's outputs.
+watch::Trial try_layers(const job::Job& job, const models::Model& model,
+                        const data::IndexedSource& source);
 
 /// How long each layer takes for a forward and a backward pass on this CPU, with a micro-batch of
 /// this size, or a smaller one if that would take long.

@@ -6,6 +6,7 @@
 #include "runtime/job/document.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/suggest.hpp"
+#include "runtime/job/observing.hpp"
 #include "runtime/job/trainers.hpp"
 #include "runtime/job/validate.hpp"
 #include "runtime/os/files.hpp"
@@ -339,6 +340,7 @@ LoadedJob parse(std::string_view text, const Path& file, const std::vector<std::
         plan::divide_up(std::max<std::int64_t>(1, std::ssize(cluster.hosts)), replica) * replica;
   }
   settle_trainer(loaded.job, loaded.notices);
+  settle_inference(loaded.job, loaded.notices);
   validate(loaded.job);
   return loaded;
 }

@@ -21,13 +21,13 @@ class Registry {
 
   void add(const std::string& name, Factory factory) { factories_[name] = std::move(factory); }
 
-  /// Throws `InputError`, which lists the known names.
-  const Factory& find(const Job& job, const std::string& name) const {
+  /// Throws `InputError`, which lists the known names and points at `key`, or at the registry's own.
+  const Factory& find(const Job& job, const std::string& name, const std::string& key = "") const {
     if (const auto found = factories_.find(name); found != factories_.end()) return found->second;
     std::vector<std::string> known;
     known.reserve(factories_.size());
     for (const auto& entry : factories_) known.push_back(entry.first);
-    throw job.error_at(key_, not_one_of(name, known));
+    throw job.error_at(key.empty() ? key_ : key, not_one_of(name, known));
   }
 
  private:

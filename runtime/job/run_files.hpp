@@ -17,6 +17,11 @@ struct RunFiles {
   std::filesystem::path metrics() const { return folder / "metrics.jsonl"; }
   std::filesystem::path model() const { return folder / "model.safetensors"; }
   std::filesystem::path tables() const { return folder / "tables"; }
+  std::filesystem::path predictions() const { return folder / "predictions.tsv"; }
+  std::filesystem::path predictions_so_far() const { return folder / "predictions.partial"; }
+  std::filesystem::path tensorboard() const { return folder / "tensorboard"; }
+  std::filesystem::path trace() const { return folder / "trace.json"; }
+  std::filesystem::path dumps() const { return folder / "dumps"; }
   std::filesystem::path logs() const { return folder / "logs"; }
   std::filesystem::path checkpoints() const { return folder / "checkpoints"; }
   std::filesystem::path journal() const { return folder / "journal.json"; }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "messages/text.hpp"
+#include "runtime/job/observing.hpp"
 #include "runtime/job/trainers.hpp"
 #include "runtime/os/endpoint.hpp"
 
@@ -138,6 +139,7 @@ void validate(const Job& job) {
   validate_roles(job);
   validate_mesh(job);
   validate_trainer(job);
+  validate_observing(job);
 }
 
 bool is_plain_name(std::string_view name) {

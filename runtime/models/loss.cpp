@@ -1,5 +1,8 @@
 #include "runtime/models/loss.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 #include <ATen/ops/mse_loss.h>
@@ -9,6 +12,7 @@
 #include <c10/util/accumulate.h>
 
 #include "messages/text.hpp"
+#include "runtime/models/named_losses.hpp"
 
 namespace troupe::models {
 namespace {
@@ -185,6 +189,15 @@ class BinaryCrossEntropy : public WeightedLoss {
   }
 };
 
+class NoLoss : public Loss {
+  std::vector<std::string> targets() const override { return {}; }
+
+  Tally loss(const NamedTensors& outputs, const NamedTensors& /*batch*/) const override {
+    const at::TensorOptions options(outputs.begin()->second.device());
+    return {"loss", at::scalar_tensor(NAN, options), at::scalar_tensor(1, options.dtype(at::kLong))};
+  }
+};
+
 template <class Kind>
 std::unique_ptr<Loss> make(const job::Job& job) {
   return std::make_unique<Kind>(job);
@@ -224,7 +237,17 @@ job::Registry<LossFactory>& loss_registry() {
 }
 
 std::unique_ptr<Loss> make_loss(const job::Job& job) {
+  if (!job.train.losses.empty()) return make_named_losses(job);
   return loss_registry().find(job, job.train.loss)(job);
+}
+
+std::unique_ptr<Loss> make_loss(const job::Job& job, const data::Sources& sources) {
+  std::unique_ptr<Loss> loss = make_loss(job);
+  const auto is_there = [&](const std::string& name) {
+    return std::ranges::count(sources.train->fields(), name, &data::Field::name) > 0;
+  };
+  if (!job.train.infer || std::ranges::all_of(loss->targets(), is_there)) return loss;
+  return std::make_unique<NoLoss>();
 }
 
 }  // namespace troupe::models

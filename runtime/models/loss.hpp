@@ -17,12 +17,16 @@ struct Tally {
   at::Tensor sum;
   at::Tensor count;
   std::vector<ScoreBin> bins;  ///< for an area under the ROC curve, in place of both
+  std::vector<Tally> parts;    ///< the named losses that it is a weighted sum of, if there are any
 };
 
 /// Sums tallies by name, on their device.
 class Totals {
  public:
   void add(const Tally& tally);
+  void add_parts_of(const Tally& loss) {
+    for (const Tally& part : loss.parts) add(part);
+  }
   std::vector<Total> read() const;
 
  private:
@@ -53,6 +57,9 @@ using LossFactory = std::function<std::unique_ptr<Loss>(const job::Job&)>;
 /// What `train.loss` can name.
 job::Registry<LossFactory>& loss_registry();
 
+/// That of `train.loss`, or the weighted sum of `train.losses`.
 std::unique_ptr<Loss> make_loss(const job::Job& job);
+/// The same, except that a job that infers on data with no targets gets a loss of NaN.
+std::unique_ptr<Loss> make_loss(const job::Job& job, const data::Sources& sources);
 
 }  // namespace troupe::models

@@ -37,8 +37,9 @@ Child::Child(const ChildOptions& options) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (options.output >= 0) {
     ::dup2(options.output, STDOUT_FILENO);
-    ::dup2(options.output, STDERR_FILENO);
+    if (options.filters < 0) ::dup2(options.output, STDERR_FILENO);
   }
+  if (options.filters >= 0) ::dup2(options.filters, STDIN_FILENO);
   if (options.closes_the_rest && ::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC) != 0) {
     for (int number = 3; number < most_descriptors; ++number) ::fcntl(number, F_SETFD, FD_CLOEXEC);
   }

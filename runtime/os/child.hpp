@@ -15,6 +15,8 @@ struct ChildOptions {
   int inherited = -1;            ///< one more descriptor that it keeps, unless -1
   bool closes_the_rest = false;  ///< even those that a library opened without O_CLOEXEC
   Path temporary_folder;         ///< its TMPDIR, unless empty
+  /// Unless -1, its standard input. It is then a filter, whose errors do not go to `output`.
+  int filters = -1;
 };
 
 /// A process that cannot outlive this object, or the thread that started it, even after a SIGKILL.

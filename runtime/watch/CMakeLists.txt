@@ -1,0 +1,1 @@
+troupe_library(watch PRECOMPILED torch LINKS troupe_models)
