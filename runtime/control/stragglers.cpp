@@ -43,7 +43,8 @@ std::optional<std::string> Stragglers::end_stretch() {
   if (typical - least < remarkable_gap) return std::nullopt;
   suspect_ = slowest;
   if (before != slowest || !named_.insert(slowest).second) return std::nullopt;
-  return concat("worker ", slowest, " is the slowest rank and holds the others back: they are idle ",
+  return concat("worker ", slowest,
+                " is the slowest rank and holds the others back: they are idle ",
                 std::llround(100 * typical), "% of each step, and it ", std::llround(100 * least),
                 "%; report.debug shows where its time goes");
 }

@@ -109,7 +109,8 @@ void Executor::forward(const Batch& batch, const Instruction& instruction,
                        Activations activations) {
   const int chunk = instruction.chunk;
   InFlight& flight = in_flight_[{instruction.micro_batch, chunk}];
-  flight.pass = {!bench_.job.train.infer, batch.seed, batch.step, instruction.micro_batch, chunk, &bench_.probe};
+  flight.pass = {!bench_.job.train.infer, batch.seed, batch.step,
+                 instruction.micro_batch, chunk,      &bench_.probe};
   const auto shuffle_seed = bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt;
   gather_inputs(flight, train_, batch.cursor, shuffle_seed);
   bench_.probe.begin_pass({deal_.slice_of(batch.cursor, instruction.micro_batch), shuffle_seed,

@@ -21,7 +21,8 @@ class Registry {
 
   void add(const std::string& name, Factory factory) { factories_[name] = std::move(factory); }
 
-  /// Throws `InputError`, which lists the known names and points at `key`, or at the registry's own.
+  /// Throws `InputError`, which lists the known names and points at `key`, or at the registry's
+  /// own.
   const Factory& find(const Job& job, const std::string& name, const std::string& key = "") const {
     if (const auto found = factories_.find(name); found != factories_.end()) return found->second;
     std::vector<std::string> known;

@@ -194,7 +194,8 @@ class NoLoss : public Loss {
 
   Tally loss(const NamedTensors& outputs, const NamedTensors& /*batch*/) const override {
     const at::TensorOptions options(outputs.begin()->second.device());
-    return {"loss", at::scalar_tensor(NAN, options), at::scalar_tensor(1, options.dtype(at::kLong))};
+    return {"loss", at::scalar_tensor(NAN, options),
+            at::scalar_tensor(1, options.dtype(at::kLong))};
   }
 };
 

@@ -59,10 +59,10 @@ void require(const job::Job& job, const std::string& key, const Names& wanted, P
       return patterns == Patterns::allowed ? picks({entry}, name) : entry == name;
     };
     if (std::ranges::any_of(known, fits)) continue;
-    throw job.error_at(
-        key, concat(quote(entry), " is not ", what, "; the nearest name is ",
-                    quote(job::nearest(entry, known)),
-                    known.size() > most_listed ? "" : ", of " + printable(join(known))));
+    throw job.error_at(key,
+                       concat(quote(entry), " is not ", what, "; the nearest name is ",
+                              quote(job::nearest(entry, known)),
+                              known.size() > most_listed ? "" : ", of " + printable(join(known))));
   }
 }
 

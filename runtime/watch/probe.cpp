@@ -37,7 +37,8 @@ Probe::Probe(Watcher& watcher, Variables variables, std::function<void()> await_
 void Probe::begin_step(Step step) {
   const job::Report& report = job_.report;
   step_ = step;
-  is_tracing_ = !report.trace.empty() && step >= report.trace.front() && step <= report.trace.back();
+  is_tracing_ =
+      !report.trace.empty() && step >= report.trace.front() && step <= report.trace.back();
   is_timing_ = report.debug || is_tracing_;
   is_fetching_ = !report.fetch.empty() && step % report.every == 0 && watcher_.post_.speaks;
   dumps_variables_ = !job_.dump.parameters.empty() && step % job_.dump.every == 0;
@@ -87,8 +88,9 @@ void Probe::see(const std::string& name, const at::Tensor& tensor,
   if (is_fetching_ && pass_->samples.opens_step) fetch(name, tensor);
   if (!lists(job_.dump.fields, name)) return;
   if (const std::int64_t rows = pass_->samples.slice.count; !has_rows(tensor, rows)) {
-    throw engine::JobError(concat("dump.fields: ", quote(name), " has shape [", join(tensor.sizes()),
-                                  "] at step ", step_, ", for ", counted(rows, "instance")));
+    throw engine::JobError(concat("dump.fields: ", quote(name), " has shape [",
+                                  join(tensor.sizes()), "] at step ", step_, ", for ",
+                                  counted(rows, "instance")));
   }
   kept.emplace(name, values_of(name, tensor));
 }
@@ -116,7 +118,8 @@ void Probe::fetch(const std::string& name, const at::Tensor& tensor) {
 }
 
 Values Probe::values_of(const std::string& name, const at::Tensor& tensor) const {
-  const bool are_keys = std::ranges::count(watcher_.model_.lookups, name, &models::Lookup::field) > 0;
+  const bool are_keys =
+      std::ranges::count(watcher_.model_.lookups, name, &models::Lookup::field) > 0;
   return Values(tensor, are_keys ? Values::Meaning::keys : Values::Meaning::numbers);
 }
 
@@ -132,7 +135,8 @@ void Probe::end_pass() {
   const bool dumps_batch = pass.reaches_end && std::ranges::any_of(dumped, [&](const auto& name) {
                              return has_field(name);
                            });
-  if (!watcher_.post_.speaks || (pass.fields.empty() && pass.outputs.empty() && !dumps_batch)) return;
+  if (!watcher_.post_.speaks || (pass.fields.empty() && pass.outputs.empty() && !dumps_batch))
+    return;
 
   // A later stage reads what it needs for itself, so that watching changes no transfer.
   NamedTensors batch;
@@ -187,7 +191,8 @@ void Probe::dump_fields(const OpenPass& pass, const std::vector<std::string>& id
   for (const std::string& name : job_.dump.fields) {
     const auto field = pass.fields.find(name);
     if (field == pass.fields.end()) continue;
-    const std::string lead = !is_simple ? concat('\t', printable(name), ':', field->second.width(), ':')
+    const std::string lead = !is_simple
+                                 ? concat('\t', printable(name), ':', field->second.width(), ':')
                              : columns.empty() ? ""
                                                : "\t";
     columns.emplace_back(lead, &field->second);

@@ -50,12 +50,13 @@ Reading Values::fetched(Step step, const std::string& label) const {
   append(reading.text, 0, std::min(values_.numel(), most_printed), ' ');
   if (values_.numel() > most_printed) reading.text += " ...";
   if (values_.numel() > most_printed && meaning_ == Meaning::numbers) {
-    reading.text += concat("  min ", values_.min().item<double>(), "  mean ",
-                           values_.mean(at::kDouble).item<double>(), "  max ",
-                           values_.max().item<double>());
+    reading.text +=
+        concat("  min ", values_.min().item<double>(), "  mean ",
+               values_.mean(at::kDouble).item<double>(), "  max ", values_.max().item<double>());
   }
   const at::Tensor kept = values_.flatten().slice(0, 0, most_kept).to(at::kDouble);
-  reading.values.assign(kept.const_data_ptr<double>(), kept.const_data_ptr<double>() + kept.numel());
+  reading.values.assign(kept.const_data_ptr<double>(),
+                        kept.const_data_ptr<double>() + kept.numel());
   return reading;
 }
 
