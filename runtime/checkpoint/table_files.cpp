@@ -31,16 +31,24 @@ StoredTables::StoredTables(const os::Path& folder) {
   }
 }
 
-void StoredTables::publish_in(const os::Path& folder) const {
+std::map<os::Path, RawTensors> StoredTables::files() const {
+  std::map<os::Path, RawTensors> files;
   for (const auto& [name, shards] : tables_) {
-    std::filesystem::create_directories(folder / name);
     for (auto [shard, columns] : shards) {
       std::erase_if(columns, [](const auto& one) {
         return one.first == "unseen" || one.first.starts_with("state/");
       });
-      write_safetensors(folder / name / concat("part-", shard, ".safetensors"), columns);
+      files[os::Path(name) / concat("part-", shard, ".safetensors")] = std::move(columns);
     }
-    os::sync_folder(folder / name);
+  }
+  return files;
+}
+
+void StoredTables::publish_in(const os::Path& folder) const {
+  for (const auto& [path, columns] : files()) {
+    std::filesystem::create_directories(folder / path.parent_path());
+    write_safetensors(folder / path, columns);
+    os::sync_folder(folder / path.parent_path());
   }
 }
 

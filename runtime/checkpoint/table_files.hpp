@@ -19,8 +19,10 @@ class StoredTables {
 
   const std::map<std::string, Shards>& by_name() const { return tables_; }
 
-  /// Makes `folder`, with a folder for each table and a synced file for each shard. They lack what
-  /// only training needs.
+  /// The files that are published, by their paths: a folder for each table, and in it a file for
+  /// each shard. They lack what only training needs.
+  std::map<os::Path, RawTensors> files() const;
+  /// Makes `folder`, with those files, synced.
   void publish_in(const os::Path& folder) const;
 
  private:

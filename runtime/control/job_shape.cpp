@@ -22,11 +22,12 @@ constexpr std::int64_t most_micro_batches = 1'000'000;
 void choose_micro_batch(const job::Job& job, const engine::JobFacts& facts, JobShape& shape) {
   const Mesh& mesh = shape.plan.mesh;
   const std::int64_t batch = std::min(job.train.batch, facts.train_samples);
-  if (job.train.uses_tables()) {
+  if (job.train.uses_tables() && !job.train.is_in(job::Mode::sync)) {
     shape.plan.micro_batch =
         job.train.is_in_lockstep() ? plan::divide_up(batch, mesh.replicas) : batch;
     if (job.train.micro_batch.value_or(batch) < shape.plan.micro_batch) {
-      shape.notices.emplace_back("train.micro_batch is ignored: it is for the collective trainer");
+      shape.notices.emplace_back(
+          "train.micro_batch is ignored: it is for the collective trainer and the mode sync");
     }
     return;
   }

@@ -124,7 +124,10 @@ void validate_trainer(const Job& job) {
       throw job.error_at(key,
                          "is for the collective trainer, and not for " + name_of(train.trainer));
   };
-  refuse_if(train.reproducible, "train.reproducible");
+  if (train.reproducible && !train.is_in(Mode::sync)) {
+    throw job.error_at("train.reproducible",
+                       "is for the collective trainer, and for parameter_server in the mode sync");
+  }
   refuse_if(train.average == Average::weights, "train.average");
   refuse_if(cluster.stages > 1, "cluster.stages");
   refuse_if(cluster.shards > 1, "cluster.shards");

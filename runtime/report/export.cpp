@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/checkpoint/shelf.hpp"
+#include "runtime/checkpoint/table_files.hpp"
 #include "runtime/report/run_folder.hpp"
 
 namespace troupe::report {
@@ -47,17 +48,35 @@ class Draft {
   fs::path path_;
 };
 
+void draft_tables(const checkpoint::StoredTables& tables, const fs::path& folder,
+                  std::deque<Draft>& drafts) {
+  const auto files = tables.files();
+  // Beside the shards of another export, these would read as one table with keys twice.
+  for (const auto& [name, shards] : tables.by_name()) {
+    fs::create_directories(folder / name);
+    for (const fs::path& other : fs::directory_iterator(folder / name)) {
+      if (files.contains(name / other.filename()) || other.extension() != ".safetensors") continue;
+      throw InputError(printable(other.string()) +
+                       " is of another table; remove it, or choose another folder");
+    }
+  }
+  for (const auto& [path, columns] : files)
+    checkpoint::write_safetensors(drafts.emplace_back(folder / path).path(), columns);
+}
+
 }  // namespace
 
 Exported export_model(const os::Path& source, const os::Path& folder) {
   Exported exported{job::RunFiles{folder}.model()};
   fs::path found;
+  std::optional<checkpoint::StoredTables> tables;
   std::optional<checkpoint::StoredModel> model;
   // A run that goes on may prune a checkpoint at any moment before its files are mapped.
   for (int attempt = 1; !model; ++attempt) {
     try {
       found = checkpoint::find_checkpoint(source, exported.notices);
       exported.step = checkpoint::read_manifest(found).step;
+      tables.emplace(found);
       model.emplace(found);
     } catch (const InputError&) {
       if (attempt == most_attempts || !is_in_use({source})) throw;
@@ -81,6 +100,7 @@ Exported export_model(const os::Path& source, const os::Path& folder) {
     copy.write(os::MappedFile(companion).bytes());
     copy.sync();
   }
+  draft_tables(*tables, job::RunFiles{folder}.tables(), drafts);
   checkpoint::write_safetensors(drafts.emplace_back(exported.model).path(), model->tensors());
   for (const Draft& draft : drafts) draft.refuse_to_replace();
   for (const Draft& draft : drafts) draft.publish();

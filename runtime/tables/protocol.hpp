@@ -65,11 +65,11 @@ struct Pull {
   std::vector<Rows> sparse;  ///< with no values
 };
 
-/// Leaves one worker's part of a step, to be summed with the others' by the `Commit`.
+/// Leaves one micro-batch of a step, to be summed with the others by the `Commit`.
 struct Stage {
   using Reply = Done;
   Step step = 0;
-  int rank = 0;
+  std::int64_t micro_batch = 0;
   Gradients gradients;
 };
 

@@ -87,15 +87,15 @@ void Shard::apply(const Gradients& gradients, const Update& update) {
 
 Done Shard::on(const Stage& request) {
   const std::scoped_lock lock(mutex_);
-  staged_[request.rank] = request;
+  staged_[request.micro_batch] = request;
   return {};
 }
 
 void Shard::sum_up(Step step) {
   if (sum_.step == step) return;
   sum_ = {step};
-  // In the order of the ranks, so that the sum does not depend on who came first.
-  for (const auto& [rank, part] : staged_) {
+  // In their own order, so that the sum depends neither on who sent them nor on who came first.
+  for (const auto& [micro_batch, part] : staged_) {
     if (part.step == step) merge(sum_.gradients, part.gradients);
   }
   norm_ = {};

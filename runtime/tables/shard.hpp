@@ -57,8 +57,8 @@ class Shard {
   std::mutex mutex_;  ///< of all below
   Status status_;
   std::int64_t created_at_turn_ = 0;
-  std::set<std::int64_t> turns_;  ///< since then; they may come in any order
-  std::map<int, Stage> staged_;   ///< by rank
+  std::set<std::int64_t> turns_;          ///< since then; they may come in any order
+  std::map<std::int64_t, Stage> staged_;  ///< by micro-batch
   Stage sum_;
   SquaredNorm norm_;  ///< of `sum_`
 };

@@ -72,7 +72,7 @@ class DeviceCache : public Routine {
   }
 
   StepReport take(Step step) {
-    const engine::Pass pass = pass_of(shop_, step);
+    const engine::Pass pass = pass_of(shop_, step, shop_.plan.rank);
     const c10::AutoGradMode gradients(pass.training);
     const std::optional<Batch> batch = batch_of(step);
     std::vector<RowValues> rows;

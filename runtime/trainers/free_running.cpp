@@ -87,7 +87,7 @@ class FreeRunning : public Routine {
     task->answers = learner.receive();
     while (task) {
       std::optional<Task> next = pulls_ahead ? request(queue_.try_take()) : std::nullopt;
-      Lesson lesson = learner.learn(task->batch, task->answers, task->step);
+      Lesson lesson = learner.learn(task->batch, task->answers, pass_of(shop_, task->step));
       if (next) next->answers = learner.receive();
       const StepReport report = push(learner.client(), std::move(lesson), task->step);
       if (!next) {

@@ -30,7 +30,8 @@ bool is_copied_to(const job::Copy& copy, const std::string& name) {
 
 Lane::Lane(const Workshop& shop, tables::Client& client, std::optional<int> stage)
     : shop_(shop),
-      network_(shop.materials.model, plan_for(shop, stage), shop.job.train, shop.device),
+      network_(shop.materials.model, plan_for(shop, stage), {.precision = shop.job.train.precision},
+               shop.device),
       weights_(network_.state(), shop.job.model, shop.device) {
   models::State& state = network_.state();
   std::int64_t size = weights_.layout().size;
@@ -165,9 +166,8 @@ std::vector<tables::Gradients> Lane::gradients_by_shard(std::size_t shards) cons
   return parts;
 }
 
-engine::Pass pass_of(const Workshop& shop, Step step) {
-  return {!shop.job.train.infer, static_cast<std::uint64_t>(shop.job.seed), step,
-          shop.job.train.is_in_lockstep() ? shop.plan.rank : 0};
+engine::Pass pass_of(const Workshop& shop, Step step, std::int64_t micro_batch) {
+  return {!shop.job.train.infer, static_cast<std::uint64_t>(shop.job.seed), step, micro_batch};
 }
 
 }  // namespace troupe::trainers

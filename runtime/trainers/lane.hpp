@@ -72,6 +72,6 @@ class Lane {
 };
 
 /// That of a step's training, in the first chunk.
-engine::Pass pass_of(const Workshop& shop, Step step);
+engine::Pass pass_of(const Workshop& shop, Step step, std::int64_t micro_batch = 0);
 
 }  // namespace troupe::trainers

@@ -29,8 +29,8 @@ std::vector<tables::Pulled> Learner::receive() {
   return answers;
 }
 
-Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& answers, Step step) {
-  const engine::Pass pass = pass_of(shop_, step);
+Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& answers,
+                      const engine::Pass& pass) {
   const c10::AutoGradMode gradients(pass.training);
   lane_.take(lane_.followed(), answers);
   const Feed feed = batch.feed(batch.rows_in(answers));

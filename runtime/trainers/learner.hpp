@@ -26,7 +26,8 @@ class Learner {
   /// Sends the pull, and does not wait.
   Batch request(NamedTensors samples);
   std::vector<tables::Pulled> receive();
-  Lesson learn(const Batch& batch, const std::vector<tables::Pulled>& answers, Step step);
+  Lesson learn(const Batch& batch, const std::vector<tables::Pulled>& answers,
+               const engine::Pass& pass);
 
  private:
   const Workshop& shop_;

@@ -24,10 +24,9 @@ std::optional<NamedTensors> Workshop::read(Step step) const {
   const Cursor cursor = timeline.cursor_of(step);
   if (!job.train.is_in_lockstep())
     return read(engine::DataSet::train, {cursor, timeline.samples_of(step)});
-  const plan::Deal deal = plan::training_deal(plan, timeline.samples, timeline.batch);
-  const plan::Span share = deal.share_at(cursor);
+  const plan::Span share = deal().share_at(cursor);
   if (share.size() == 0) return std::nullopt;
-  return read(engine::DataSet::train, deal.slice_of(cursor, share.begin));
+  return read(engine::DataSet::train, deal().slice_of(cursor, share.begin));
 }
 
 void Workshop::check_stop() const {

@@ -24,8 +24,10 @@ struct Workshop {
   const std::stop_token stop;
   Reports& reports;
 
+  /// How the workers share a step in lockstep.
+  plan::Deal deal() const { return plan::training_deal(plan, timeline.samples, timeline.batch); }
   NamedTensors read(engine::DataSet set, const plan::Slice& slice) const;
-  /// The whole batch of a step, or in lockstep this worker's share, if it has one.
+  /// The whole batch of a step, or in lockstep this worker's first micro-batch, if it has one.
   std::optional<NamedTensors> read(Step step) const;
 
   /// Throws `PeerError` once the generation is over.
