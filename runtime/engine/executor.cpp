@@ -4,11 +4,11 @@
 
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include "runtime/data/staging.hpp"
 #include "runtime/engine/input_gradients.hpp"
 #include "runtime/engine/sampling.hpp"
+#include "runtime/models/backward.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -158,7 +158,7 @@ void Executor::backward(InFlight& flight) {
   } else if (const at::Tensor& loss = flight.outputs->begin()->second; loss.requires_grad()) {
     roots.push_back(loss);
   }
-  if (!roots.empty()) torch::autograd::backward(roots, gradients);
+  models::backward(bench_.job, roots, gradients);
   if (chunk > 0) send(links_.at(chunk - 1), flight.input_gradients);
   flight.outputs->clear();
   flight.input_gradients.clear();

@@ -71,7 +71,10 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
                   "], but the model needs [", join(variable->shape),
                   "]; list it in model.reinit to draw it afresh");
     }
-    if (!is_finite(stored)) throw error(quote(variable->name), " holds NaN or infinity");
+    // What a user's module does not train may be a mask of infinities.
+    if (!variable->is_frozen && !is_finite(stored)) {
+      throw error(quote(variable->name), " holds NaN or infinity");
+    }
     for (auto twin = std::next(first); twin != end; ++twin) {
       if (checkpoint::read_tensor(file_, twin->second).to(stored.dtype()).equal(stored)) continue;
       throw error(quote(first->second), " and ", quote(twin->second),

@@ -4,14 +4,15 @@
 #include <cmath>
 #include <ctime>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include "messages/text.hpp"
 #include "runtime/data/feeder.hpp"
+#include "runtime/models/backward.hpp"
 #include "runtime/models/user_error.hpp"
 
 namespace troupe::engine {
@@ -43,6 +44,10 @@ NamedTensors walk(const job::Job& job, const models::Model& model, NamedTensors 
       const auto layer = recipe.make(state);
       for (models::Variable* variable : state.variables()) {
         variable->value = at::zeros(variable->shape, variable->type);
+        // The values of a mask or of indices can decide shapes.
+        if (variable->value.is_floating_point()) continue;
+        at::Generator generator = at::detail::createCPUGenerator();
+        variable->initializer(variable->value, generator);
       }
       tensors = run(*layer, state, tensors);
     } catch (const c10::Error& error) {
@@ -95,7 +100,7 @@ std::vector<double> time_once(const job::Job& job, const models::Model& model,
       }
       std::vector<at::Tensor> gradients(roots.size());
       std::ranges::transform(roots, gradients.begin(), &at::Tensor::detach);
-      if (!roots.empty()) torch::autograd::backward(roots, gradients);
+      models::backward(job, roots, gradients);
       best = std::min(best, thread_seconds() - start);
     }
     return cut_loose(outputs);

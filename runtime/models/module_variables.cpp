@@ -30,9 +30,10 @@ void ModuleCatalog::add(const ModuleTensors& tensors, std::function<ModuleTensor
     const Entry entry{{.name = own.name,
                        .shape = own.tensor.sizes().vec(),
                        .type = own.tensor.scalar_type(),
-                       .is_frozen = own.is_parameter && !own.tensor.requires_grad()},
+                       .is_frozen = !own.is_parameter || !own.tensor.requires_grad()},
                       own.is_parameter,
-                      makers_.size()};
+                      makers_.size(),
+                      own.tensor.is_floating_point() ? at::Tensor() : own.tensor.clone()};
     if (!entries_.emplace(own.name, entry).second) {
       throw InputError(concat("two layers have a tensor named ", quote(own.name)));
     }
@@ -97,10 +98,12 @@ Variable ModuleCatalog::declaration_of(const std::string& name) {
 }
 
 at::Tensor ModuleCatalog::take_initial_value(const std::string& name) {
+  const Entry& entry = entries_.at(name);
+  if (entry.kept.defined()) return entry.kept;
   const std::lock_guard lock(mutex_);
   if (!initial_values_.contains(name)) {
     initial_values_.clear();
-    for (const ModuleTensor& own : makers_[entries_.at(name).maker]()) {
+    for (const ModuleTensor& own : makers_[entry.maker]()) {
       initial_values_[own.name] = own.tensor.detach();
     }
   }

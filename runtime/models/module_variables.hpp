@@ -22,7 +22,7 @@ struct ModuleTensor {
 
 using ModuleTensors = std::vector<ModuleTensor>;
 
-/// What is known of the variables of all of a model's modules. It holds no values for long, so a
+/// What is known of the variables of all of a model's modules. It holds no weights for long, so a
 /// worker needs memory only for its own layers. Once it is filled, any thread may use it.
 class ModuleCatalog : public std::enable_shared_from_this<ModuleCatalog> {
  public:
@@ -45,6 +45,7 @@ class ModuleCatalog : public std::enable_shared_from_this<ModuleCatalog> {
     Variable variable;
     bool is_parameter = false;
     std::size_t maker = 0;
+    at::Tensor kept;  ///< the initial value of a mask or of indices, which every trial asks for
   };
 
   const Entry& parameter_named(const std::string& name) const;

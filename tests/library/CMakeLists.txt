@@ -21,4 +21,4 @@ foreach(target IN LISTS targets)
     $<TARGET_PROPERTY:troupe_settings,INTERFACE_COMPILE_OPTIONS>)
 endforeach()
 
-troupe_pytest(end-to-end-library FILES test_library.py test_torchscript.py)
+troupe_pytest(end-to-end-library FILES test_library.py test_user_errors.py test_torchscript.py)

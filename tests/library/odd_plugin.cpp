@@ -91,15 +91,25 @@ struct Counting : troupe::DataSet {
 };
 
 struct Tripwire : nn::Module {
+  torch::Tensor gain = register_parameter("gain", torch::ones(1));
+  bool is_in_backward;
+
+  explicit Tripwire(bool in_backward) : is_in_backward(in_backward) {}
+
   torch::Tensor forward(const torch::Tensor& input) {
-    throw_on_bad_sample(input);
-    return input;
+    torch::Tensor output = input * gain;
+    if (!is_in_backward) {
+      throw_on_bad_sample(input);
+    } else if (output.requires_grad()) {
+      output.register_hook([input](const torch::Tensor&) { throw_on_bad_sample(input); });
+    }
+    return output;
   }
 };
 
 void describe_faulty(troupe::Model& model, const troupe::Settings& settings) {
   const std::string fault = fault_of(settings);
-  if (fault == "layer") model.emplace<Tripwire>("trip");
+  if (fault == "layer" || fault == "backward") model.emplace<Tripwire>("trip", fault != "layer");
   model.emplace<nn::Linear>("first", fault == "size" ? 5 : 1, 2);
   model.emplace<nn::Linear>("last", 2, 1);
   if (fault == "shared") model.add("shared", [only = nn::Linear(1, 1)] { return only; });
