@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(troupe VERSION 0.1.0 LANGUAGES CXX)
 
-list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_INSTALL "Have cmake --install install Troupe" ${PROJECT_IS_TOP_LEVEL})
 # Only with the compiler that CI has: another one's new warning should not stop a user's build.

@@ -10,7 +10,7 @@ build_packages=(
 )
 data_packages=(dataset-fashion-mnist)
 lint_packages=(clang-format clang-tidy shellcheck)
-peer_packages=(libopenmpi-dev openmpi-bin iproute2 openssl)
+peer_packages=(libopenmpi-dev openmpi-bin iproute2 openssl git)
 
 fail() {
   echo "error: $*" >&2

@@ -227,7 +227,7 @@ std::optional<Settings> read_settings(int argc, const char* const* argv) {
     return std::nullopt;
   }
   if (given.count("version") != 0) {
-    std::cout << "cluster-bench " << version() << '\n';
+    std::cout << "cluster-bench (Troupe) " << version() << '\n';
     return std::nullopt;
   }
   if (given.count("command") == 0) throw InputError("name a command: verify, collectives or abort");

@@ -1,6 +1,7 @@
 // A policy learns to balance a pole, by REINFORCE, in a loop that is plain LibTorch. The lines that
 // end in "+" are all that it takes to make that data-parallel, and able to lose a worker.
 
+#include <cmath>
 #include <random>
 #include <vector>
 
@@ -23,13 +24,12 @@ Moves play(nn::Sequential& policy, std::int64_t episodes, std::uint64_t seed) {
   constexpr int longest_episode = 200;
   constexpr float discount = 0.99F;
   const torch::NoGradGuard no_gradients;
-  const torch::Device device = policy->parameters().front().device();
   std::mt19937_64 random(seed);
   Moves moves;
   for (std::int64_t episode = 0; episode < episodes; ++episode) {
     int length = 0;
     for (CartPole cart(random); !cart.has_fallen() && length < longest_episode; ++length) {
-      const torch::Tensor state = torch::tensor(at::ArrayRef<float>(cart.state())).to(device);
+      const torch::Tensor state = torch::tensor(at::ArrayRef<float>(cart.state()));
       const float chance = policy->forward(state).sigmoid().item<float>();
       const bool to_the_right = std::bernoulli_distribution(chance)(random);
       moves.states.insert(moves.states.end(), cart.state().begin(), cart.state().end());
@@ -46,8 +46,7 @@ Moves play(nn::Sequential& policy, std::int64_t episodes, std::uint64_t seed) {
 
 void train(troupe::Loop& loop) {  // +
   nn::Sequential policy(nn::Linear(4, 32), nn::Tanh(), nn::Linear(32, 1));
-  policy->to(loop.device());
-  torch::optim::Adam optimizer(policy->parameters(), loop.learning_rate());
+  torch::optim::Adam optimizer(policy->parameters());
   loop.keep(*policy);    // +
   loop.keep(optimizer);  // +
 
@@ -55,16 +54,17 @@ void train(troupe::Loop& loop) {  // +
     const std::int64_t episodes = loop.share().count;         // +
     const Moves moves = play(policy, episodes, loop.seed());  // +
     const auto count = std::ssize(moves.actions);
-    const torch::Tensor states = torch::tensor(moves.states).view({count, 4}).to(loop.device());
-    const torch::Tensor actions = torch::tensor(moves.actions).to(loop.device());
-    const torch::Tensor returns = torch::tensor(moves.returns).to(loop.device());
+    const torch::Tensor states = torch::tensor(moves.states).view({count, 4});
+    const torch::Tensor actions = torch::tensor(moves.actions);
+    const torch::Tensor returns = torch::tensor(moves.returns);
 
     const torch::Tensor logits = policy->forward(states).squeeze(1);
     const torch::Tensor log_chances = torch::log_sigmoid(logits * (2 * actions - 1));
     const torch::Tensor loss = -(log_chances * (returns - returns.mean())).mean();
     optimizer.zero_grad();
     loss.backward();
-    if (!loop.reduce_gradients(loss, count)) continue;  // +
+    if (!loop.reduce_gradients(loss, count)) continue;                        // +
+    optimizer.param_groups().front().options().set_lr(loop.learning_rate());  // +
     optimizer.step();
     loop.report("length", static_cast<double>(count), episodes);  // +
   }

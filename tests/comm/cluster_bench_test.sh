@@ -33,7 +33,7 @@ for op in all_reduce reduce_scatter all_to_all sendrecv; do
 done
 expect 0 '^abort +(absent|busy)' 2 abort --ranks 2
 expect 0 '^Usage' 1 --help
-expect 0 '^cluster-bench [0-9]' 1 --version
+expect 0 '^cluster-bench .Troupe. [0-9]' 1 --version
 expect 2 'name a command' 1
 expect 2 'ranks must be from 1' 1 verify --ranks 0
 expect 2 "not 'pigeon'" 1 verify --ranks 2 --transport pigeon

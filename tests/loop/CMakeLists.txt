@@ -7,4 +7,4 @@ set_target_properties(test-loops PROPERTIES
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples/own_loop" own_loop EXCLUDE_FROM_ALL)
 
 troupe_pytest(own-loop FILES test_loops.py test_registered_roles.py)
-troupe_pytest(install FILES test_install.py)
+troupe_pytest(install FILES test_commands.py test_install.py)
