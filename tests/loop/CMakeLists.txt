@@ -1,5 +1,7 @@
 add_executable(test-loops loops.cpp)
 target_link_libraries(test-loops PRIVATE troupe::troupe)
+target_compile_options(test-loops PRIVATE -O0
+  $<TARGET_PROPERTY:troupe_settings,INTERFACE_COMPILE_OPTIONS>)
 set_target_properties(test-loops PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
 
