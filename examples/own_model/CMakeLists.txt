@@ -1,7 +1,8 @@
 # A model and a data set in a program of their own, which is a cluster-node that knows them:
 #
-#   cmake -S examples/own_model -B own-model -DCMAKE_PREFIX_PATH=INSTALL && cmake --build own-model
-#   own-model/spirals --job examples/own_model/job.toml
+#   cmake -S examples/own_model -B build/own-model -DCMAKE_PREFIX_PATH=INSTALL
+#   cmake --build build/own-model
+#   build/own-model/spirals --job examples/own_model/job.toml
 cmake_minimum_required(VERSION 3.25)
 project(own_model LANGUAGES CXX)
 
