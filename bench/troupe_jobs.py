@@ -113,12 +113,15 @@ class Troupe:
         }
 
     def pace(self, workload: Workload, settings: Settings, seconds: float, jobs: int = 1) -> Pace:
+        job = self.endless_job(workload, settings)
+        return self.pace_of(job, workload.warmup_steps, seconds, jobs)
+
+    def pace_of(self, job: Settings, warmup_steps: int, seconds: float, jobs: int = 1) -> Pace:
         """Runs `jobs` copies at once, and gives their mean once all of them are warm."""
         with ExitStack() as stack:
-            job = self.endless_job(workload, settings)
             nodes = [stack.enter_context(self.node(job=job)) for _ in range(jobs)]
             for node in nodes:
-                node.wait_for_step(workload.warmup_steps)
+                node.wait_for_step(warmup_steps)
             firsts = [node.latest_step() for node in nodes]
             time.sleep(seconds)
             for node, first in zip(nodes, firsts, strict=True):
