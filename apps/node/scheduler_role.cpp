@@ -15,6 +15,7 @@
 #include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
+#include "runtime/report/monitor.hpp"
 #include "runtime/report/publisher.hpp"
 
 namespace troupe::apps {
@@ -108,6 +109,8 @@ class SchedulerProcess {
     if (folder_->is_finished()) return say_finished();
     count_workers(*network_, job_);
     control::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));
+    if (!job_.report.http.empty())
+      monitor_.emplace(job_, folder_->past().step, folder_->last_step());
     start_actor();
     const os::Endpoint endpoint = listen();
 
@@ -125,13 +128,15 @@ class SchedulerProcess {
   enum class Quit { scheduler, foreman };
 
   std::function<void(events::Event)> publisher() {
-    return [this](events::Event event) { feed_.push(std::move(event)); };
+    return [this](events::Event event) {
+      if (monitor_) monitor_->add(event);
+      feed_.push(std::move(event));
+    };
   }
 
   ExitStatus say_finished() {
     for (const std::string& text : folder_->notices()) std::cerr << "notice: " << text << '\n';
-    std::cout << "this run is already finished; the model is "
-              << printable(folder_->files().model().string()) << '\n';
+    std::cout << "this run is already finished; " << report::result_of(job_) << '\n';
     return ExitStatus::done;
   }
 
@@ -209,6 +214,7 @@ class SchedulerProcess {
     writer.console().say(describe(job_, facts_));
     writer.console().say(concat("scheduler at ", info.address, ", waiting for ",
                                 counted(job_.cluster.workers, "worker")));
+    if (monitor_) writer.console().say("metrics at " + monitor_->url());
     line_.tell(Announcement{info.address, job::digest_of(job_), job_.output, folder_->past().step,
                             job_.cluster.max_restarts, job_.checkpoint.grace});
 
@@ -247,6 +253,7 @@ class SchedulerProcess {
   std::set<Quit> have_quit_;
   std::optional<actors::Network> network_;
   std::optional<report::RunFolder> folder_;
+  std::optional<report::Monitor> monitor_;
   actors::scheduler_actor scheduler_;
 };
 

@@ -30,6 +30,7 @@ Progress::Progress(const job::Job& job, Generation generation, const WorkerPlan&
       recorded_(granted_),
       early_stop_(history.scores().reason_to_stop_at(granted_)),
       pace_(granted_, now),
+      stragglers_(job.train.is_split() ? plan.readers() : ranks_),
       last_headway_(now) {}
 
 void Progress::on(const one_step_done& report, Instant now) {
@@ -41,7 +42,6 @@ void Progress::on(const one_step_done& report, Instant now) {
     gather(report);
   }
   note_steps(before, now);
-  if (!job_.train.is_in_lockstep()) return;
   if (const auto text = stragglers_.record(report, now)) {
     actions_.push_back(Publish{events::Notice{*text}});
   }

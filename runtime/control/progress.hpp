@@ -82,7 +82,7 @@ class Progress {
   std::map<int, evaluation_done> evaluation_parts_;
   std::optional<std::string> early_stop_;
   Pace pace_;
-  Stragglers stragglers_{ranks_};
+  Stragglers stragglers_;
   Instant last_headway_;
 };
 

@@ -17,11 +17,15 @@ constexpr double remarkable_gap = 0.25;
 }  // namespace
 
 std::optional<std::string> Stragglers::record(const one_step_done& report, Instant now) {
-  if (idleness_.size() < 2) return std::nullopt;
+  if (idleness_.size() < 2 || report.rank >= std::ssize(idleness_)) return std::nullopt;
   start_ = start_.value_or(now);
   Idleness& own = idleness_.at(report.rank);
   for (const StepReport& step : report.steps) {
-    own.shares += step.idle_share;
+    // A rank that is dealt steps does its waiting in a few of them, so each counts by its length.
+    const double seconds = std::max(0.0, step.time - own.latest_time.value_or(step.time));
+    own.latest_time = std::max(step.time, own.latest_time.value_or(step.time));
+    own.seconds += seconds;
+    own.idle_seconds += seconds * step.idle_share;
     if (++own.steps == fewest_steps) ++well_measured_;
   }
   if (well_measured_ < idleness_.size() || now - *start_ < shortest_stretch) return std::nullopt;
@@ -33,8 +37,8 @@ std::optional<std::string> Stragglers::record(const one_step_done& report, Insta
 std::optional<std::string> Stragglers::end_stretch() {
   std::vector<std::pair<double, int>> ranks;
   for (Idleness& own : idleness_) {
-    ranks.emplace_back(own.shares / static_cast<double>(own.steps), ranks.size());
-    own = {};
+    ranks.emplace_back(own.seconds > 0 ? own.idle_seconds / own.seconds : 0, ranks.size());
+    own = {.latest_time = own.latest_time};
   }
   std::sort(ranks.begin(), ranks.end());
   const auto [least, slowest] = ranks.front();

@@ -9,8 +9,8 @@
 
 namespace troupe::control {
 
-/// Finds the rank that the others wait for, in a generation whose ranks share each step. All of
-/// them take equally long over a step, so it is the one that is idle least.
+/// Finds the rank that the others wait for, of those that report steps. Whether they share each
+/// step or are dealt one in turn, all go at one pace, so it is the one that is idle least.
 class Stragglers {
  public:
   explicit Stragglers(int ranks) : idleness_(ranks) {}
@@ -20,8 +20,10 @@ class Stragglers {
 
  private:
   struct Idleness {
-    double shares = 0;
+    double idle_seconds = 0;
+    double seconds = 0;
     Step steps = 0;
+    std::optional<double> latest_time;  ///< of a step, on the rank's own clock
   };
 
   std::optional<std::string> end_stretch();

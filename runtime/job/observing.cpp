@@ -60,6 +60,10 @@ void settle_inference(Job& job, std::vector<std::string>& notices) {
     notices.emplace_back(
         "train.epochs and train.steps are ignored: train.infer makes one pass over data.train");
   }
+  if (job.checkpoint.from.empty() && job.model.init.empty() && job.model.path.empty() &&
+      job.model.plugin.empty()) {
+    notices.emplace_back("train.infer has no trained weights; give checkpoint.from or model.init");
+  }
   train.epochs = 1;
   train.steps.reset();
   train.eval_every.reset();

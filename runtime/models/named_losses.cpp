@@ -73,7 +73,7 @@ class NamedLosses : public Loss {
       if (whole.parts.empty()) whole.count = part.count;
       const at::Tensor weighted = part.sum.mul(term.settings.weight * scale_of(term, part, whole));
       whole.sum = whole.parts.empty() ? weighted : whole.sum.add(weighted);
-      whole.parts.push_back({term.settings.name + ".loss", part.sum.detach(), part.count});
+      whole.parts.push_back({term.settings.name, part.sum.detach(), part.count});
     }
     return whole;
   }
@@ -81,6 +81,7 @@ class NamedLosses : public Loss {
   std::vector<Tally> metrics(const NamedTensors& outputs,
                              const NamedTensors& batch) const override {
     std::vector<Tally> tallies = loss(outputs, batch).parts;
+    for (Tally& part : tallies) part.name += ".loss";
     for (const Term& term : terms_) {
       for (Tally& metric : term.loss->metrics(term.outputs(outputs), term.batch(batch))) {
         metric.name = term.settings.name + '.' + metric.name;

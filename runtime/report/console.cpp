@@ -32,10 +32,18 @@ std::string clock_time(double seconds) {
   return minutes + ':' + padded(whole % 60);
 }
 
+std::string figures_of(const std::vector<Total>& totals) {
+  std::string text;
+  for (const Total& total : totals)
+    text += concat("  ", printable(total.name), ' ', with_decimals(total.mean(), 4));
+  return text;
+}
+
 }  // namespace
 
-Console::Console(const os::Path& log_file, Step last_step)
-    : log_(log_file, os::OutputFile::Mode::append),
+Console::Console(const os::Path& log_file, const job::Job& job, Step last_step)
+    : job_(job),
+      log_(log_file, os::OutputFile::Mode::append),
       on_terminal_(terminal_columns().has_value()),
       last_step_(last_step) {}
 
@@ -60,22 +68,60 @@ void Console::log(const std::string& line) {
 
 void Console::show(const events::Planned& planned) {
   first_.reset();
+  job_.train.uses_tables() ? show_tables(planned) : show_mesh(planned);
+}
+
+std::string Console::extent(const events::Planned& planned) const {
+  return counted(last_step_, "step") +
+         (planned.step > 0 ? concat(", from step ", planned.step) : "");
+}
+
+void Console::show_mesh(const events::Planned& planned) {
   const WorkerPlan& plan = planned.plan;
   std::string mesh = counted(plan.mesh.replicas, "replica");
   if (plan.mesh.stages > 1) mesh += " of " + counted(plan.mesh.stages, "stage");
   if (plan.mesh.shards > 1) mesh += " in " + counted(plan.mesh.shards, "shard");
   say(concat("generation ", planned.generation, ": ", counted(plan.mesh.size(), "worker"), " (",
              mesh, ") on ", plan.gpu >= 0 ? "cuda" : "cpu", ", ", counted(plan.threads, "thread"),
-             " each, micro_batch ", plan.micro_batch, ", ", counted(last_step_, "step"),
-             planned.step > 0 ? concat(", from step ", planned.step) : ""));
+             " each, micro_batch ", plan.micro_batch, ", ", extent(planned)));
   for (int stage = 0; plan.mesh.stages > 1 && stage < plan.mesh.stages; ++stage) {
     say(concat("  stage ", stage, ": ", layers_of(stage, plan.net_map, planned.layers)));
   }
 }
 
+void Console::show_tables(const events::Planned& planned) {
+  const WorkerPlan& plan = planned.plan;
+  const job::Train& train = job_.train;
+  std::string trainer = job::trainer_names.at(static_cast<std::size_t>(train.trainer));
+  if (train.trainer == job::Trainer::parameter_server)
+    trainer += concat(" (", job::mode_names.at(static_cast<std::size_t>(train.mode)), ')');
+  const std::int64_t servers = job_.cluster.servers + std::ssize(job_.cluster.shared_servers);
+  // The plan is that of rank 0, and the stages of a split model need not share its device.
+  const char* device = train.is_split() ? "" : plan.gpu >= 0 ? " on cuda" : " on cpu";
+  say(concat("generation ", planned.generation, ": ", trainer, ", ",
+             counted(plan.mesh.size(), "worker"), device, ", ", counted(plan.threads, "thread"),
+             " each, ", train.uses_servers() ? counted(servers, "server") + ", " : "", "batch ",
+             train.batch, ", ", extent(planned)));
+
+  const Split& split = plan.split;
+  std::vector<Chunk> chunks;
+  int first_layer = 0;
+  for (std::size_t chunk = 0; chunk < split.layers.size(); first_layer += split.layers[chunk++]) {
+    if (split.layers[chunk] == 0) continue;
+    chunks.push_back(
+        {first_layer, split.layers[chunk], static_cast<int>(chunk % split.workers.size())});
+  }
+  for (int stage = 0; stage < std::ssize(split.workers); ++stage) {
+    const std::string layers = layers_of(stage, chunks, planned.layers);
+    say(concat("  stage ", stage, ", ", counted(split.workers[stage], "worker"), ": ",
+               layers.empty() ? "no layers" : layers));
+  }
+}
+
 void Console::Stretch::add(const events::Stepped& stepped) {
   samples += stepped.samples;
-  if (stepped.report.outcome != StepOutcome::applied) return;
+  if (stepped.report.outcome != StepOutcome::applied || std::isnan(stepped.report.loss)) return;
+  for (const Total& part : stepped.report.losses) add_to(named_losses, part);
   loss += stepped.report.loss;
   ++losses;
 }
@@ -88,7 +134,7 @@ void Console::show(const events::Stepped& stepped) {
     first_time_ = first_time_.value_or(report.time);
     for_bar_ = for_line_ = {.start_time = report.time};
   }
-  latest_time_ = report.time;
+  latest_time_ = std::max(latest_time_, report.time);  // steps that are dealt out overtake
   for_bar_.add(stepped);
   for_line_.add(stepped);
   const auto is_due = [&](const Stretch& stretch, double period) {
@@ -119,7 +165,7 @@ std::string Console::status(const events::Stepped& stepped, const Stretch& stret
                    " samples/s  ", clock_time(pace * static_cast<double>(last_step_ - report.step)),
                    " left");
   }
-  return text;
+  return text + figures_of(stretch.named_losses);
 }
 
 void Console::draw_bar(const events::Stepped& stepped) {
@@ -140,11 +186,40 @@ void Console::clear_bar() {
 }
 
 void Console::show(const events::Evaluated& evaluated) {
-  std::string line = concat("eval  epoch ", evaluated.epoch, "  step ", evaluated.step);
-  for (const Total& total : evaluated.totals) {
-    line += concat("  ", printable(total.name), ' ', with_decimals(total.mean(), 4));
+  say(concat("eval  epoch ", evaluated.epoch, "  step ", evaluated.step,
+             figures_of(evaluated.totals)));
+}
+
+void Console::show(const events::Observed& observed) {
+  for (const Reading& reading : observed.readings) {
+    if (reading.kind == Reading::Kind::fetch) {
+      say(concat("fetch  step ", reading.step, "  worker ", observed.rank, "  ",
+                 printable(reading.name), ": ", printable(reading.text)));
+    } else if (reading.kind == Reading::Kind::timing) {
+      show_timings(watch::Timings::from(reading), observed.rank, reading.step);
+    }
   }
-  say(line);
+}
+
+void Console::show_timings(const watch::Timings& timings, int rank, Step step) {
+  using watch::Work;
+  const auto each = [&](double seconds) {
+    return with_decimals(1000 * seconds / static_cast<double>(timings.steps), 3);
+  };
+  const auto list = [&](std::initializer_list<Work> works) {
+    std::string text;
+    for (const Work work : works) text += concat("  ", name_of(work), ' ', each(timings[work]));
+    return text;
+  };
+  say(concat("timing  step ", step, "  worker ", rank, "  milliseconds a step, over ",
+             counted(timings.steps, "step")));
+  say(concat(list({Work::reading}), "  compute ", each(timings.compute()),
+             list({Work::communication, Work::waiting, Work::other})));
+  say("  of compute:" + list({Work::forward, Work::loss, Work::backward, Work::optimize}));
+  for (const watch::Timings::Layer& layer : timings.layers) {
+    say(concat("  layer ", layer.name, ":  forward ", each(layer.forward), "  backward ",
+               each(layer.backward)));
+  }
 }
 
 void Console::show(const events::MemberLost& lost) {

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "messages/events.hpp"
+#include "runtime/job/job.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/report/printer.hpp"
+#include "runtime/watch/readings.hpp"
 
 namespace troupe::report {
 
@@ -14,7 +17,8 @@ namespace troupe::report {
 /// The plain lines go to the log either way.
 class Console {
  public:
-  Console(const os::Path& log_file, Step last_step);
+  /// The job must outlive it.
+  Console(const os::Path& log_file, const job::Job& job, Step last_step);
 
   void say(const std::string& line);
   /// Says it on standard error.
@@ -28,6 +32,7 @@ class Console {
   void show(const events::MemberLost& lost);
   void show(const events::MemberLeft& left);
   void show(const events::Recovered& recovered);
+  void show(const events::Observed& observed);
   void show(const events::Sample& sample);
 
   /// Seconds from the first step to the last so far.
@@ -40,14 +45,20 @@ class Console {
     double loss = 0;
     std::int64_t losses = 0;
     std::int64_t samples = 0;
+    std::vector<Total> named_losses;
 
     void add(const events::Stepped& stepped);
   };
 
+  void show_mesh(const events::Planned& planned);
+  void show_tables(const events::Planned& planned);
+  void show_timings(const watch::Timings& timings, int rank, Step step);
+  std::string extent(const events::Planned& planned) const;
   std::string status(const events::Stepped& stepped, const Stretch& stretch) const;
   void draw_bar(const events::Stepped& stepped);
   void clear_bar();
 
+  const job::Job& job_;
   Printer printer_;
   os::OutputFile log_;
   bool on_terminal_;

@@ -131,7 +131,8 @@ void MetricsFile::rewrite_up_to(Step step) {
   for_each_line(files_.metrics(), [&](const std::string& text, const Line& line) {
     if (line.event.empty()) return;
     const bool tells_of_state = line.event == "step" || line.event == "eval" ||
-                                line.event == "checkpoint" || line.event == "done";
+                                line.event == "fetch" || line.event == "checkpoint" ||
+                                line.event == "done";
     (tells_of_state && line.step > step ? undone : block).append(text).push_back('\n');
     if (block.size() > block_bytes) kept.write(std::exchange(block, {}));
   });

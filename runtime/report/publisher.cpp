@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <utility>
 
+#include "runtime/checkpoint/table_files.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/os/host.hpp"
@@ -13,6 +14,12 @@
 namespace troupe::report {
 
 namespace fs = std::filesystem;
+
+std::string result_of(const job::Job& job) {
+  const job::RunFiles files{job.output};
+  return job.train.infer ? "the predictions are " + printable(files.predictions().string())
+                         : "the model is " + printable(files.model().string());
+}
 
 Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler,
                      Sampler sampler, Reply reply)
@@ -23,21 +30,33 @@ Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo schedu
       reply_(std::move(reply)),
       shelf_(files_.checkpoints()),
       metrics_(files_, folder.history()),
-      console_(files_.logs() / "scheduler.log", folder.last_step()),
+      console_(files_.logs() / "scheduler.log", job_, folder.last_step()),
+      samples_(folder.samples()),
+      trace_(files_.trace()),
       planned_{.generation = folder.past().journal.generation} {
   os::replace_file(files_.job(), job::to_toml(job_));
   write_members();
   for (const std::string& text : folder.notices()) on(events::Notice{text});
+  if (job_.train.infer) predictions_.emplace(files_);
+  if (job_.report.tensorboard && !job_.train.infer) tensorboard_.emplace(files_.tensorboard());
+  if (!job_.report.trace.empty() && job_.report.trace.front() > folder.last_step()) {
+    on(events::Notice{concat("report.trace begins after the last step, ", folder.last_step(),
+                             ", so nothing is traced")});
+  }
 }
 
 void Publisher::publish(const std::deque<events::Event>& events) {
-  for (const events::Event& event : events) std::visit([this](const auto& one) { on(one); }, event);
+  for (const events::Event& event : events) {
+    if (tensorboard_) tensorboard_->add(event);
+    std::visit([this](const auto& one) { on(one); }, event);
+  }
   write_history();
 }
 
 void Publisher::write_history() {
   metrics_.write();
   if (std::exchange(owes_receipt_, false)) reply_(written_);
+  if (tensorboard_) tensorboard_->write();
 }
 
 void Publisher::write_members() {
@@ -64,6 +83,7 @@ void Publisher::on(const events::Decided& decided) {
   write_history();
   write_journal(files_.journal(), journal);
   metrics_.rewind(journal.step);
+  if (predictions_) predictions_->rewind(std::min(samples_, journal.step * job_.train.batch));
   written_ = {journal.generation, journal.step};
   reply_(journal_synced{journal.generation});
 }
@@ -98,12 +118,35 @@ void Publisher::on(const events::Logged& logged) {
   }
 }
 
+void Publisher::on(const events::Observed& observed) {
+  for (const Reading& reading : observed.readings) {
+    if (reading.kind == Reading::Kind::prediction) {
+      predictions_.value().add(watch::Predictions::from(reading));
+    } else if (reading.kind == Reading::Kind::trace &&
+               !trace_.add(observed.rank, watch::Span::from(reading))) {
+      on(events::Notice{concat("the trace is cut short at ", TraceFile::most_spans,
+                               " spans; choose fewer steps for report.trace")});
+    }
+  }
+  console_.show(observed);
+  metrics_.add(observed);
+}
+
+void Publisher::write_trace() {
+  try {
+    if (trace_.write()) console_.say("the trace is " + printable(files_.trace().string()));
+  } catch (const std::system_error& error) {
+    on(events::Notice{"the trace was not written: " + printable(error.what())});
+  }
+}
+
 void Publisher::on(const events::Stepped& stepped) {
   if (stepped.report.outcome != StepOutcome::applied) ++skipped_steps_;
   written_.step = stepped.report.step;
   owes_receipt_ = true;
   console_.show(stepped);
   metrics_.add(stepped);
+  if (!job_.report.trace.empty() && stepped.report.step == job_.report.trace.back()) write_trace();
 }
 
 void Publisher::on(const events::Evaluated& evaluated) {
@@ -135,6 +178,7 @@ void Publisher::shelve(const events::Saved& saved) {
   const double rate =
       job::learning_rate(optimizer, optimizer.options.lr, saved.step, planned_.last_step);
   metrics_.sync();  // so that no crash leaves a checkpoint ahead of the history
+  if (predictions_) predictions_->sync();
   checkpoint::write_manifest(folder, {saved.step, saved.cursor, planned_.last_step, rate,
                                       os::unix_time(), job::to_toml(job_), saved.parts});
   shelf_.add(folder, saved.step);
@@ -168,6 +212,7 @@ void Publisher::on(const events::Notice& notice) {
 }
 
 void Publisher::on(const events::Ended& ended) {
+  write_trace();
   if (skipped_steps_ > 0) {
     on(events::Notice{concat("skipped ", skipped_steps_, " of ", counted(ended.step, "step"),
                              ", as non-finite or with no target to learn from")});
@@ -175,10 +220,11 @@ void Publisher::on(const events::Ended& ended) {
   if (ended.status == ExitStatus::done) {
     write_history();
     if (!ended.reason.empty()) console_.say("stopping early: " + ended.reason);
+    if (predictions_) predictions_->publish(samples_);
     publish_model(ended.step);
     console_.say(concat("done: ", counted(ended.step, "step"), " in ", std::fixed,
-                        std::setprecision(1), console_.training_seconds(), " s; the model is ",
-                        printable(files_.model().string())));
+                        std::setprecision(1), console_.training_seconds(), " s; ",
+                        result_of(job_)));
   } else if (ended.status == ExitStatus::stopped) {
     console_.warn(concat("stopped after step ", ended.step, ": ", ended.reason));
   } else {
@@ -205,6 +251,7 @@ void Publisher::publish_model(Step step) {
     os::publish(tables_aside, files_.tables());
   }
   os::publish(aside, files_.model());
+  if (job_.train.infer) return;
   try {
     if (auto text = sampler_(job_, files_.model())) on(events::Sample{std::move(*text)});
   } catch (const std::exception& error) {

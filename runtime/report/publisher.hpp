@@ -8,10 +8,16 @@
 
 #include "runtime/checkpoint/shelf.hpp"
 #include "runtime/report/console.hpp"
+#include "runtime/report/predictions_file.hpp"
 #include "runtime/report/records.hpp"
 #include "runtime/report/run_folder.hpp"
+#include "runtime/report/tensorboard.hpp"
+#include "runtime/report/trace_file.hpp"
 
 namespace troupe::report {
+
+/// Says where a finished run has left what it was for.
+std::string result_of(const job::Job& job);
 
 /// Writes the scheduler's events to the run folder and the console. It blocks on the disk, so it
 /// runs outside the actors. Errors are `std::system_error`s that name the file.
@@ -38,7 +44,7 @@ class Publisher {
   void on(const events::Planned& planned);
   void on(const events::OthersChanged& change);
   void on(const events::Logged& logged);
-  void on(const events::Observed& /*observed*/) {}
+  void on(const events::Observed& observed);
   void on(const events::Stepped& stepped);
   void on(const events::Evaluated& evaluated);
   void on(const events::Saved& saved);
@@ -56,6 +62,7 @@ class Publisher {
   void shelve(const events::Saved& saved);
   void clear_unpublished() const;
   void publish_model(Step step);
+  void write_trace();
 
   const job::RunFiles& files_;
   job::Job job_;
@@ -65,6 +72,10 @@ class Publisher {
   checkpoint::Shelf shelf_;
   MetricsFile metrics_;
   Console console_;
+  std::int64_t samples_;
+  std::optional<PredictionsFile> predictions_;
+  std::optional<TensorBoard> tensorboard_;
+  TraceFile trace_;
 
   events::Planned planned_;
   std::string members_;  ///< as last written

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "messages/version.hpp"
+#include "runtime/watch/readings.hpp"
 
 namespace troupe::report {
 namespace {
@@ -41,6 +42,7 @@ Json record_of(const events::Stepped& stepped, double /*now*/) {
                  {"samples", stepped.samples},
                  {"gradient_norm", report.gradient_norm},
                  {"idle", std::round(report.idle_share * 1000) / 1000}};
+  for (const Total& part : report.losses) record["losses"][part.name] = part.mean();
   if (report.outcome != StepOutcome::applied) {
     record["skipped"] = report.outcome == StepOutcome::skipped_empty ? "empty" : "non_finite";
   }
@@ -104,6 +106,34 @@ Json record_of(const events::Ended& ended, double now) {
   return record;
 }
 
+Json record_of(const watch::Timings& timings) {
+  Json record = {{"steps", timings.steps}};
+  for (std::size_t work = 0; work < watch::work_names.size(); ++work)
+    record[watch::work_names.at(work)] = timings.by_work.at(work);
+  Json& layers = record["layers"] = Json::array();
+  for (const watch::Timings::Layer& layer : timings.layers) {
+    layers.push_back(
+        {{"name", layer.name}, {"forward", layer.forward}, {"backward", layer.backward}});
+  }
+  return record;
+}
+
+std::string lines_of(const events::Observed& observed, double now) {
+  std::string lines;
+  for (const Reading& reading : observed.readings) {
+    const bool is_fetch = reading.kind == Reading::Kind::fetch;
+    if (!is_fetch && reading.kind != Reading::Kind::timing) continue;
+    Json record = {{"event", is_fetch ? "fetch" : "timing"},
+                   {"time", now},
+                   {"step", reading.step},
+                   {"rank", observed.rank}};
+    record.update(is_fetch ? Json{{"label", reading.name}, {"values", reading.values}}
+                           : record_of(watch::Timings::from(reading)));
+    lines += dump(record);
+  }
+  return lines;
+}
+
 Json row_of(const Member& member, int rank) {
   return {{"role", member.role},
           {"rank", rank},
@@ -118,7 +148,16 @@ std::string name_of(ExitStatus status) {
   return status == ExitStatus::done ? "done" : status == ExitStatus::stopped ? "stopped" : "failed";
 }
 
+std::string json_string(const std::string& text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string as_utf8(const std::string& text) {
+  return Json::parse(json_string(text)).get<std::string>();
+}
+
 std::string metrics_line(const events::Event& event, double now) {
+  if (const auto* observed = std::get_if<events::Observed>(&event)) return lines_of(*observed, now);
   const auto line_of = [&](const auto& one) -> std::string {
     if constexpr (requires { record_of(one, now); }) {
       return dump(record_of(one, now));

@@ -16,7 +16,13 @@ inline constexpr int metrics_format = 1;
 /// The event that ends a history: "done", "stopped" or "failed".
 std::string name_of(ExitStatus status);
 
-/// A line of metrics.jsonl, with its newline. `now` stands in where an event has no time.
+/// In quotes, with whatever is not UTF-8 replaced.
+std::string json_string(const std::string& text);
+/// With whatever is not UTF-8 replaced.
+std::string as_utf8(const std::string& text);
+
+/// An event's lines of metrics.jsonl, with their newlines. `now` stands in where an event has no
+/// time.
 std::string metrics_line(const events::Event& event, double now);
 
 struct SchedulerInfo {

@@ -25,9 +25,10 @@ constexpr const char* way_out = "Choose another output, or pass --overwrite to d
 std::vector<fs::path> contents_of(const job::RunFiles& files) {
   // The model goes first, so that a run that was half removed does not pass for a finished one, and
   // what says which job it was goes last.
-  return {files.model(),       files.tables(),  files.journal(), files.checkpoints(),
-          files.metrics(),     files.members(), files.key(),     files.logs(),
-          files.unpublished(), files.inputs(),  files.job()};
+  return {files.model(),       files.tables(),      files.predictions(), files.predictions_so_far(),
+          files.tensorboard(), files.trace(),       files.dumps(),       files.journal(),
+          files.checkpoints(), files.metrics(),     files.members(),     files.key(),
+          files.logs(),        files.unpublished(), files.inputs(),      files.job()};
 }
 
 bool lies_in(const fs::path& path, const fs::path& place) {
@@ -77,6 +78,7 @@ RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step la
                      IfPresent if_present, Companions companions)
     : files_{job.output},
       last_step_(last_step),
+      samples_(facts.train_samples),
       if_present_(if_present),
       companions_(std::move(companions)),
       inputs_{job, facts.files} {

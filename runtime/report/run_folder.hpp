@@ -31,6 +31,8 @@ class RunFolder {
 
   const job::RunFiles& files() const { return files_; }
   Step last_step() const { return last_step_; }
+  /// Of the training set.
+  std::int64_t samples() const { return samples_; }
   /// Whether it holds this job, run to its end, with no step left to add.
   bool is_finished() const { return finished_; }
   /// For the user to read if the run is finished. Otherwise a `Publisher` says them.
@@ -54,6 +56,7 @@ class RunFolder {
 
   job::RunFiles files_;
   Step last_step_;
+  std::int64_t samples_;
   IfPresent if_present_;
   Companions companions_;
   Inputs inputs_;

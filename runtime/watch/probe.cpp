@@ -102,7 +102,7 @@ void Probe::check(const std::string& name, const at::Tensor& tensor) {
   if (!checked->second) return;
   if (const std::string fault = first_fault_in(tensor); !fault.empty()) {
     // What was fetched on the way may well show the cause.
-    if (!readings_.empty()) watcher_.post_.observe(std::exchange(readings_, {}));
+    show_readings();
     throw engine::JobError(concat(quote(name), " holds ", fault, " on rank ", watcher_.post_.rank,
                                   " at step ", step_, " (report.check_nan)"));
   }
@@ -232,10 +232,10 @@ void Probe::check_variables() {
   for (const auto& [name, gradient] : variables_.gradients) check(gradient_name(name), gradient);
 }
 
-void Probe::see_result(double loss, std::int64_t count) {
+void Probe::see_result(std::optional<double> loss, std::int64_t count) {
   if (!is_fetching_ && !dumps_variables_) return;
   const bool tells_loss = watcher_.post_.rank == 0 || !job_.train.is_in_lockstep();
-  if (is_fetching_ && tells_loss) fetch(loss_name, at::scalar_tensor(loss, at::kFloat));
+  if (is_fetching_ && tells_loss && loss) fetch(loss_name, at::scalar_tensor(*loss, at::kFloat));
   for (const auto& [name, gradient] : variables_.gradients) {
     see_variable(gradient_name(name), gradient, std::max<std::int64_t>(1, count));
   }
@@ -257,7 +257,16 @@ void Probe::end_step() {
   if (is_fetching_ || dumps_variables_) {
     for (const auto& [name, value] : variables_.values) see_variable(name, value, 1);
   }
-  if (is_timing_) report_time();
+  if (is_timing_) report_time(1);
+  show_readings();
+}
+
+void Probe::pause_step() {
+  if (is_timing_) report_time(0);
+  show_readings();
+}
+
+void Probe::show_readings() {
   if (!readings_.empty()) watcher_.post_.observe(std::exchange(readings_, {}));
 }
 

@@ -69,10 +69,13 @@ class Probe {
 
   /// The gradients are complete, and nothing has been updated.
   void check_variables();
-  /// `loss` is the step's mean, and the gradients are sums over so many.
-  void see_result(double loss, std::int64_t count);
+  /// `loss` is the step's mean, unless another worker shows it. The gradients are sums over
+  /// `count`.
+  void see_result(std::optional<double> loss, std::int64_t count);
   /// After the update, if there is one.
   void end_step();
+  /// In place of that, where the thread turns to other steps, and begins this one again later.
+  void pause_step();
 
  private:
   struct OpenPass {
@@ -97,7 +100,8 @@ class Probe {
 
   Task turn_to(Task task);
   void time_backward(int layer, const NamedTensors& inputs, const NamedTensors& outputs);
-  void report_time();
+  void report_time(std::int64_t steps_ended);
+  void show_readings();
 
   Watcher& watcher_;
   const job::Job& job_;

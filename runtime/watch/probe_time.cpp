@@ -45,10 +45,10 @@ void Probe::time_backward(int layer, const NamedTensors& inputs, const NamedTens
   }
 }
 
-void Probe::report_time() {
+void Probe::report_time(std::int64_t steps_ended) {
   stopwatch_.turn_to({});
   const std::vector<models::LayerRecipe>& layers = watcher_.model_.layers;
-  Timings timings{.steps = 1, .layers = std::vector<Timings::Layer>(layers.size())};
+  Timings timings{.steps = steps_ended, .layers = std::vector<Timings::Layer>(layers.size())};
   const auto trace = [&](const std::string& name, const Stopwatch::Stretch& stretch) {
     readings_.push_back(Span{step_, name, stretch.task.work, thread_, unix_time_of(stretch.start),
                              unix_time_of(stretch.end)}
