@@ -125,6 +125,23 @@ set_up() {
   find_libtorch
 }
 
+# Installing Debian's package would start a Prometheus server, so only this program is taken from it.
+set_up_promtool() {
+  local program=$PWD/.venv/bin/promtool
+  [[ ! -x $program ]] || return 0
+  if command -v promtool >/dev/null; then
+    ln -sfn "$(command -v promtool)" "$program"
+    return
+  fi
+  echo "Taking promtool from Debian's prometheus package"
+  local folder
+  folder=$(mktemp -d)
+  (cd "$folder" && apt-get download -qq prometheus && dpkg-deb --extract ./*.deb .) ||
+    fail "the tests need promtool; put it on the PATH, or as root run: apt-get update"
+  install "$folder/usr/bin/promtool" "$program"
+  rm -r "$folder"
+}
+
 # The Python of the tests, the benchmarks and the linter. It compares with the user's own PyTorch if
 # they named one, without installing anything into their environment.
 set_up_python() {
