@@ -4,6 +4,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/arrays.hpp"
+#include "runtime/data/image_source.hpp"
 #include "runtime/data/record_source.hpp"
 #include "runtime/data/text_source.hpp"
 #include "runtime/plan/random.hpp"
@@ -33,6 +34,7 @@ const Field& IndexedSource::field(const std::string& name) const {
 job::Registry<SourceFactory>& source_registry() {
   static job::Registry<SourceFactory> registry("data.kind", {{"idx", open_idx},
                                                              {"tensors", open_tensors},
+                                                             {"images", open_images},
                                                              {"text", open_text},
                                                              {"csv", open_records},
                                                              {"slots", open_records}});

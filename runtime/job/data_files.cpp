@@ -50,14 +50,22 @@ bool is_hidden(const Path& path) {
   return name.starts_with('.') || name == "__MACOSX" || name == "$RECYCLE.BIN";
 }
 
+/// Throws for an image of another format, which would otherwise be left out unnoticed.
 bool is_image(const Path& path) {
   std::string ending = path.extension();
   for (char& letter : ending) letter = static_cast<char>(std::tolower(letter & 0xff));
+  for (const char* other :
+       {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}) {
+    if (ending != other) continue;
+    throw InputError(printable(path.string()) +
+                     ": is neither JPEG nor PNG; convert it or move it away");
+  }
   return ending == ".jpg" || ending == ".jpeg" || ending == ".jfif" || ending == ".png";
 }
 
 std::vector<std::string> images_in(const Path& folder, std::size_t room) {
   constexpr int deepest = 16;
+  const std::size_t prefix_size = (folder / "").native().size();
   std::vector<std::string> images;
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
   for (; entry != fs::recursive_directory_iterator(); ++entry) {
@@ -67,8 +75,8 @@ std::vector<std::string> images_in(const Path& folder, std::size_t room) {
     } else if (entry.depth() > deepest) {
       throw InputError(concat(printable(path.string()), ": is more than ", deepest,
                               " folders deep; does a link lead back up?"));
-    } else if (is_image(path) && !entry->is_directory()) {
-      images.push_back(path.native().substr(folder.native().size() + 1));
+    } else if (!entry->is_directory() && is_image(path)) {
+      images.push_back(path.native().substr(prefix_size));
     }
     if (images.size() > room) {
       throw InputError(concat(printable(folder.string()), ": takes the set past the limit of ",
@@ -108,6 +116,7 @@ std::vector<ImageClass> image_classes_in(const Path& folder) {
           {entry.path().filename(), entry.path(), images_in(entry.path(), most_images - count)});
       count += classes.back().images.size();
     }
+    if (classes.empty()) return {{"", folder, images_in(folder, most_images)}};
     std::sort(classes.begin(), classes.end(),
               [](const ImageClass& one, const ImageClass& other) { return one.name < other.name; });
     return classes;

@@ -20,8 +20,9 @@ struct ImageClass {
   std::vector<std::string> images;  ///< relative to `folder`, in order
 };
 
-/// The folders in `folder`, in order, with the JPEG and PNG files at any depth in each. Whatever is
-/// hidden is left out. Throws `InputError`.
+/// The folders in `folder`, in order, with the JPEG and PNG files at any depth in each. A folder
+/// with no folders in it is one class with no name. Whatever is hidden is left out. Throws
+/// `InputError`.
 std::vector<ImageClass> image_classes_in(const Path& folder);
 
 }  // namespace troupe::job

@@ -16,12 +16,15 @@ constexpr std::string_view no_break_space = "\u00a0";
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 std::string_view take_digits(std::string_view& text) {
-  const std::string_view digits(text.begin(), std::find_if_not(text.begin(), text.end(), is_digit));
-  text.remove_prefix(digits.size());
+  std::size_t count = 0;
+  while (count < text.size() && is_digit(text[count])) ++count;
+  const std::string_view digits = text.substr(0, count);
+  text.remove_prefix(count);
   return digits;
 }
 
-bool take(std::string_view& text, std::string_view prefix) {
+/// Inlined, it compares a byte or two in place of calling `memcmp`, many times for each cell.
+[[gnu::always_inline]] inline bool take(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;

@@ -1,0 +1,87 @@
+#include "runtime/data/images/catalog.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "messages/text.hpp"
+#include "runtime/job/suggest.hpp"
+
+namespace troupe::data::images {
+namespace {
+
+InputError error_in(const job::Path& folder, const std::string& cause) {
+  InputError error(concat(printable(folder.string()), ": ", cause));
+  return error;
+}
+
+std::string id_of(const job::ImageClass& part, const std::string& image) {
+  return part.name.empty() ? image : part.name + '/' + image;
+}
+
+}  // namespace
+
+Catalog::Catalog(const job::Job& job) {
+  if (job.data.train.empty()) throw job.error_at("data.train", "is missing");
+  list(job, job.data.train);
+  std::set<std::string> names;
+  for (const job::ImageClass& part : parts_) {
+    // Left out, it would shift the numbers of the classes after it.
+    if (part.images.empty() && !job.train.infer) {
+      throw error_in(part.folder, "is a class, but holds no JPEG or PNG files");
+    }
+    if (!part.name.empty()) names.insert(part.name);
+  }
+  classes_.assign(names.begin(), names.end());
+  number_classes();
+}
+
+Catalog::Catalog(const job::Job& job, const Catalog& train) : classes_(train.classes_) {
+  list(job, job.data.test);
+  number_classes();
+}
+
+void Catalog::list(const job::Job& job, const std::vector<job::Path>& folders) {
+  for (const job::Path& folder : folders) {
+    const std::int64_t earlier = size();
+    for (job::ImageClass& part : job::image_classes_in(folder)) {
+      if (part.name.empty() && !part.images.empty() && !job.train.infer) {
+        throw error_in(folder, "holds images, but must hold a folder of images for each class");
+      }
+      for (const std::string& image : part.images) {
+        longest_id_ = std::max(longest_id_, id_of(part, image).size());
+      }
+      starts_.push_back(size() + std::ssize(part.images));
+      parts_.push_back(std::move(part));
+    }
+    if (size() == earlier) throw error_in(folder, "holds no JPEG or PNG files");
+  }
+}
+
+void Catalog::number_classes() {
+  const auto is_no_class = [](const job::ImageClass& part) { return part.name.empty(); };
+  if (classes_.empty() || std::ranges::any_of(parts_, is_no_class)) return;
+  for (const job::ImageClass& part : parts_) {
+    const auto found = std::ranges::lower_bound(classes_, part.name);
+    if (!part.images.empty() && (found == classes_.end() || *found != part.name)) {
+      throw error_in(part.folder, concat("is not a class of data.train; did you mean ",
+                                         quote(job::nearest(part.name, classes_)), '?'));
+    }
+    targets_.insert(targets_.end(), part.images.size(), found - classes_.begin());
+  }
+}
+
+std::size_t Catalog::part_of(std::int64_t index) const {
+  return std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
+}
+
+job::Path Catalog::path(std::int64_t index) const {
+  const std::size_t part = part_of(index);
+  return parts_[part].folder / parts_[part].images[index - starts_[part]];
+}
+
+std::string Catalog::id(std::int64_t index) const {
+  const std::size_t part = part_of(index);
+  return id_of(parts_[part], parts_[part].images[index - starts_[part]]);
+}
+
+}  // namespace troupe::data::images

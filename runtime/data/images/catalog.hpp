@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/job/data_files.hpp"
+
+namespace troupe::data::images {
+
+/// The images of one set, in order: by folder of the job, by class, and by name.
+class Catalog {
+ public:
+  /// Of `data.train`, whose classes are numbered in the order of their names. Throws `InputError`.
+  explicit Catalog(const job::Job& job);
+  /// Of `data.test`, which has no other classes.
+  Catalog(const job::Job& job, const Catalog& train);
+
+  std::int64_t size() const { return starts_.back(); }
+  job::Path path(std::int64_t index) const;
+  /// Its path from the set's folder.
+  std::string id(std::int64_t index) const;
+  std::size_t longest_id() const { return longest_id_; }
+  /// The class of each image. Empty if they are in no classes, which only inference allows.
+  const std::vector<std::int64_t>& targets() const { return targets_; }
+
+ private:
+  void list(const job::Job& job, const std::vector<job::Path>& folders);
+  void number_classes();
+  std::size_t part_of(std::int64_t index) const;
+
+  std::vector<job::ImageClass> parts_;
+  std::vector<std::int64_t> starts_{0};  ///< the first index of each part, and then the size
+  std::vector<std::string> classes_;
+  std::vector<std::int64_t> targets_;
+  std::size_t longest_id_ = 1;
+};
+
+}  // namespace troupe::data::images

@@ -1,0 +1,59 @@
+"""CSV and slot files on disk. The C++ tests of this folder cover their formats."""
+
+import gzip
+
+from tests.data.samples import ids_in, refusal_of, samples_of
+from tests.end_to_end.harness import BAD_INPUT, Job, Troupe
+
+SLOTS: Job = {"data.kind": "slots", "data.label": "y", "data.dense": "x", "data.sparse": "k"}
+
+
+def test_lists_and_patterns_are_read_in_order_and_both_sets_get_one_shape(troupe: Troupe) -> None:
+    days = troupe.folder / "days [old]"
+    days.mkdir()
+    (days / "part-2.gz").write_bytes(gzip.compress(b"id:b y:0 x:4 k:2\n"))
+    (days / "part-1").write_text("id:a y:1 x:2 k:1 w:3\n")
+    (days / "part-3").write_text("")
+    (days / "first").write_text("1 z 1 1 1 0 1 9 1 0.5\n")
+    (days / "test").write_text("id:long y:1 k:5 k:6\n")
+    files = {"data.train": [days / "first", days / "part-*"], "data.test": days / "test"}
+
+    samples = samples_of(troupe, SLOTS | files | {"data.id": "id", "data.weight": "w"})
+    assert ids_in(samples) == ["z", "a", "b"]
+    assert samples["train.keys"].tolist() == [[9, 0], [1, 0], [2, 0]]
+    assert samples["train.input"].tolist() == [[0], [2], [4]]
+    assert samples["train.target"].tolist() == [1, 1, 0]
+    assert samples["train.weight"].tolist() == [0.5, 3, 1]
+    assert samples["test.keys"].tolist() == [[5, 6]]
+    assert samples["test.input"].tolist() == [[2]]  # the mean of the training set
+
+
+def test_files_that_give_nothing_are_named(troupe: Troupe) -> None:
+    (troupe.folder / "empty").write_text("\n")
+    assert "no file matches" in refusal_of(troupe, SLOTS | {"data.train": "part-*"})
+    assert "absent: cannot be read" in refusal_of(troupe, SLOTS | {"data.train": "absent"})
+    assert "holds no samples" in refusal_of(troupe, SLOTS | {"data.train": "empty"})
+
+
+def test_a_run_is_bound_to_the_contents_of_the_files_that_its_pattern_matches(
+    troupe: Troupe,
+) -> None:
+    for day in "12":
+        (troupe.folder / f"day{day}.csv").write_text(f"x,y\n{day},1\n-{day},0\n")
+    job = {
+        "model.kind": "mlp",
+        "model.sizes": [1, 1],
+        "data.kind": "csv",
+        "data.train": "day*.csv",
+        "data.label": "y",
+        "data.dense": "x",
+        "train.loss": "binary_cross_entropy",
+        "train.epochs": 1,
+    }
+    assert troupe.train(job).column("step", "samples") == [4]
+
+    (troupe.folder / "day2.csv").write_text("x,y\n3,1\n-3,0\n")
+    assert "data.train" in troupe.launch(job | {"train.epochs": 2}).expect(BAD_INPUT).stderr
+    (troupe.folder / "day2.csv").write_text("x,y\n3,1\nthree,0\n")
+    error = troupe.launch(job, name="other").expect(BAD_INPUT).stderr
+    assert "day2.csv:3: column 1 ('x'): 'three' is not a number" in error
