@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <mutex>
 
 #include "runtime/tables/client.hpp"
 

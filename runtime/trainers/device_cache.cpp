@@ -2,6 +2,7 @@
 // back.
 
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/control/step_runner.hpp"
