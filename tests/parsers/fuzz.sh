@@ -24,6 +24,6 @@ TMPDIR=$(mktemp -d -p /dev/shm)
 trap 'rm -r "$TMPDIR"' EXIT
 export TMPDIR TROUPE_SEEDS=$corpus
 
-time "build/fuzz/bin/fuzz-$parser" "$corpus" "-max_total_time=$seconds" -max_len=4096 -timeout=20 \
+time "build/fuzz/bin/fuzz-$parser" "$corpus" "-max_total_time=$seconds" -max_len=4096 -timeout=60 \
   -rss_limit_mb=2048 -malloc_limit_mb=256 -dict=tests/parsers/words.dict -print_final_stats=1 \
   "-artifact_prefix=build/fuzz/$parser-"

@@ -80,6 +80,8 @@ TEST_CASE("valid input is read rightly, and changed input gives a value or a cle
   SUBCASE("idx") { check_properties(idx_parser); }
   SUBCASE("safetensors") { check_properties(safetensors_parser); }
   SUBCASE("manifest") { check_properties(manifest_parser); }
+  SUBCASE("csv") { check_properties(csv_parser); }
+  SUBCASE("slots") { check_properties(slots_parser); }
 }
 
 TEST_CASE("what was read is written again with the same meaning") {

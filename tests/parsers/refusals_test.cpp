@@ -1,5 +1,6 @@
 #include "messages/text.hpp"
 #include "runtime/checkpoint/manifest.hpp"
+#include "runtime/data/records/record.hpp"
 #include "tests/parsers/allocations.hpp"
 #include "tests/parsers/harness.hpp"
 #include "tests/support/checks.hpp"
@@ -94,6 +95,34 @@ TEST_CASE("a manifest takes little more memory than its text, and lists only its
   for (const auto& [text, cause] : cases) {
     scratch_file(checkpoint::manifest_name, text);
     check_refusal([&] { checkpoint::verify(folder); }, cause, (64 << 10) + 4 * text.size());
+  }
+}
+
+/// Parses a file whose label and only feature are its first two columns or slots.
+void read_as(const std::string& kind, const os::Path& file) {
+  job::Job job;
+  job.data = {.kind = kind, .label = "1", .sparse = {"2"}};
+  data::records::read_records(job, data::records::Input::of_file(file), [](const auto&) {});
+}
+
+TEST_CASE("a CSV or slot file is refused at its limit, however much of it is left") {
+  // Joined gzip files are one, so these stand for a gigabyte each.
+  const auto endless = [](const std::string& start, const std::string& part) {
+    return gzip(start) + repeated(gzip(repeated(part, (1 << 20) / part.size())), 1 << 10);
+  };
+  constexpr std::size_t few_lines = 8 * data::records::longest_line_bytes;
+  const std::tuple<const char*, std::string, const char*, std::size_t> cases[] = {
+      {"csv", endless("1,a\n", "x"), ":2: the line is longer than the limit", few_lines},
+      {"slots", endless("1 1 1 7\n", "7"), ":2: the line is longer than the limit", few_lines},
+      {"csv", endless("1,a\n0,b\n1,\"", std::string(99, 'x') + '\n'),
+       ":3: column 2: the quote that opens here is not closed within the limit", few_lines},
+      {"csv", "1,a\n0,b\n1" + repeated(",", 65'536), ":3: has more than the limit of 65536 columns",
+       16 << 20},
+      {"slots", "1 1 4000000000 7", "up to the limit of 65536", 1 << 20},
+      {"slots", "1:1" + repeated(" 2:7", 65'537), "more than the limit of 65536 values", 4 << 20}};
+  for (const auto& [kind, contents, cause, allowance] : cases) {
+    const os::Path file = scratch_file("records", contents);
+    check_refusal([&, kind = kind] { read_as(kind, file); }, cause, allowance);
   }
 }
 

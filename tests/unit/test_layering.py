@@ -11,9 +11,9 @@ LIBTORCH = ("ATen/", "c10/", "torch/")
 
 
 def sources(*folders):
-    found = [path for folder in folders for path in (ROOT / folder).rglob("*.?pp")]
-    assert found
-    return found
+    found = [list((ROOT / folder).rglob("*.?pp")) for folder in folders]
+    assert all(found)
+    return [path for paths in found for path in paths]
 
 
 def libraries_reached(source):
@@ -50,3 +50,21 @@ def test_caf_stays_out_of_the_runtime():
 def test_decisions_need_only_the_standard_library():
     for source in sources("messages", "runtime/plan", "runtime/control"):
         assert not [name for name in libraries_reached(source) if "." in name], source
+
+
+def test_tables_and_record_parsers_need_no_libtorch():
+    for source in sources("runtime/tables", "runtime/data/records", "runtime/job"):
+        assert not uses(source, LIBTORCH), source
+
+
+def test_public_headers_need_only_libtorch_and_each_other():
+    for source in sources("include"):
+        assert '#include "' not in source.read_text(), source
+        libraries = {name for name in libraries_reached(source) if "." in name}
+        assert all(name.startswith((*LIBTORCH, "troupe/")) for name in libraries), source
+
+
+def test_examples_use_only_the_public_headers():
+    for source in sources("examples"):
+        reached = files_reached(source) - {source}
+        assert all(path.is_relative_to(ROOT / "include") for path in reached), source

@@ -1,0 +1,1 @@
+troupe_pytest(formats FILES test_stored_runs.py)
