@@ -42,6 +42,15 @@ InputError refusal(const job::Job& job, const Cause&... cause) {
   return job.error_at("output", concat(printable(job.output.string()), cause...));
 }
 
+/// Throws if it is of a later release, before anything in the run is changed.
+void check_format_of(const fs::path& saved) {
+  try {
+    checkpoint::read_manifest(saved);
+  } catch (const checkpoint::Damage&) {
+    // The run names it and sets it aside, if it comes to need it.
+  }
+}
+
 }  // namespace
 
 bool is_in_use(const job::RunFiles& files) {
@@ -157,6 +166,7 @@ void RunFolder::lock(const job::Job& job) {
 void RunFolder::compare_with_stored(const job::Job& job) {
   const checkpoint::Shelf shelf(files_.checkpoints());
   saved_steps_ = shelf.steps();
+  if (!saved_steps_.empty()) check_format_of(shelf.path_of(saved_steps_.back()));
   if (!fs::exists(files_.inputs())) {
     if (!fs::exists(files_.model()) && saved_steps_.empty()) return;
     throw refusal(job, " holds a run of an unknown job. ", way_out);
