@@ -10,9 +10,9 @@ rm -rf "$prefix"
 cmake --install "$build" --prefix "$prefix" --strip >/dev/null
 
 # The C and C++ runtimes and OpenSSL are the system's to patch. LibTorch is too large.
-left_out='^lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|gomp|ssl|crypto)\.so|^ld-|/libtorch/|/nvidia/|^libcu'
-ldd "$prefix"/bin/* "$prefix/lib/libtroupe.so" | awk '$2 == "=>" { print $1, $3 }' | sort -u |
-  grep -Ev "$left_out" >"$build/package/libraries"
+left_out='^lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|ssl|crypto)\.so|^ld-|/libtorch/|/nvidia/|^libcu'
+ldd "$prefix"/bin/* "$prefix/lib/libtroupe.so" | sed -En 's/^\s*(\S+) => (.*) \(0x.*/\1 \2/p' |
+  sort -u | grep -Ev "$left_out" >"$build/package/libraries"
 mkdir -p "$prefix/share/troupe/licenses"
 while read -r library file; do
   file=$(realpath "$file")

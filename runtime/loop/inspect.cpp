@@ -27,7 +27,9 @@ void refuse_keys(const job::Job& job) {
   refuse_if(!train.losses.empty(), "train.losses");
   refuse_if(train.infer, "train.infer");
   refuse_if(!job.model.init.empty(), "model.init");
+  refuse_if(!job.model.reinit.empty(), "model.reinit");
   refuse_if(!job.model.freeze.empty(), "model.freeze");
+  refuse_if(!job.data.shuffle, "data.shuffle");
   refuse_if(job.optimizer.kind != job::Optimizer{}.kind, "optimizer.kind");
   refuse_if(job.optimizer.options.momentum != 0, "optimizer.momentum");
   refuse_if(job.optimizer.options.weight_decay != 0, "optimizer.weight_decay");
@@ -55,7 +57,6 @@ engine::JobFacts inspect(const job::Job& job) {
     throw job.error_at("model.kind", concat("before its first step, ", error.what()));
   }
   engine::JobFacts facts{.train_samples = endless_samples - endless_samples % job.train.batch,
-                         .layers = {{job.model.kind}},
                          .files = job::fingerprints_of(job)};
   facts.data = engine::describe_files(facts.files);
   const std::string prefix = checkpoint::model_key("");
@@ -65,6 +66,7 @@ engine::JobFacts inspect(const job::Job& job) {
   for (const at::Tensor& parameter : session->kept().trained()) {
     facts.parameters += parameter.numel();
   }
+  facts.layers = {{job.model.kind, {{job.model.kind, facts.parameters}}}};
   return facts;
 }
 
