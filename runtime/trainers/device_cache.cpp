@@ -6,7 +6,7 @@
 
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/control/step_runner.hpp"
-#include "runtime/os/host.hpp"
+#include "runtime/models/user_error.hpp"
 #include "runtime/trainers/cached_table.hpp"
 #include "runtime/trainers/resident.hpp"
 #include "runtime/trainers/routines.hpp"
@@ -14,6 +14,8 @@
 
 namespace troupe::trainers {
 namespace {
+
+using watch::Work;
 
 class DeviceCache : public Routine {
  public:
@@ -25,9 +27,11 @@ class DeviceCache : public Routine {
 
   void run(Step first, Step last) override {
     for (Step step = first; step <= last && !shop_.stop.stop_requested(); ++step) {
+      lane_.probe().begin_step(step);
       if (step > pass_end_) begin_pass(step);
-      const StepReport report = take(step);
+      const StepReport report = models::in_step(step, [&] { return take(step); });
       if (step == pass_end_) end_pass();
+      lane_.probe().end_step();
       shop_.reports.add(report);
     }
   }
@@ -40,8 +44,9 @@ class DeviceCache : public Routine {
  private:
   comm::Group& workers() const { return shop_.groups.job(); }
 
-  std::optional<Batch> batch_of(Step step) const {
-    std::optional<NamedTensors> samples = shop_.read(step);
+  std::optional<Batch> batch_of(Step step) {
+    const auto lap = lane_.probe().time(Work::reading);
+    std::optional<NamedTensors> samples = models::in_step(step, [&] { return shop_.read(step); });
     if (!samples) return std::nullopt;
     return Batch(shop_, std::move(*samples), workers().size());
   }
@@ -58,11 +63,13 @@ class DeviceCache : public Routine {
       for (std::size_t table = 0; batch && table < demands.size(); ++table)
         demands[table].add(batch->bags()[table]);
     }
+    const auto lap = lane_.probe().time(Work::communication);
     for (const CachedTable::Demand& demand : demands)
       tables_.emplace_back(shop_, tables_.size(), demand, client_);
   }
 
   void end_pass() {
+    const auto lap = lane_.probe().time(Work::communication);
     write_back(client_);
     tables_.clear();
     workers().barrier().wait();
@@ -77,44 +84,63 @@ class DeviceCache : public Routine {
     const c10::AutoGradMode gradients(pass.training);
     const std::optional<Batch> batch = batch_of(step);
     std::vector<RowValues> rows;
-    for (CachedTable& table : tables_)
-      rows.push_back(table.pull(batch ? &batch->bags()[rows.size()] : nullptr));
+    lane_.on_peers(Work::communication, [&] {
+      for (CachedTable& table : tables_)
+        rows.push_back(table.pull(batch ? &batch->bags()[rows.size()] : nullptr));
+    });
 
-    RoundTrip trip;
+    watch::Probe& probe = lane_.probe();
+    RoundTrip trip{.losses = no_losses(shop_.job)};
     std::vector<at::Tensor> pushed(tables_.size());
     if (batch) {
+      lane_.begin_pass(pass, &batch->samples());
+      const auto forward = probe.time(Work::forward);
       trip = lane_.train(batch->feed(rows), pass);
+      probe.end_pass();
+      const auto backward = probe.time(Work::backward);
       pushed = batch->pushed_rows(trip.input_gradients);
     }
     lane_.finish();
-    workers().all_reduce(comm::buffer_of(lane_.gradients()), comm::Reduction::sum).wait();
+    // Within the all-reduce, the wait for a slower worker would pass for communication.
+    if (probe.is_timing()) lane_.on_peers(Work::waiting, [&] { workers().barrier().wait(); });
     double row_norm = 0;
-    for (std::size_t table = 0; table < tables_.size(); ++table)
-      row_norm = std::hypot(row_norm, tables_[table].gather(pushed[table]));
+    lane_.on_peers(Work::communication, [&] {
+      workers().all_reduce(comm::buffer_of(lane_.gradients()), comm::Reduction::sum).wait();
+      for (std::size_t table = 0; table < tables_.size(); ++table)
+        row_norm = std::hypot(row_norm, tables_[table].gather(pushed[table]));
+    });
+    probe.check_variables();
 
-    const auto [vote, used] = cast(trip.vote, row_norm);
+    const auto [vote, used] = lane_.on_peers(Work::waiting, [&] { return cast(trip, row_norm); });
+    probe.see_result(vote.loss / static_cast<double>(vote.count), vote.count);
     const StepOutcome outcome = control::judge(shop_.job.train, vote, step);
     if (outcome == StepOutcome::applied && pass.training) {
+      const auto lap = probe.time(Work::optimize);
       resident_.step(vote, step, used);
       const tables::Update update = update_for(shop_, vote, step);
       for (std::size_t table = 0; table < tables_.size(); ++table)
         tables_[table].apply(update.sparse[table]);
     }
-    return control::report_of(vote, step, outcome, os::unix_time());
+    return lane_.report(vote, trip.losses, step, outcome);
   }
 
-  /// The whole job's vote, and which of the lane's variables any worker has a gradient for.
-  std::pair<Vote, std::vector<bool>> cast(const Vote& own, double row_norm) const {
+  /// The whole job's vote, and which of the lane's variables any worker has a gradient for. The
+  /// trip's losses become the whole job's.
+  std::pair<Vote, std::vector<bool>> cast(RoundTrip& trip, double row_norm) const {
+    const Vote& own = trip.vote;
     const double norm =
         shop_.plan.rank == 0 ? std::hypot(row_norm, lane_.gradient_norm()) : row_norm;
     std::vector<double> sums = {own.loss, static_cast<double>(own.count), norm * norm};
+    sums.insert(sums.end(), trip.losses.begin(), trip.losses.end());
     for (const Lane::Held& held : lane_.held()) sums.push_back(held.has_gradient ? 1 : 0);
     const at::Tensor on_host = view_of(sums.data(), {std::ssize(sums)}, at::kDouble);
     const at::Tensor on_device = on_host.to(shop_.device);
     workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).wait();
     on_host.copy_(on_device);
+    const auto first_use = sums.begin() + 3 + std::ssize(trip.losses);
+    trip.losses.assign(sums.begin() + 3, first_use);
     return {with_norm({sums[0], static_cast<std::int64_t>(sums[1])}, std::sqrt(sums[2])),
-            {sums.begin() + 3, sums.end()}};
+            {first_use, sums.end()}};
   }
 
   const Workshop& shop_;

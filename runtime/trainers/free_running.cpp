@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "runtime/control/step_runner.hpp"
-#include "runtime/os/host.hpp"
+#include "runtime/models/user_error.hpp"
 #include "runtime/tables/geo_cache.hpp"
 #include "runtime/tables/meeting.hpp"
 #include "runtime/trainers/learner.hpp"
@@ -12,6 +12,8 @@
 
 namespace troupe::trainers {
 namespace {
+
+using watch::Work;
 
 class FreeRunning : public Routine {
  public:
@@ -69,7 +71,8 @@ class FreeRunning : public Routine {
 
   void work(Learner& learner) {
     engine::adopt_threads({.threads = 1});
-    while (const std::optional<Step> step = queue_.take()) {
+    const auto await_step = [this] { return queue_.take(); };
+    while (const std::optional<Step> step = learner.lane().on_peers(Work::waiting, await_step)) {
       if (meeting_) meeting_->join();
       work_from(learner, *step);
       if (meeting_) meeting_->leave();
@@ -80,34 +83,56 @@ class FreeRunning : public Routine {
   void work_from(Learner& learner, Step first) {
     const auto request = [&](std::optional<Step> step) -> std::optional<Task> {
       if (!step) return std::nullopt;
-      return Task{*step, learner.request(*shop_.read(*step))};
+      return Task{
+          *step, models::in_step(*step, [&] { return learner.request(shop_.slice_of(*step, 0)); })};
     };
     const bool pulls_ahead = shop_.job.train.is_in(job::Mode::async);
+    watch::Probe& probe = learner.lane().probe();
+    probe.begin_step(first);
     std::optional<Task> task = request(first);
     task->answers = learner.receive();
     while (task) {
       std::optional<Task> next = pulls_ahead ? request(queue_.try_take()) : std::nullopt;
-      Lesson lesson = learner.learn(task->batch, task->answers, pass_of(shop_, task->step));
+      Lesson lesson = models::in_step(task->step, [&] {
+        return learner.learn(task->batch, task->answers, pass_of(shop_, task->step));
+      });
       if (next) next->answers = learner.receive();
-      const StepReport report = push(learner.client(), std::move(lesson), task->step);
+      const StepReport report = push(learner, std::move(lesson), task->step);
       if (!next) {
         // Either way it waits for the servers, so a job that pauses has no push on its way.
         next = request(queue_.try_take());
-        next ? void(next->answers = learner.receive()) : learner.client().flush();
+        if (next) next->answers = learner.receive();
+        if (!next) learner.lane().on_peers(Work::communication, [&] { learner.client().flush(); });
       }
+      probe.end_step();
       shop_.reports.add(report);
       queue_.complete();
       task = std::move(next);
+      if (task) probe.begin_step(task->step);
     }
   }
 
-  StepReport push(tables::Client& client, Lesson lesson, Step step) {
+  StepReport push(Learner& learner, Lesson lesson, Step step) {
+    Lane& lane = learner.lane();
+    lane.probe().see_result(lesson.vote.loss / static_cast<double>(lesson.vote.count),
+                            lesson.vote.count);
     const StepOutcome outcome = control::judge(shop_.job.train, lesson.vote, step);
     std::vector<tables::Push> pushes;
     if (outcome == StepOutcome::applied && !shop_.job.train.infer) {
       const tables::Update update = update_for(shop_, lesson.vote, step);
       for (tables::Gradients& part : lesson.by_shard) pushes.push_back({std::move(part), update});
     }
+    if (shop_.job.train.uses_servers() && !cache_) {
+      lane.on_peers(Work::communication,
+                    [&] { deliver(learner.client(), std::move(pushes), step); });
+    } else {  // the tables are in this process, and this thread updates them
+      const auto lap = lane.probe().time(Work::optimize);
+      deliver(learner.client(), std::move(pushes), step);
+    }
+    return lane.report(lesson.vote, lesson.losses, step, outcome);
+  }
+
+  void deliver(tables::Client& client, std::vector<tables::Push> pushes, Step step) {
     if (meeting_) {
       meeting_->push(client, std::move(pushes));
     } else {
@@ -115,7 +140,6 @@ class FreeRunning : public Routine {
         client.send(shard, std::move(pushes[shard]));
     }
     if (const auto chores = chores_after(shop_, step)) client.ask_all(*chores);
-    return control::report_of(lesson.vote, step, outcome, os::unix_time());
   }
 
   const Workshop& shop_;

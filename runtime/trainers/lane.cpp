@@ -1,9 +1,13 @@
 #include "runtime/trainers/lane.hpp"
 
-#include <torch/csrc/autograd/autograd.h>
+#include <cmath>
 
+#include "runtime/control/step_runner.hpp"
 #include "runtime/engine/flat.hpp"
 #include "runtime/engine/input_gradients.hpp"
+#include "runtime/engine/watching.hpp"
+#include "runtime/models/backward.hpp"
+#include "runtime/os/host.hpp"
 
 namespace troupe::trainers {
 namespace {
@@ -58,6 +62,11 @@ Lane::Lane(const Workshop& shop, tables::Client& client, std::optional<int> stag
     if (std::ranges::binary_search(shop.inventory.followed, own.table))
       followed_.push_back(own.table);
   }
+  // Reading a value back waits for all that a GPU has been given.
+  probe_.emplace(shop.watcher, engine::variables_of(shop.job, state, weights_, gradients_), [this] {
+    if (!shop_.device.is_cpu()) gradients_.new_zeros({}).item();
+  });
+  idle_.restart();
 }
 
 void Lane::take(const std::vector<std::size_t>& wanted,
@@ -91,7 +100,22 @@ void Lane::store_buffers(tables::Client& client) const {
   }
 }
 
+void Lane::begin_pass(const engine::Pass& pass, const NamedTensors* samples) {
+  probe_->begin_pass({shop_.slice_of(pass.step, pass.micro_batch), shop_.shuffle_seed(), samples,
+                      pass.micro_batch == 0});
+}
+
+StepReport Lane::report(const Vote& vote, const Losses& losses, Step step, StepOutcome outcome) {
+  StepReport report = control::report_of(vote, step, outcome, os::unix_time());
+  report.losses = totals_of(shop_.job, losses);
+  report.idle_share = idle_.share();
+  idle_.restart();
+  return report;
+}
+
 void Lane::forward(Flight& flight, const engine::Delivery& inputs) {
+  flight.pass.probe = &*probe_;
+  if (flight.pass.chunk == 0) probe_->see_lookups(inputs.tensors);
   if (!inputs.wanting_gradients.empty()) engine::catch_gradients(inputs, flight.input_gradients);
   flight.outputs = network_.forward(inputs.tensors, flight.pass, nullptr, nullptr);
   ++passes_;
@@ -103,13 +127,17 @@ void Lane::forward(Flight& flight, const engine::Delivery& inputs) {
   }
 }
 
-Vote Lane::score(Flight& flight, const NamedTensors& targets) const {
+Vote Lane::score(Flight& flight, const NamedTensors& targets) {
+  const auto lap = probe_->time(watch::Work::loss);
   const models::Tally loss = shop_.materials.loss->loss(flight.outputs, targets);
+  probe_->see_loss(loss);
+  flight.losses = losses_in(loss);
   flight.outputs = {{loss.name, loss.sum}};
   return {loss.sum.item<double>(), loss.count.item<std::int64_t>()};
 }
 
 void Lane::backward(Flight& flight, const std::optional<NamedTensors>& gradients) {
+  const auto lap = probe_->time(watch::Work::backward);
   std::vector<at::Tensor> roots;
   std::vector<at::Tensor> given;
   for (const auto& [name, output] : std::exchange(flight.outputs, {})) {
@@ -118,7 +146,7 @@ void Lane::backward(Flight& flight, const std::optional<NamedTensors>& gradients
     roots.push_back(output);
     if (gradients) given.push_back(gradients->at(name));
   }
-  if (!roots.empty()) torch::autograd::backward(roots, given);
+  models::backward(shop_.job, roots, given);
 }
 
 RoundTrip Lane::train(const Feed& feed, const engine::Pass& pass) {
@@ -126,10 +154,11 @@ RoundTrip Lane::train(const Feed& feed, const engine::Pass& pass) {
   forward(flight, feed.inputs);
   const Vote vote = score(flight, feed.targets);
   backward(flight);
-  return {vote, std::move(flight.input_gradients)};
+  return {vote, std::move(flight.input_gradients), std::move(flight.losses)};
 }
 
 void Lane::finish() {
+  const auto lap = probe_->time(watch::Work::backward);
   auto own = held_.begin();
   for (models::Parameter& parameter : network_.state().parameters()) {
     if (const at::Tensor fresh = std::move(parameter.value.mutable_grad()); fresh.defined())

@@ -1,6 +1,9 @@
 #pragma once
 
+#include "runtime/engine/idle_clock.hpp"
 #include "runtime/trainers/batch.hpp"
+#include "runtime/trainers/losses.hpp"
+#include "runtime/watch/probe.hpp"
 
 namespace troupe::trainers {
 
@@ -10,12 +13,14 @@ struct Flight {
   engine::Pass pass;
   NamedTensors outputs;
   NamedTensors input_gradients;
+  Losses losses;  ///< once it is scored
 };
 
 /// A batch that has been through all layers and back.
 struct RoundTrip {
   Vote vote;  ///< its norm is of the gradients that other workers have taken
   NamedTensors input_gradients;
+  Losses losses;
 };
 
 /// One thread's copy of the model, or of a stage of it, and its gradients.
@@ -46,11 +51,23 @@ class Lane {
   /// Writes the buffers that forward passes update, such as running means.
   void store_buffers(tables::Client& client) const;
 
+  watch::Probe& probe() { return *probe_; }
+  /// Calls `wait`, whose time goes on other workers or on the tables.
+  template <class Wait>
+  auto on_peers(watch::Work work, Wait wait) {
+    const auto lap = probe_->time(work);
+    return idle_.during(wait);
+  }
+  /// Tells the probe whose instances come next. A later stage has no `samples`.
+  void begin_pass(const engine::Pass& pass, const NamedTensors* samples);
+  /// Of a step that ends now.
+  StepReport report(const Vote& vote, const Losses& losses, Step step, StepOutcome outcome);
+
   void forward(Flight& flight, const engine::Delivery& inputs);
   /// Replaces the outputs by their loss.
-  Vote score(Flight& flight, const NamedTensors& targets) const;
+  Vote score(Flight& flight, const NamedTensors& targets);
   /// With the gradients of the outputs, or none after `score`.
-  static void backward(Flight& flight, const std::optional<NamedTensors>& gradients = std::nullopt);
+  void backward(Flight& flight, const std::optional<NamedTensors>& gradients = std::nullopt);
   /// All three, for a lane that has the whole model.
   RoundTrip train(const Feed& feed, const engine::Pass& pass);
 
@@ -69,6 +86,8 @@ class Lane {
   std::vector<std::size_t> followed_;
   std::map<std::size_t, at::Tensor> additions_;  ///< by place in `held_`, since the last `finish`
   std::int64_t passes_ = 0;
+  std::optional<watch::Probe> probe_;
+  engine::IdleClock idle_;
 };
 
 /// That of a step's training, in the first chunk.

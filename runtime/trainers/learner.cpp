@@ -6,14 +6,18 @@
 
 namespace troupe::trainers {
 
+using watch::Work;
+
 Learner::Learner(const Workshop& shop, tables::Client client, Route route)
     : shop_(shop),
       client_(std::move(client)),
       route_(std::move(route)),
       lane_(shop, client_, route_ ? std::optional(0) : std::nullopt) {}
 
-Batch Learner::request(NamedTensors samples) {
-  Batch batch(shop_, std::move(samples), client_.shards());
+Batch Learner::request(const plan::Slice& slice) {
+  const auto reading = lane_.probe().time(Work::reading);
+  Batch batch(shop_, shop_.read(engine::DataSet::train, slice), client_.shards());
+  const auto sending = lane_.probe().time(Work::communication);
   for (std::size_t shard = 0; shard < client_.shards(); ++shard) {
     tables::Pull pull = batch.pull_from(shard);
     pull.dense = lane_.followed();
@@ -24,19 +28,27 @@ Batch Learner::request(NamedTensors samples) {
 
 std::vector<tables::Pulled> Learner::receive() {
   std::vector<tables::Pulled> answers;
-  for (std::size_t shard = 0; shard < client_.shards(); ++shard)
-    answers.push_back(client_.receive<tables::Pull>(shard));
+  lane_.on_peers(Work::communication, [&] {
+    for (std::size_t shard = 0; shard < client_.shards(); ++shard)
+      answers.push_back(client_.receive<tables::Pull>(shard));
+  });
   return answers;
 }
 
 Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& answers,
                       const engine::Pass& pass) {
   const c10::AutoGradMode gradients(pass.training);
+  lane_.begin_pass(pass, &batch.samples());
+  const auto forward = lane_.probe().time(Work::forward);
   lane_.take(lane_.followed(), answers);
   const Feed feed = batch.feed(batch.rows_in(answers));
-  const RoundTrip trip = route_ ? route_(lane_, feed, pass) : lane_.train(feed, pass);
+  RoundTrip trip = route_ ? route_(lane_, feed, pass) : lane_.train(feed, pass);
   lane_.finish();
+  lane_.probe().end_pass();
+  lane_.probe().check_variables();
+  if (!pass.training) return {trip.vote, {}, std::move(trip.losses)};
 
+  const auto backward = lane_.probe().time(Work::backward);
   std::vector<tables::Gradients> by_shard = lane_.gradients_by_shard(client_.shards());
   double norm = std::hypot(trip.vote.gradient_norm, lane_.gradient_norm());
   const std::vector<at::Tensor> pushed = batch.pushed_rows(trip.input_gradients);
@@ -51,7 +63,7 @@ Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& ans
           {table, {keys.begin(), keys.end()}, {values, values + keys.size() * rows.size(1)}});
     }
   }
-  return {with_norm(trip.vote, norm), std::move(by_shard)};
+  return {with_norm(trip.vote, norm), std::move(by_shard), std::move(trip.losses)};
 }
 
 engine::Evaluation evaluate(const Workshop& shop, tables::Client& client) {

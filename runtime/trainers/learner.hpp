@@ -8,6 +8,7 @@ namespace troupe::trainers {
 struct Lesson {
   Vote vote;
   std::vector<tables::Gradients> by_shard;
+  Losses losses;
 };
 
 /// Takes a batch through the model and back, where other workers have some of its layers.
@@ -21,10 +22,11 @@ class Learner {
   Learner(const Workshop& shop, tables::Client client, Route route = nullptr);
 
   tables::Client& client() { return client_; }
+  Lane& lane() { return lane_; }
   const Lane& lane() const { return lane_; }
 
-  /// Sends the pull, and does not wait.
-  Batch request(NamedTensors samples);
+  /// Reads those samples and sends their pull, and does not wait.
+  Batch request(const plan::Slice& slice);
   std::vector<tables::Pulled> receive();
   Lesson learn(const Batch& batch, const std::vector<tables::Pulled>& answers,
                const engine::Pass& pass);

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "runtime/control/step_runner.hpp"
-#include "runtime/os/host.hpp"
+#include "runtime/models/user_error.hpp"
 #include "runtime/trainers/learner.hpp"
 #include "runtime/trainers/routines.hpp"
 #include "runtime/trainers/updates.hpp"
@@ -13,20 +13,30 @@
 namespace troupe::trainers {
 namespace {
 
+using watch::Work;
+
 class Lockstep : public Routine {
  public:
   explicit Lockstep(const Workshop& shop) : shop_(shop), learner_(shop, shop.open_tables()) {}
 
   void run(Step first, Step last) override {
     for (Step step = first; step <= last && !shop_.stop.stop_requested(); ++step) {
-      const Vote vote = cast(stage_share(step), step);
+      Lane& lane = learner_.lane();
+      lane.probe().begin_step(step);
+      Share share = models::in_step(step, [&] { return stage_share(step); });
+      const Vote vote = cast(share, step);
+      if (share.last_count)
+        lane.probe().see_result(vote.loss / static_cast<double>(vote.count), *share.last_count);
       const StepOutcome outcome = control::judge(shop_.job.train, vote, step);
       tables::Commit commit{step};
       if (outcome == StepOutcome::applied && !shop_.job.train.infer)
         commit.update = update_for(shop_, vote, step);
-      client().ask_all(commit);
-      if (const auto chores = chores_after(shop_, step)) client().ask_all(*chores);
-      shop_.reports.add(control::report_of(vote, step, outcome, os::unix_time()));
+      lane.on_peers(Work::communication, [&] {
+        client().ask_all(commit);
+        if (const auto chores = chores_after(shop_, step)) client().ask_all(*chores);
+      });
+      lane.probe().end_step();
+      shop_.reports.add(lane.report(vote, share.losses, step, outcome));
     }
   }
 
@@ -35,40 +45,63 @@ class Lockstep : public Routine {
   }
 
  private:
+  /// This worker's part of a step.
+  struct Share {
+    /// The loss and the count of each of the step's micro-batches: zeros for other workers'.
+    std::vector<double> tallies;
+    Losses losses;
+    std::optional<std::int64_t> last_count;  ///< of the micro-batch whose gradients the lane has
+  };
+
   tables::Client& client() { return learner_.client(); }
 
-  /// Gives the loss and the count of each of the step's micro-batches: zeros for other workers'.
-  std::vector<double> stage_share(Step step) {
+  Share stage_share(Step step) {
     const plan::Deal deal = shop_.deal();
     const Cursor cursor = shop_.timeline.cursor_of(step);
-    std::vector<double> tallies(2 * plan::divide_up(deal.batch_at(cursor), deal.micro_batch));
+    Share own{std::vector<double>(2 * plan::divide_up(deal.batch_at(cursor), deal.micro_batch)),
+              no_losses(shop_.job)};
     const plan::Span share = deal.share_at(cursor);
     for (std::int64_t number = share.begin; number < share.end; ++number) {
-      const Batch batch =
-          learner_.request(shop_.read(engine::DataSet::train, deal.slice_of(cursor, number)));
+      const Batch batch = learner_.request(deal.slice_of(cursor, number));
       Lesson lesson = learner_.learn(batch, learner_.receive(), pass_of(shop_, step, number));
-      tallies[2 * number] = lesson.vote.loss;
-      tallies[2 * number + 1] = static_cast<double>(lesson.vote.count);
+      own.tallies[2 * number] = lesson.vote.loss;
+      own.tallies[2 * number + 1] = static_cast<double>(lesson.vote.count);
+      for (std::size_t at = 0; at < lesson.losses.size(); ++at) own.losses[at] += lesson.losses[at];
+      own.last_count = lesson.vote.count;
       if (shop_.job.train.infer) continue;
-      client().ask_each([&](std::size_t shard) {
+      const auto part_for = [&](std::size_t shard) {
         return tables::Stage{step, number, std::move(lesson.by_shard[shard])};
-      });
+      };
+      learner_.lane().on_peers(Work::communication, [&] { client().ask_each(part_for); });
     }
-    return tallies;
+    return own;
   }
 
-  Vote cast(std::vector<double> tallies, Step step) {
-    shop_.groups.job()
-        .all_reduce({tallies.data(), tallies.size(), comm::DataType::float64}, comm::Reduction::sum)
-        .wait();
+  void sum_over_workers(std::vector<double>& numbers) {
+    if (numbers.empty()) return;
+    learner_.lane().on_peers(Work::waiting, [&] {
+      shop_.groups.job()
+          .all_reduce({numbers.data(), numbers.size(), comm::DataType::float64},
+                      comm::Reduction::sum)
+          .wait();
+    });
+  }
+
+  /// Makes the share that of all workers.
+  Vote cast(Share& share, Step step) {
+    std::vector<double>& tallies = share.tallies;
+    sum_over_workers(tallies);
+    sum_over_workers(share.losses);
     Vote vote;
     for (std::size_t at = 0; at < tallies.size(); at += 2) {
       vote.loss += tallies[at];
       vote.count += static_cast<std::int64_t>(tallies[at + 1]);
     }
     double squares = 0;
-    for (const tables::SquaredNorm& part : client().ask_all(tables::Measure{step}))
-      squares += part.value;
+    learner_.lane().on_peers(Work::communication, [&] {
+      for (const tables::SquaredNorm& part : client().ask_all(tables::Measure{step}))
+        squares += part.value;
+    });
     return with_norm(vote, std::sqrt(squares));
   }
 

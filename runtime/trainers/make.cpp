@@ -2,6 +2,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/control/job_shape.hpp"
+#include "runtime/engine/watching.hpp"
 #include "runtime/tables/shard.hpp"
 #include "runtime/trainers/learner.hpp"
 #include "runtime/trainers/relay.hpp"
@@ -69,6 +70,9 @@ class TableTrainer : public engine::Trainer {
     if (!client_) client_ = open_tables_();
     const data::Sources& sources = materials_->sources;
     const WorkerPlan& plan = order_.plan;
+    watcher_.emplace(materials_->job, materials_->model, *sources.train,
+                     engine::post_of(job_, plan, groups_->connection()));
+    watcher_->start_from(order_.step);
     shop_.reset(new Workshop{
         .materials = *materials_,
         .job = materials_->job,
@@ -81,7 +85,8 @@ class TableTrainer : public engine::Trainer {
         .groups = *groups_,
         .open_tables = open_tables_,
         .stop = halt_.get_token(),
-        .reports = reports_.emplace()});
+        .reports = reports_.emplace(),
+        .watcher = *watcher_});
     settled_at_ = order_.step;
     routine_ = make_routine();
   }
@@ -100,6 +105,7 @@ class TableTrainer : public engine::Trainer {
 
   std::unique_ptr<engine::Snapshot> snapshot(const checkpoint_start& order) override {
     settle(order.step, order.ends_run);
+    if (order.is_last) watcher_->finish();
     const WorkerPlan& plan = order_.plan;
     return snapshot_of(*inventory_, {order.step, plan.rank, plan.mesh.size(), client_->shards()},
                        open_tables_);
@@ -112,6 +118,7 @@ class TableTrainer : public engine::Trainer {
     if (groups_) groups_->close();  // first, as their operations use the routine's memory
     routine_.reset();
     shop_.reset();
+    watcher_.reset();
     groups_.reset();
     client_.reset();
   }
@@ -211,6 +218,7 @@ class TableTrainer : public engine::Trainer {
   std::optional<tables::Client> client_;
   std::optional<engine::Groups> groups_;
   std::optional<Reports> reports_;
+  std::optional<watch::Watcher> watcher_;
   std::unique_ptr<Workshop> shop_;
   std::unique_ptr<Routine> routine_;
   Step settled_at_ = 0;

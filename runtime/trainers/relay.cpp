@@ -56,13 +56,16 @@ struct Head {
   double loss;
   std::int64_t count;
   double gradient_norm;
+  std::size_t losses;  ///< how many numbers follow
 };
 
 }  // namespace
 
 void send(net::Channel& channel, const Parcel& parcel) {
-  const Head head{parcel.step, parcel.vote.loss, parcel.vote.count, parcel.vote.gradient_norm};
+  const Head head{parcel.step, parcel.vote.loss, parcel.vote.count, parcel.vote.gradient_norm,
+                  parcel.losses.size()};
   channel.write(std::as_bytes(std::span(&head, 1)));
+  if (head.losses > 0) channel.write(std::as_bytes(std::span(parcel.losses)));
   send(channel, parcel.feed.inputs);
   send(channel, engine::Delivery{parcel.feed.targets});
 }
@@ -70,9 +73,12 @@ void send(net::Channel& channel, const Parcel& parcel) {
 Parcel receive(net::Channel& channel, at::Device device) {
   Head head{};
   channel.read(std::as_writable_bytes(std::span(&head, 1)));
+  Losses losses(head.losses);
+  if (head.losses > 0) channel.read(std::as_writable_bytes(std::span(losses)));
   return {head.step,
           {.loss = head.loss, .count = head.count, .gradient_norm = head.gradient_norm},
-          {receive_delivery(channel, device), receive_delivery(channel, device).tensors}};
+          {receive_delivery(channel, device), receive_delivery(channel, device).tensors},
+          std::move(losses)};
 }
 
 engine::Delivery detached(const NamedTensors& tensors) {

@@ -4,6 +4,7 @@
 // the next stage, on a bulk channel of its own, and waits for the answer.
 
 #include "runtime/trainers/batch.hpp"
+#include "runtime/trainers/losses.hpp"
 
 namespace troupe::trainers {
 
@@ -11,6 +12,7 @@ struct Parcel {
   Step step = 0;
   Vote vote;
   Feed feed;  ///< or gradients, as its inputs
+  Losses losses;
 };
 
 void send(net::Channel& channel, const Parcel& parcel);

@@ -6,13 +6,20 @@
 namespace troupe::trainers {
 namespace {
 
+template <class Call>
+Parcel wait_for(Lane& lane, Call call) {
+  return lane.on_peers(watch::Work::waiting, call);
+}
+
 /// The later stages do all the rest, the loss included.
 RoundTrip through_pipeline(Onward& onward, Lane& lane, const Feed& feed, const engine::Pass& pass) {
   Flight flight{pass};
   lane.forward(flight, feed.inputs);
-  const Parcel answer = onward.call({pass.step, {}, {detached(flight.outputs), feed.targets}});
-  Lane::backward(flight, answer.feed.inputs.tensors);
-  return {answer.vote, std::move(flight.input_gradients)};
+  Parcel answer = wait_for(lane, [&] {
+    return onward.call({pass.step, {}, {detached(flight.outputs), feed.targets}});
+  });
+  lane.backward(flight, answer.feed.inputs.tensors);
+  return {answer.vote, std::move(flight.input_gradients), std::move(answer.losses)};
 }
 
 /// The service is called once for each pass. What it is not sent goes round it.
@@ -21,7 +28,9 @@ RoundTrip through_service(const job::Job& job, Onward& onward, Lane& lane, const
   Flight before{pass};
   lane.forward(before, feed.inputs);
   const NamedTensors sent = named_by(job, "offload.send", job.offload.send, before.outputs);
-  engine::Delivery inputs = onward.call({pass.step, {}, {detached(sent)}}).feed.inputs;
+  engine::Delivery inputs = wait_for(lane, [&] {
+                              return onward.call({pass.step, {}, {detached(sent)}});
+                            }).feed.inputs;
   NamedTensors passing = before.outputs;
   std::erase_if(passing, [&](const auto& one) {
     return sent.contains(one.first) || inputs.tensors.contains(one.first);
@@ -34,14 +43,16 @@ RoundTrip through_service(const job::Job& job, Onward& onward, Lane& lane, const
   after.pass.chunk = 2;
   lane.forward(after, inputs);
   const Vote vote = lane.score(after, feed.targets);
-  Lane::backward(after);
+  lane.backward(after);
 
   NamedTensors gradients;
   for (const auto& entry : passing) gradients.insert(after.input_gradients.extract(entry.first));
-  Parcel answer = onward.call_again({pass.step, vote, {{after.input_gradients}}});
+  Parcel answer = wait_for(lane, [&] {
+    return onward.call_again({pass.step, vote, {{after.input_gradients}}});
+  });
   gradients.merge(answer.feed.inputs.tensors);
-  Lane::backward(before, gradients);
-  return {answer.vote, std::move(before.input_gradients)};
+  lane.backward(before, gradients);
+  return {answer.vote, std::move(before.input_gradients), std::move(after.losses)};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include <c10/core/GradMode.h>
 
+#include "runtime/models/user_error.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/trainers/relay.hpp"
 #include "runtime/trainers/resident.hpp"
@@ -16,13 +17,16 @@
 namespace troupe::trainers {
 namespace {
 
+using watch::Work;
+
 /// How many of its updates a service that is lost may take with it.
 constexpr std::int64_t updates_between_stores = 100;
 
 /// Runs what any thread gives it, in order.
 class ComputeThread {
  public:
-  explicit ComputeThread(const WorkerPlan& plan) : thread_([this, &plan] { serve(plan); }) {}
+  ComputeThread(const WorkerPlan& plan, Lane& lane)
+      : thread_([this, &plan, &lane] { serve(plan, lane); }) {}
   ComputeThread(const ComputeThread&) = delete;
   ComputeThread& operator=(const ComputeThread&) = delete;
   ~ComputeThread() { tasks_.push({}); }
@@ -35,10 +39,11 @@ class ComputeThread {
   }
 
  private:
-  void serve(const WorkerPlan& plan) {
+  void serve(const WorkerPlan& plan, Lane& lane) {
     engine::adopt_threads(plan);
     for (;;) {
-      for (std::packaged_task<void()>& task : tasks_.take_all()) {
+      for (std::packaged_task<void()>& task :
+           lane.on_peers(Work::waiting, [this] { return tasks_.take_all(); })) {
         if (!task.valid()) return;
         task();
       }
@@ -57,7 +62,7 @@ class Station : public Routine {
         stage_(shop.plan.split.stage_of(shop.plan.rank)),
         client_(shop.open_tables()),
         lane_(shop, client_, stage_),
-        compute_(shop.plan) {
+        compute_(shop.plan, lane_) {
     if (shop.job.train.trainer == job::Trainer::offload) resident_.emplace(shop, lane_, client_);
     switchboard.open(shop, [this](net::Link link) {
       callers_.emplace_back([this, link = std::move(link)]() mutable { serve(std::move(link)); });
@@ -110,12 +115,23 @@ class Station : public Routine {
     flight.pass.chunk = stage_;
     const bool is_last = stage_ + 1 == std::ssize(shop_.plan.split.layers);
 
+    const auto compute = [&](const std::function<void()>& work) {
+      models::in_step(order.step, [&] { compute_.run(work); });
+    };
     Vote vote;
-    compute_.run([&] {
+    compute([&] {
       const c10::AutoGradMode gradients(flight.pass.training);
-      if (!resident_) lane_.pull(client_, lane_.followed());
+      watch::Probe& probe = lane_.probe();
+      probe.begin_step(order.step);
+      if (!resident_)
+        lane_.on_peers(Work::communication, [&] { lane_.pull(client_, lane_.followed()); });
+      lane_.begin_pass(flight.pass, nullptr);
       lane_.forward(flight, order.feed.inputs);
-      if (is_last) vote = learn(flight, lane_.score(flight, order.feed.targets), std::nullopt);
+      if (is_last) vote = lane_.score(flight, order.feed.targets);
+      probe.end_pass();
+      if (!is_last) return probe.pause_step();
+      vote = learn(flight, vote, std::nullopt);
+      probe.end_step();
     });
     if (!is_last) {
       Parcel back;
@@ -128,19 +144,27 @@ class Station : public Routine {
       } else {
         back = onward.call({order.step, {}, {detached(flight.outputs), order.feed.targets}});
       }
-      compute_.run([&] { vote = learn(flight, back.vote, back.feed.inputs.tensors); });
+      compute([&] {
+        lane_.probe().begin_step(order.step);
+        vote = learn(flight, back.vote, back.feed.inputs.tensors);
+        lane_.probe().end_step();
+      });
+      flight.losses = std::move(back.losses);
     }
-    answer({order.step, vote, {{flight.input_gradients}}});
+    answer({order.step, vote, {{flight.input_gradients}}, flight.losses});
   }
 
   /// The backward pass and the update. Gives the vote with this stage's part of the norm. If that
   /// is not finite, it is for the step's own worker to say what follows.
   Vote learn(Flight& flight, const Vote& later, const std::optional<NamedTensors>& gradients) {
     const Step step = flight.pass.step;
-    Lane::backward(flight, gradients);
+    lane_.backward(flight, gradients);
     lane_.finish();
+    lane_.probe().check_variables();
+    lane_.probe().see_result(std::nullopt, later.count);
     const Vote vote = with_norm(later, std::hypot(later.gradient_norm, lane_.gradient_norm()));
     if (!vote.finite || vote.count == 0 || !flight.pass.training) return vote;
+    const auto lap = lane_.probe().time(resident_ ? Work::optimize : Work::communication);
     if (resident_) {
       step_resident(vote, step);
     } else {

@@ -7,6 +7,7 @@
 #include "runtime/tables/client.hpp"
 #include "runtime/trainers/inventory.hpp"
 #include "runtime/trainers/reports.hpp"
+#include "runtime/watch/watcher.hpp"
 
 namespace troupe::trainers {
 
@@ -23,9 +24,15 @@ struct Workshop {
   const std::function<tables::Client()> open_tables;
   const std::stop_token stop;
   Reports& reports;
+  watch::Watcher& watcher;
 
   /// How the workers share a step in lockstep.
   plan::Deal deal() const { return plan::training_deal(plan, timeline.samples, timeline.batch); }
+  /// The whole batch of a step, or in lockstep that micro-batch of it.
+  plan::Slice slice_of(Step step, std::int64_t micro_batch) const;
+  std::optional<std::uint64_t> shuffle_seed() const {
+    return job.data.shuffle ? std::optional<std::uint64_t>(job.seed) : std::nullopt;
+  }
   NamedTensors read(engine::DataSet set, const plan::Slice& slice) const;
   /// The whole batch of a step, or in lockstep this worker's first micro-batch, if it has one.
   std::optional<NamedTensors> read(Step step) const;
