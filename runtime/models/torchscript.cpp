@@ -23,9 +23,10 @@ namespace jit = torch::jit;
 jit::Module load_script(const job::Job& job) {
   const job::Path& path = job.model.path;
   const auto error = [&](const std::string& cause) {
-    return job.error_at(
-        "model.path",
-        cause + "; make one in Python with torch.jit.script(model).save(\"model.pt\")");
+    return job.error_at("model.path",
+                        cause +
+                            "; make one in Python with torch.jit.script(model).save(\"model.pt\"), "
+                            "not with torch.save or torch.export");
   };
   if (path.empty()) throw error("is missing, and must name a TorchScript file");
   const std::string shown = printable(path.string());
@@ -40,8 +41,8 @@ jit::Module load_script(const job::Job& job) {
     text.erase(0, text.find_first_not_of('\n'));
     // LibTorch's advice after the first sentence is about damaged checkpoints.
     text.resize(std::min({text.size(), text.find('\n'), text.find(". ")}));
-    throw error(concat(shown, " is not a TorchScript file that LibTorch can load (",
-                       printable(text), "), as those of torch.save and torch.export are not"));
+    throw error(
+        concat(shown, " is not a TorchScript file that LibTorch can load (", printable(text), ')'));
   }
   if (!module.find_method("forward")) throw error(shown + " holds a module with no forward");
   return module;
@@ -114,20 +115,23 @@ std::vector<ScriptCall> chain_of(const jit::Module& module) {
 std::vector<std::vector<ScriptCall>> layers_of(const jit::Module& module,
                                                const ModuleCatalog& catalog) {
   const std::vector<ScriptCall> calls = chain_of(module);
-  std::set<std::string> reached;
+  std::set<std::string> unreached;
+  for (const ScriptTensor& own : tensors_of(module, "")) {
+    unreached.insert(catalog.original_of(own.named.name));
+  }
   std::map<std::string, std::size_t> first_users;
   std::vector<bool> joins_previous(calls.size());
   for (std::size_t index = 0; index < calls.size(); ++index) {
     joins_previous[index] = index > 0 && !calls[index - 1].gives_tensor;
     for (const ScriptTensor& own : tensors_of(calls[index].module_in(module), calls[index].child)) {
-      reached.insert(own.named.name);
+      unreached.erase(catalog.original_of(own.named.name));
       if (own.named.is_parameter) continue;
       const auto first = first_users.emplace(catalog.original_of(own.named.name), index).first;
       for (std::size_t later = first->second + 1; later <= index; ++later)
         joins_previous[later] = true;
     }
   }
-  if (calls.empty() || reached.size() < tensors_of(module, "").size()) return {{ScriptCall()}};
+  if (calls.empty() || !unreached.empty()) return {{ScriptCall()}};
 
   std::vector<std::vector<ScriptCall>> layers;
   for (std::size_t index = 0; index < calls.size(); ++index) {
@@ -307,6 +311,11 @@ Model make_torchscript(const job::Job& job, const data::IndexedSource& train) {
   const Arguments arguments = arguments_of(job, module, train);
   const auto catalog = std::make_shared<ModuleCatalog>();
   const ModuleTensors tensors = all_tensors_of(module);
+  if (std::ranges::none_of(tensors, &ModuleTensor::is_parameter)) {
+    throw job.error_at("model.path",
+                       "the module has no parameter; if it went through torch.jit.freeze or "
+                       "optimize_for_inference, save it again without that");
+  }
   catalog->add(tensors, [job] { return all_tensors_of(load_script(job)); });
   for (const ModuleTensor& own : tensors) hollow_out(own.tensor);
 

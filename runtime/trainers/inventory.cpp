@@ -19,10 +19,10 @@ Method method_of(job::OptimizerKind kind) {
   return methods.at(static_cast<std::size_t>(kind));
 }
 
-tables::Rule parameter_rule(const job::Job& job, const std::string& name) {
-  if (job::matches(job.model.freeze, name)) return {};
+tables::Rule parameter_rule(const job::Job& job, const models::Parameter& parameter) {
+  if (models::is_frozen(job.model, parameter)) return {};
   return {method_of(job.optimizer.kind),
-          job::options_of(job.optimizer, job::group_of(job.optimizer, name))};
+          job::options_of(job.optimizer, job::group_of(job.optimizer, parameter.name))};
 }
 
 tables::Rule buffer_rule(const job::Model& model, const models::Variable& buffer) {
@@ -76,9 +76,10 @@ Inventory::Inventory(const job::Job& job, const models::Model& model) {
                                static_cast<std::int64_t>(at::elementSize(variable.type));
     dense.push_back({variable.name, variable.shape, floats_for(bytes), rule});
     types.push_back(variable.type);
+    aliases.push_back(variable.aliases);
   };
   Declarations whole(model);
-  for (const auto& one : whole.state.parameters()) add(one, parameter_rule(job, one.name));
+  for (const auto& one : whole.state.parameters()) add(one, parameter_rule(job, one));
   for (const auto& one : whole.state.buffers()) add(one, buffer_rule(job.model, one));
 
   std::map<std::string, std::int64_t> widths;

@@ -22,6 +22,8 @@ struct Inventory : tables::Catalogue {
 
   /// Of the dense ones. One that is not of floats has its bytes in them.
   std::vector<at::ScalarType> types;
+  /// The further names that each dense one is saved under.
+  std::vector<std::vector<std::string>> aliases;
   /// The dense ones that a worker pulls for each step. It reads the others once.
   std::vector<std::size_t> followed;
 };

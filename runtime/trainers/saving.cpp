@@ -52,6 +52,8 @@ class Part {
     const tables::DenseRecord& record = records_.emplace_back(client_.read_dense(table, spec));
     const std::string key = checkpoint::model_key(spec.name);
     tensors_[key] = view_of(record.values.data(), spec.shape, inventory_.types[table]);
+    for (const std::string& alias : inventory_.aliases[table])
+      tensors_[checkpoint::model_key(alias)] = tensors_[key];
     if (!spec.rule.is_trained()) return;
     require_finite(key, tensors_[key]);
     const float* state = record.state.data();

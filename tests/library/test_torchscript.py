@@ -231,6 +231,12 @@ def test_another_file_gets_the_way_to_make_one(troupe: Troupe, content: str) -> 
     assert 'torch.jit.script(model).save("model.pt")' in error
 
 
+def test_a_module_that_was_frozen_for_inference(troupe: Troupe) -> None:
+    model = nn.Linear(WIDTH, 5).eval()
+    job = script_case(troupe, model, saved=torch.jit.freeze(torch.jit.script(model))).job()
+    assert "torch.jit.freeze" in troupe.launch(job).expect(BAD_INPUT).stderr
+
+
 def test_an_argument_that_the_data_lacks(troupe: Troupe) -> None:
     error = troupe.launch(script_case(troupe, TwoInputs()).job()).expect(BAD_INPUT).stderr
     assert "nothing to give the module's forward as 'shift'" in error
