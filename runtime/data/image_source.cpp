@@ -11,6 +11,7 @@
 #include "messages/text.hpp"
 #include "runtime/data/images/catalog.hpp"
 #include "runtime/data/images/framing.hpp"
+#include "runtime/data/images/screening.hpp"
 
 namespace troupe::data {
 namespace {
@@ -73,6 +74,7 @@ class ImageSource : public IndexedSource {
   ImageSource(Catalog catalog, Framing framing, Variation variation, std::int64_t id_bytes,
               const job::Path& folder)
       : catalog_(std::move(catalog)), framing_(std::move(framing)), variation_(variation) {
+    images::screen(catalog_);
     const std::string origin = printable(folder.string());
     const images::Size sides = framing_.size();
     fields_ = {{"input", at::kFloat, {framing_.channels(), sides.height, sides.width}, origin},

@@ -207,10 +207,19 @@ def test_a_sliver_is_not_enlarged_past_the_limit(troupe: Troupe) -> None:
     assert f"{path}: would be resized" in refusal_of(troupe, IMAGES | {"data.size": 224})
 
 
-def test_a_broken_image_ends_a_job_with_one_message(troupe: Troupe) -> None:
+def test_images_that_are_cut_short_are_named_together_before_a_job_starts(troupe: Troupe) -> None:
+    save_classes(troupe.folder / "train")
+    paths = [troupe.folder / "train/blue/3.png", troupe.folder / "train/red/2.jpg"]
+    for path in paths:
+        path.write_bytes(path.read_bytes()[:-200])
+    error = troupe.ctl("check", TRAINING).expect(BAD_INPUT).stderr
+    assert all(f"{path}: is a broken" in error for path in paths)
+
+
+def test_an_image_that_is_damaged_within_ends_a_job_with_one_message(troupe: Troupe) -> None:
     save_classes(troupe.folder / "train")
     path = troupe.folder / "train/red/2.jpg"
-    path.write_bytes(path.read_bytes()[:-200])
+    path.write_bytes(path.read_bytes()[:-200] + b"\xff\xd9")
     process = troupe.launch(TRAINING | {"cluster.workers": 2}).expect(BAD_INPUT)
     assert process.stderr.count(f"{path}: is a broken JPEG image") == 1
 

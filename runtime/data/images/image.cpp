@@ -29,8 +29,8 @@ Image decode(std::string_view bytes) {
   if (bytes.size() > largest_file_bytes) {
     throw InputError(concat("is larger than the limit of ", largest_file_bytes, " bytes"));
   }
-  if (bytes.starts_with("\xff\xd8")) return decode_jpeg(bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+  if (bytes.starts_with(jpeg_start)) return decode_jpeg(bytes);
+  if (bytes.starts_with(png_start)) return decode_png(bytes);
   throw InputError(bytes.empty() ? "is empty" : "holds neither a JPEG nor a PNG image");
 }
 

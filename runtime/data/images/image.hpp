@@ -15,6 +15,9 @@ inline constexpr std::size_t largest_file_bytes = 1 << 30;
 inline constexpr std::int64_t most_pixels = 250'000'000;
 inline constexpr int most_jpeg_scans = 500;
 
+inline constexpr std::string_view jpeg_start = "\xff\xd8";
+inline constexpr std::string_view png_start = "\x89PNG";
+
 struct Size {
   std::int64_t height = 0;
   std::int64_t width = 0;
