@@ -24,7 +24,7 @@ MODEL = "timm/resnet18.a1_in1k"
 
 
 def run_example(troupe: Troupe, name: str, *settings: str) -> Run:
-    settings += (f"output={name}", "cluster.device=cpu")
+    settings += (f"output={name}", "cluster.device=cpu", "cluster.threads=1")
     options = [part for setting in settings for part in ("--set", setting)]
     troupe.start(NODE, "--job", ROOT / "examples/images.toml", *options).expect(DONE)
     return troupe.run(name)
@@ -74,8 +74,9 @@ def checks(troupe: Troupe, folder: Path, epochs: int) -> Iterator[tuple[bool, st
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--epochs", type=int, default=3, help="of fine-tuning")
+    parser.add_argument("--epochs", type=int, default=6, help="of fine-tuning")
     arguments = parser.parse_args()
+    torch.set_num_threads(1)
 
     all_passed = True
     with tempfile.TemporaryDirectory() as folder, closing(Troupe(Path(folder))) as troupe:

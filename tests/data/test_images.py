@@ -246,7 +246,7 @@ def test_the_example_trains_a_new_head_and_then_labels_loose_images(troupe: Trou
         troupe.start(NODE, "--job", ROOT / "examples/images.toml", *options).expect(DONE)
 
     start = f"model.init={troupe.save('published', before)}"
-    run_example(start, "data.train=train", "data.test=test", "output=run")
+    run_example(start, "data.train=train", "data.test=test", "train.epochs=1", "output=run")
     after = troupe.run().weights()
     assert after["fc.weight"].shape == (2, 64)
     assert torch.equal(after["layer3.1.conv2.weight"], before["layer3.1.conv2.weight"])
