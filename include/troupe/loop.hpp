@@ -38,6 +38,8 @@ enum class Reduce { sum, average, product, min, max };
 /// device. It returns false, and leaves its tensor as it was, if the step has been interrupted.
 class Group {
  public:
+  virtual ~Group() = default;
+
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
@@ -50,9 +52,6 @@ class Group {
   /// `tensor` has the shape and the type of what is sent.
   [[nodiscard]] virtual bool receive(const at::Tensor& tensor, int peer) = 0;
   [[nodiscard]] virtual bool barrier() = 0;
-
- protected:
-  ~Group() = default;
 };
 
 /// A worker's part of a step's `train.batch` samples.
@@ -65,6 +64,8 @@ struct Share {
 /// throws `std::logic_error`.
 class Loop {
  public:
+  virtual ~Loop() = default;
+
   virtual const Settings& settings() const = 0;
   /// Where the model belongs.
   virtual at::Device device() const = 0;
@@ -102,9 +103,6 @@ class Loop {
   [[nodiscard]] bool reduce_gradients(const at::Tensor& loss) {
     return reduce_gradients(loss, share().count);
   }
-
- protected:
-  ~Loop() = default;
 };
 
 /// Lets `model.kind` name a loop, in a job with `data.kind = "loop"`. Call this before

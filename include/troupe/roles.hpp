@@ -18,6 +18,8 @@ Place own_place();
 /// What the function of a registered role has of its job.
 class Role {
  public:
+  virtual ~Role() = default;
+
   virtual const Settings& settings() const = 0;
   virtual Place place() const = 0;
 
@@ -25,9 +27,6 @@ class Role {
   [[nodiscard]] virtual bool barrier() = 0;
   /// Sleeps for so long. False, at once, if the job has ended.
   [[nodiscard]] virtual bool wait(std::chrono::duration<double> duration) = 0;
-
- protected:
-  ~Role() = default;
 };
 
 /// Lets `cluster.roles` name a role. Each of its processes runs `function` once it has a rank, and
