@@ -243,15 +243,15 @@ class Reader {
   }
 
   void assign(const Key& key, const toml::node& node, const Word& slot) const {
+    // As a missing value may be, and so that --set can take a column out of use.
+    if (node.value_or(std::string_view("-")).empty()) return slot.text->clear();
     if (!node.is_integer()) return assign(key, node, slot.text);
     *slot.text = std::to_string(node.as_integer()->get());
   }
 
   void assign(const Key& key, const toml::node& node, const Words& slot) const {
     const auto add = [&](const toml::node& item) {
-      std::string& text = slot.texts->emplace_back();
-      if (item.value_or(std::string_view("-")).empty()) return;  // as a missing value may be
-      assign(key, item, Word{&text});
+      assign(key, item, Word{&slot.texts->emplace_back()});
     };
     slot.texts->clear();
     if (!node.is_array()) return add(node);

@@ -90,7 +90,7 @@ def test_a_run_can_be_watched_and_then_predict(troupe, trainer):
         "checkpoint.from": run.folder,
         "data.train": troupe.folder / "test.txt",
         "data.test": None,
-        "data.label": None,
+        "data.label": "",
     }
     inferred = troupe.train(click_job(troupe, trainer | inferring), name="inferred")
     identities, scores = predictions(inferred)
