@@ -9,6 +9,9 @@ namespace troupe {
 namespace {
 
 class RuntimeRegistry final : public Registry {
+ public:
+  virtual ~RuntimeRegistry() = default;
+
   void add_model(const std::string& name, DescribeModel describe) override {
     models::model_registry().add(name, library::adapt_model(name, std::move(describe)));
   }

@@ -109,6 +109,7 @@ class Description final : public Model {
       return catalog->original_of(name);
     };
   }
+  virtual ~Description() = default;
 
   models::Model fill(const Registry::DescribeModel& describe) {
     describe(*this, *settings_);
