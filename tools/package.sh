@@ -6,7 +6,7 @@ build=$(realpath "$1")
 name=$(<"$build/package-files/name")
 prefix=$build/package/$name
 
-rm -rf "$prefix"
+rm -rf "$build/package"
 cmake --install "$build" --prefix "$prefix" --strip >/dev/null
 
 # The C and C++ runtimes and OpenSSL are the system's to patch. LibTorch is too large.
