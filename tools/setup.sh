@@ -9,7 +9,7 @@ build_packages=(
   libpcre2-dev libssl-dev libabsl-dev libjpeg-dev libpng-dev libprotozero-dev
 )
 data_packages=(dataset-fashion-mnist)
-lint_packages=(clang-format clang-tidy shellcheck)
+lint_packages=(clang-format clang-tidy-22 shellcheck)
 peer_packages=(libopenmpi-dev openmpi-bin iproute2 openssl git)
 
 fail() {

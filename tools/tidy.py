@@ -19,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 PUBLIC_INCLUDE = re.compile(r"^\s*#\s*include\s+<(troupe/[^>]+)>", re.MULTILINE)
+# The first release that passes over system headers, which halves its time here.
+CLANG_TIDY = "clang-tidy-22"
 KEPT_FLAGS = ("-D", "-I", "-std=", "-m")
 
 
@@ -54,7 +56,7 @@ def files_reached(source: Path) -> set[Path]:
 
 @functools.cache
 def linter_identity() -> bytes:
-    version = subprocess.check_output(["clang-tidy", "--version"])
+    version = subprocess.check_output([CLANG_TIDY, "--version"])
     return b"".join(re.findall(rb"version \S+", version)) + (ROOT / ".clang-tidy").read_bytes()
 
 
@@ -70,7 +72,7 @@ def is_clean(source: Path, flags: list[str], cache: Path) -> bool:
     stamp = cache / cache_key(source, flags)
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+    command = [CLANG_TIDY, "--quiet", str(source), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

@@ -23,6 +23,8 @@ class Channel {
   /// It is asked now and then during a wait, and ends the wait with true.
   void cancel_when(std::function<bool()> condition) { is_cancelled_ = std::move(condition); }
   const Link& link() const { return link_; }
+  /// By another that leads to the same peer. Nothing may be under way.
+  void replace_socket(os::Descriptor socket) { link_.socket = std::move(socket); }
 
   void write(std::span<const std::byte> bytes);
   void read(std::span<std::byte> bytes);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "messages/text.hpp"
+#include "runtime/net/shortcut.hpp"
 #include "runtime/tables/service.hpp"
 #include "runtime/tables/wire.hpp"
 
@@ -81,6 +82,7 @@ net::Channel await_service(net::Door& door, const std::string& endpoint, const s
     try {
       net::Channel channel(door.connect(place, service, one_attempt), patience);
       channel.cancel_when([stop] { return stop.stop_requested(); });
+      net::take_shortcut(channel);
       return channel;
     } catch (const PeerError&) {
       // Ahead of the scheduler's own deadline, which could not name the cause.

@@ -94,6 +94,7 @@ inline std::size_t page_of(const SparseSpec& spec) {
 }
 
 /// A connection to a service, which is waited for, as the door's own wait cannot be called off.
+/// The service must begin with `net::offer_shortcut`.
 net::Channel await_service(net::Door& door, const std::string& endpoint, const std::string& service,
                            net::Seconds patience, const std::stop_token& stop);
 

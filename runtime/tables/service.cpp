@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "messages/text.hpp"
+#include "runtime/net/shortcut.hpp"
 #include "runtime/tables/shard.hpp"
 #include "runtime/tables/wire.hpp"
 
@@ -68,6 +69,7 @@ Service::Visit Service::admit(const Open& request) {
 }
 
 void Service::serve(net::Channel& channel) {
+  net::offer_shortcut(channel);
   Wire wire(channel);
   try {
     const Visit visit = admit(std::get<Open>(wire.receive_request()));

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "messages/text.hpp"
+#include "runtime/net/shortcut.hpp"
 
 namespace troupe::trainers {
 namespace {
@@ -113,6 +114,7 @@ void Switchboard::close() {
 net::Channel accept(const Workshop& shop, net::Link link) {
   net::Channel channel(std::move(link), std::chrono::years(1));
   channel.cancel_when([stop = shop.stop] { return stop.stop_requested(); });
+  net::offer_shortcut(channel);
   if (channel.receive() != greeting_of(shop))
     throw PeerError("the caller is of another generation");
   return channel;

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "runtime/tables/protocol.hpp"
+
+namespace troupe::tables {
+
+/// Runs of numbers: run r is `items` from `starts[r]` to `starts[r + 1]`.
+struct Runs {
+  std::vector<std::int32_t> items;
+  std::vector<std::int32_t> starts = {0};
+};
+
+/// The keys that a batch has for one table. A bag is those of one sample in one slot. Each key
+/// but padding has one row, and the rows of a shard lie together.
+class KeyIndex {
+ public:
+  /// A sample has `slot_widths[s]` places for the keys of its slot s.
+  KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot_widths,
+           std::size_t shards);
+
+  std::int64_t rows() const { return std::ssize(keys_); }
+  plan::Span rows_of(std::size_t shard) const { return {starts_[shard], starts_[shard + 1]}; }
+  std::span<const Key> keys_of(std::size_t shard) const {
+    return std::span(keys_).subspan(starts_[shard], rows_of(shard).size());
+  }
+
+  const Runs& rows_by_bag() const { return rows_by_bag_; }
+  Runs bags_by_row() const;
+  /// What each row is pushed with ahead of its gradient, given each sample's label.
+  Floats push_heads(const float* labels) const;
+
+ private:
+  void group_by_shard();
+
+  std::int32_t slots_;
+  Keys keys_;
+  std::vector<std::int64_t> starts_;
+  Runs rows_by_bag_;
+  std::vector<std::int32_t> bag_of_item_;
+};
+
+}  // namespace troupe::tables
