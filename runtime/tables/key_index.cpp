@@ -20,15 +20,17 @@ KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot
   bag_of_item_.reserve(bags);
   keys_.reserve(bags);
 
-  // Roomy, as most of a lookup's time goes on the branches that a crowded map mispredicts.
-  absl::flat_hash_map<Key, std::int32_t> rows(2 * bags);
+  absl::flat_hash_map<Key, std::int32_t> rows(bags);
+  constexpr std::ptrdiff_t ahead = 8;
   for (auto next = keys.begin(); next != keys.end();) {
     for (const std::int64_t width : slot_widths) {
       for (const auto end = next + width; next != end; ++next) {
         if (*next == padding) continue;
-        const auto [entry, is_new] = rows.try_emplace(*next, keys_.size());
+        if (keys.end() - next > ahead) rows.prefetch(next[ahead]);
+        const auto fresh = static_cast<std::int32_t>(keys_.size());
+        const auto [entry, is_new] = rows.try_emplace(*next, fresh);
         if (is_new) keys_.push_back(*next);
-        items.push_back(entry->second);
+        items.push_back(is_new ? fresh : entry->second);  // a new entry's line may not be here yet
         bag_of_item_.push_back(static_cast<std::int32_t>(starts.size() - 1));
       }
       starts.push_back(static_cast<std::int32_t>(items.size()));
