@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -136,6 +137,7 @@ def step_seconds(make_step: Callable[[], Step], seconds: float) -> float:
     def join(rank: int, store: str) -> None:
         os.environ["TP_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         keep_freed_memory()
+        warnings.filterwarnings("ignore", "You are using a Backend")  # which is its own doing
         options = rpc.TensorPipeRpcBackendOptions(num_worker_threads=1, init_method=store)
         rpc.init_rpc(("server", "worker")[rank], None, rank, 2, options)
         gc.freeze()
@@ -152,6 +154,7 @@ def step_seconds(make_step: Callable[[], Step], seconds: float) -> float:
         finally:
             for process in ranks:
                 process.kill()
+            for process in ranks:
                 process.join()
 
 
