@@ -21,7 +21,7 @@ namespace troupe::actors {
 template <class State, class... Arguments>
 typename State::Interface::behavior_type run_actor(
     typename State::Interface::template stateful_pointer<std::optional<State>> self,
-    Arguments... arguments) {
+    Arguments... arguments) {  // NOLINT(performance-unnecessary-value-param): some states keep them
   // An exception ends the actor. This way its supervisor learns which it was.
   self->set_exception_handler([](std::exception_ptr& thrown) -> caf::error {
     try {

@@ -77,6 +77,7 @@ Variable& State::buffer(Variable declaration) {
 
 std::vector<Variable*> State::variables() {
   std::vector<Variable*> all;
+  all.reserve(parameters_.size() + buffers_.size());
   for (Parameter& parameter : parameters_) all.push_back(&parameter);
   for (Variable& buffer : buffers_) all.push_back(&buffer);
   return all;

@@ -56,8 +56,8 @@ class Client {
   template <class Make, class Asked = std::invoke_result_t<Make, std::size_t>>
   std::vector<typename Asked::Reply> ask_each(Make request_for) {
     for (std::size_t shard = 0; shard < shards(); ++shard) send(shard, request_for(shard));
-    std::vector<typename Asked::Reply> replies;
-    for (std::size_t shard = 0; shard < shards(); ++shard) replies.push_back(receive<Asked>(shard));
+    std::vector<typename Asked::Reply> replies(shards());
+    for (std::size_t shard = 0; shard < shards(); ++shard) replies[shard] = receive<Asked>(shard);
     return replies;
   }
 
