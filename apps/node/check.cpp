@@ -7,6 +7,7 @@
 #include "runtime/control/job_shape.hpp"
 #include "runtime/control/layout.hpp"
 #include "runtime/device/open.hpp"
+#include "runtime/engine/inspect.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
 #include "runtime/library/plugin.hpp"
@@ -56,13 +57,14 @@ CheckedJob check_job(const job::Job& job) {
   library::load_plugin(job);
   library::check_hooks(job);
   loop::check_roles(job);
-  const engine::JobFacts facts = loop::is_loop(job) ? loop::inspect(job) : engine::inspect(job);
-  return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers))};
+  const auto [facts, companions] = loop::is_loop(job) ? engine::Inspection{loop::inspect(job)}
+                                                      : engine::inspect_with_companions(job);
+  return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers)), companions};
 }
 
 ExitStatus run_plan(const NodeArguments& arguments) {
   const job::Job job = load_job(arguments);
-  const auto [facts, shape] = check_job(job);
+  const auto [facts, shape, companions] = check_job(job);
   print_notices(shape.notices);
   report::Canvas canvas;
   if (const auto columns = report::terminal_columns()) {
@@ -80,7 +82,7 @@ ExitStatus run_check(const NodeArguments& arguments) {
   } catch (const InputError& error) {
     print_notices({concat("it cannot run on this host: ", error.what())});  // it may be for another
   }
-  const auto [facts, shape] = check_job(job);
+  const auto [facts, shape, companions] = check_job(job);
   std::vector<std::string> notices = shape.notices;
   if (!job.checkpoint.from.empty()) report::find_starting_point(job, facts, notices);
   print_notices(notices);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "apps/node/roles.hpp"
@@ -20,6 +21,7 @@ void check_own_gpus(const job::Job& job);
 struct CheckedJob {
   engine::JobFacts facts;
   control::JobShape shape;
+  std::map<std::string, std::string> companions;  ///< those that the data gives, by name
 };
 
 /// All that can be checked with no worker. Throws `InputError`.

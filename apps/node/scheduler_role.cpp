@@ -100,12 +100,14 @@ class SchedulerProcess {
     const net::Key key =
         arguments_.key.empty() ? key_of_run(arguments_, files) : net::Key::read(arguments_.key);
     network_.emplace(key);
-    facts_ = check_job(job_).facts;
+    CheckedJob checked = check_job(job_);
+    facts_ = std::move(checked.facts);
+    checked.companions.merge(engine::companions_of(job_));
     network_->door().set_longest_outage(longest_outage(job_.cluster.lease));
 
     folder_.emplace(job_, facts_, control::timeline_of(job_, facts_).last_step,
                     arguments_.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,
-                    engine::companions_of(job_));
+                    std::move(checked.companions));
     if (folder_->is_finished()) return say_finished();
     count_workers(*network_, job_);
     control::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));

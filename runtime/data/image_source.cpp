@@ -9,6 +9,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/heritage.hpp"
 #include "runtime/data/images/catalog.hpp"
 #include "runtime/data/images/framing.hpp"
 #include "runtime/data/images/screening.hpp"
@@ -69,7 +70,7 @@ void write_sample(const images::Image& image, const images::Frame& frame, const 
 
 enum class Variation { none, by_epoch };
 
-class ImageSource : public IndexedSource {
+class ImageSource : public IndexedSource, public Heir {
  public:
   ImageSource(Catalog catalog, Framing framing, Variation variation, std::int64_t id_bytes,
               const job::Path& folder)
@@ -87,6 +88,9 @@ class ImageSource : public IndexedSource {
 
   std::int64_t size() const override { return catalog_.size(); }
   const std::vector<Field>& fields() const override { return fields_; }
+
+  Heritage heritage() const override { return {.classes = catalog_.classes()}; }
+  bool depends_on_heritage() const override { return !catalog_.targets().empty(); }
 
   void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const override {
     fill(std::nullopt, indices, batch);
@@ -147,7 +151,7 @@ class ImageSource : public IndexedSource {
 
 Sources open_images(const job::Job& job) {
   const Framing framing(job);
-  Catalog train(job);
+  Catalog train(job, job.train.infer ? Heritage::left_to(job).classes : std::vector<std::string>());
   std::optional<Catalog> test;
   if (!job.data.test.empty()) test.emplace(job, train);
   const auto id_bytes =

@@ -1,13 +1,20 @@
 #include "runtime/data/record_source.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/data/heritage.hpp"
 #include "runtime/data/records/record_set.hpp"
 #include "runtime/job/data_files.hpp"
+#include "runtime/job/heritage_file.hpp"
 
 namespace troupe::data {
 namespace {
+
+constexpr double unknown_mean = std::numeric_limits<double>::quiet_NaN();
 
 std::vector<Column> dense_columns(const job::Data& data, const records::Shape& shape) {
   std::vector<Column> columns;
@@ -53,7 +60,25 @@ Value* values_of(const NamedTensors& batch, std::string_view name) {
   return found == batch.end() ? nullptr : found->second.data_ptr<Value>();
 }
 
-class RecordSource : public IndexedSource {
+/// A model takes a missing value for the mean of the set that it was trained on. Inference has no
+/// other to go by: with its own set's, a prediction would depend on the other instances.
+void inherit_fills(const job::Job& job, records::Shape& shape) {
+  std::vector<double> means = Heritage::left_to(job).means;
+  if (means.size() == shape.fills.size()) {
+    shape.fills = std::move(means);
+  } else if (job.train.infer && shape.incomplete_slot) {
+    throw job.error_at(
+        "data.dense",
+        concat(quote(job.data.dense[*shape.incomplete_slot]),
+               " has missing values, and the means of the model's training set are not known: "
+               "checkpoint.from, or the folder of model.init, has no ",
+               job::heritage_file, " with ", counted(std::ssize(shape.fills), "mean")));
+  } else if (job.train.infer) {
+    shape.fills.assign(shape.fills.size(), unknown_mean);
+  }
+}
+
+class RecordSource : public IndexedSource, public Heir {
  public:
   RecordSource(job::Job job, const std::string& key, const std::vector<job::Path>& paths,
                records::Census& census)
@@ -71,6 +96,13 @@ class RecordSource : public IndexedSource {
 
   std::int64_t size() const override { return set_.size(); }
   const std::vector<Field>& fields() const override { return fields_; }
+
+  Heritage heritage() const override {
+    const bool is_known =
+        std::ranges::none_of(shape_.fills, [](double x) { return std::isnan(x); });
+    return is_known ? Heritage{.means = shape_.fills} : Heritage{};
+  }
+  bool depends_on_heritage() const override { return shape_.incomplete_slot.has_value(); }
 
   void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const override {
     set_.read(indices, shape_,
@@ -111,9 +143,11 @@ Sources open_records(const job::Job& job) {
   std::shared_ptr<RecordSource> test;
   if (!job.data.test.empty()) {
     test = std::make_shared<RecordSource>(job, "data.test", job.data.test, census);
-    test->take_shape(census.shape());
   }
-  train->take_shape(census.shape());
+  records::Shape shape = census.shape();
+  inherit_fills(job, shape);
+  if (test) test->take_shape(shape);
+  train->take_shape(std::move(shape));
   return {train, test};
 }
 

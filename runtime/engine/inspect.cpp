@@ -1,12 +1,15 @@
+#include "runtime/engine/inspect.hpp"
+
 #include <algorithm>
 
 #include <c10/util/accumulate.h>
 
 #include "messages/text.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/data/heritage.hpp"
 #include "runtime/engine/initial_weights.hpp"
 #include "runtime/engine/sampling.hpp"
 #include "runtime/engine/trial.hpp"
+#include "runtime/job/heritage_file.hpp"
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/models/loss.hpp"
@@ -38,6 +41,11 @@ void check_names(const job::Job& job, models::State& state) {
 }
 
 void check_for_tables(const job::Job& job, const models::Model& model, models::State& state) {
+  if (job.train.infer && !model.lookups.empty() && job.checkpoint.from.empty()) {
+    throw job.error_at(
+        "train.infer",
+        "the model has sparse tables, which model.init does not hold; give checkpoint.from");
+  }
   const bool has_sums = std::ranges::any_of(state.buffers(), &models::Variable::is_summed);
   if (job.train.uses_tables() || (model.lookups.empty() && !has_sums)) return;
   throw job.error_at(
@@ -76,10 +84,7 @@ void add_layer_times(const job::Job& job, const models::Model& model,
   }
 }
 
-}  // namespace
-
-JobFacts inspect(const job::Job& job) {
-  const data::Sources sources = data::open_sources(job);
+JobFacts facts_of(const job::Job& job, const data::Sources& sources) {
   const auto loss = models::make_loss(job, sources);
   const models::Model model = models::make_model(job, *sources.train);
 
@@ -121,6 +126,21 @@ JobFacts inspect(const job::Job& job) {
   facts.data = describe_data(facts.files, sources);
   add_layer_times(job, model, *sources.train, facts);
   return facts;
+}
+
+}  // namespace
+
+JobFacts inspect(const job::Job& job) { return facts_of(job, data::open_sources(job)); }
+
+Inspection inspect_with_companions(const job::Job& job) {
+  const data::Sources sources = data::open_sources(job);
+  Inspection inspection{facts_of(job, sources)};
+  const auto* heir = dynamic_cast<const data::Heir*>(sources.train.get());
+  if (const data::Heritage heritage = heir ? heir->heritage() : data::Heritage();
+      !heritage.empty()) {
+    inspection.companions[job::heritage_file] = heritage.to_json();
+  }
+  return inspection;
 }
 
 }  // namespace troupe::engine

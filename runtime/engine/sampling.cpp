@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "messages/text.hpp"
+#include "runtime/data/heritage.hpp"
+#include "runtime/job/heritage_file.hpp"
+#include "runtime/plan/random.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -34,6 +37,13 @@ std::vector<std::string> describe_data(const job::Fingerprints& inputs,
       concat(counted(sources.train->size(), "training sample"), " and ",
              counted(sources.test ? sources.test->size() : 0, "test sample"))};
   std::ranges::move(describe_files(inputs), std::back_inserter(lines));
+  // Each host looks for the file itself.
+  if (const auto* heir = dynamic_cast<const data::Heir*>(sources.train.get())) {
+    const std::uint64_t hash =
+        heir->depends_on_heritage() ? plan::hash_of(heir->heritage().to_json()) : 0;
+    lines.push_back(
+        concat("means and classes (", job::heritage_file, ") with hash ", std::hex, hash));
+  }
   return lines;
 }
 

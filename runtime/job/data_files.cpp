@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <memory>
+#include <utility>
 
 #include <glob.h>
 
@@ -106,17 +107,26 @@ std::vector<Path> files_matching(const Job& job, const std::string& key,
   return files;
 }
 
-std::vector<ImageClass> image_classes_in(const Path& folder) {
+std::vector<ImageClass> image_classes_in(const Path& folder, LooseImages loose) {
   try {
     std::vector<ImageClass> classes;
+    std::vector<std::string> beside;
     std::size_t count = 0;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-      if (is_hidden(entry.path()) || !entry.is_directory()) continue;
+      if (is_hidden(entry.path())) continue;
+      if (!entry.is_directory()) {
+        if (loose == LooseImages::listed && is_image(entry.path())) {
+          beside.push_back(entry.path().filename());
+        }
+        continue;
+      }
       classes.push_back(
           {entry.path().filename(), entry.path(), images_in(entry.path(), most_images - count)});
       count += classes.back().images.size();
     }
     if (classes.empty()) return {{"", folder, images_in(folder, most_images)}};
+    std::sort(beside.begin(), beside.end());
+    if (!beside.empty()) classes.push_back({"", folder, std::move(beside)});
     std::sort(classes.begin(), classes.end(),
               [](const ImageClass& one, const ImageClass& other) { return one.name < other.name; });
     return classes;

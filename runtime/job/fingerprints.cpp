@@ -35,8 +35,8 @@ void fold_in(Fingerprint& whole, const Fingerprint& part) {
 }
 
 /// Of each image, the name and the size; and the contents of about 256 that are evenly spaced.
-Fingerprint fingerprint_of_images(const Path& folder) {
-  const std::vector<ImageClass> classes = image_classes_in(folder);
+Fingerprint fingerprint_of_images(const Path& folder, LooseImages loose) {
+  const std::vector<ImageClass> classes = image_classes_in(folder, loose);
   std::size_t count = 0;
   for (const ImageClass& one : classes) count += one.images.size();
   const std::size_t stride = count / 256 + 1;
@@ -84,7 +84,9 @@ Fingerprints fingerprints_of(const Job& job) {
   };
   const auto add_data = [&](const std::string& key, const std::vector<Path>& paths) {
     if (job.data.kind == "images") {
-      for (const Path& folder : paths) files[key].push_back(fingerprint_of_images(folder));
+      for (const Path& folder : paths) {
+        files[key].push_back(fingerprint_of_images(folder, loose_images_of(job, key)));
+      }
     } else if (job.data.kind != "csv" && job.data.kind != "slots") {
       add(key, paths);
     } else if (!paths.empty()) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 
 #include <troupe/loss.hpp>
@@ -56,6 +57,13 @@ class UserLoss : public models::Loss {
     if (!is_number(tally.sum) || !is_number(tally.count)) {
       throw models::UserError(
           concat(what_, " must give ", quote(name), " as one sum and one count; use sum()"));
+    }
+    if (tally.count.is_floating_point()) {
+      const auto count = tally.count.item<double>();
+      if (!std::isfinite(count) || count != std::trunc(count)) {
+        throw models::UserError(concat(what_, " gives ", quote(name), " a count of ", count,
+                                       ", which must be a whole number; put weights in the sum"));
+      }
     }
     return {name, tally.sum.reshape({}),
             tally.count.detach().reshape({}).to(tally.sum.device(), at::kLong)};

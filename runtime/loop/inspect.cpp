@@ -26,6 +26,9 @@ void refuse_keys(const job::Job& job) {
   refuse_if(train.loss != job::Train{}.loss, "train.loss");
   refuse_if(!train.losses.empty(), "train.losses");
   refuse_if(train.infer, "train.infer");
+  refuse_if(train.eval_every.has_value(), "train.eval_every");
+  refuse_if(train.patience.has_value(), "train.patience");
+  refuse_if(!job.checkpoint.best.empty(), "checkpoint.best");
   refuse_if(!job.model.init.empty(), "model.init");
   refuse_if(!job.model.reinit.empty(), "model.reinit");
   refuse_if(!job.model.freeze.empty(), "model.freeze");

@@ -45,6 +45,11 @@ jit::Module load_script(const job::Job& job) {
         concat(shown, " is not a TorchScript file that LibTorch can load (", printable(text), ')'));
   }
   if (!module.find_method("forward")) throw error(shown + " holds a module with no forward");
+  if (!module.type()->getForwardPreHooks().empty() || !module.type()->getForwardHooks().empty()) {
+    throw job.error_at("model.path", shown +
+                                         " has a forward hook or pre-hook on its outermost module, "
+                                         "which would not run; move that code into forward");
+  }
   return module;
 }
 
@@ -231,8 +236,11 @@ class ScriptLayer : public Layer {
       : what_("layer " + quote(name)), arguments_(blueprint.arguments) {
     ModuleTensors tensors;
     for (const ScriptCall& call : blueprint.calls) {
-      const jit::Module& module =
-          modules_.emplace_back(call.module_in(blueprint.hollow).deepcopy());
+      const jit::Module module = call.module_in(blueprint.hollow).deepcopy();
+      for (const jit::Module& part : module.modules()) {
+        // A part in eval() within a whole that trains was put there on purpose.
+        if (part.is_training() || !blueprint.hollow.is_training()) switched_.push_back(part);
+      }
       methods_.push_back(module.get_method(call.method));
       for (ScriptTensor& own : tensors_of(module, call.child)) {
         tensors.push_back(own.named);
@@ -249,7 +257,7 @@ class ScriptLayer : public Layer {
   NamedTensors forward(const NamedTensors& inputs, Context& context) override {
     binding_->refresh();
     if (std::exchange(is_training_, context.training) != context.training) {
-      for (jit::Module& module : modules_) module.train(context.training);
+      for (jit::Module& part : switched_) part.setattr("training", context.training);
     }
     // The optimiser would change the gradients' last bits after the first few calls.
     jit::setGraphExecutorOptimize(false);
@@ -291,7 +299,7 @@ class ScriptLayer : public Layer {
   std::string what_;
   Arguments arguments_;
   std::string only_input_ = "output";
-  std::vector<jit::Module> modules_;
+  std::vector<jit::Module> switched_;  ///< between training and evaluation
   std::vector<jit::Method> methods_;
   std::vector<ScriptTensor> buffers_;
   std::optional<ModuleBinding> binding_;
@@ -307,6 +315,11 @@ ModuleTensors all_tensors_of(const jit::Module& module) {
 }  // namespace
 
 Model make_torchscript(const job::Job& job, const data::IndexedSource& train) {
+  if (!job.model.reinit.empty() && job.model.init.empty()) {
+    throw job.error_at("model.reinit",
+                       "a TorchScript file does not say how to draw its weights; "
+                       "draw them in Python before you save it");
+  }
   const jit::Module module = load_script(job);
   const Arguments arguments = arguments_of(job, module, train);
   const auto catalog = std::make_shared<ModuleCatalog>();

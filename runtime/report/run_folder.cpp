@@ -12,6 +12,7 @@
 
 #include "runtime/checkpoint/shelf.hpp"
 #include "runtime/control/scoreboard.hpp"
+#include "runtime/job/heritage_file.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/report/journal_file.hpp"
 
@@ -49,6 +50,26 @@ void check_format_of(const fs::path& saved) {
   } catch (const checkpoint::Damage&) {
     // The run names it and sets it aside, if it comes to need it.
   }
+}
+
+/// The run would go on with other values in the place of missing ones, or with other targets.
+void check_same_heritage(const job::Job& job, const Companions& companions) {
+  const fs::path file = job.output / job::heritage_file;
+  if (!fs::exists(file)) return;
+  const auto now = companions.find(job::heritage_file);
+  if (now != companions.end() && now->second == os::read_all(os::open_input(file))) return;
+  throw refusal(job, " holds a run that began with another ", job::heritage_file,
+                "; give the checkpoint.from that it began with, even if that is gone. ", way_out);
+}
+
+/// They are not removed, as a name does not tell which job wrote a file.
+bool holds_earlier_dump(const job::Dump& dump) {
+  if (dump.fields.empty() && dump.parameters.empty()) return false;
+  const std::string prefix = dump.name.empty() ? "part-" : concat("part-", dump.name, '-');
+  std::error_code ignored;
+  return std::ranges::any_of(fs::directory_iterator(dump.path, ignored), [&](const auto& entry) {
+    return entry.path().filename().string().starts_with(prefix);
+  });
 }
 
 }  // namespace
@@ -98,6 +119,11 @@ RunFolder::RunFolder(const job::Job& job, const engine::JobFacts& facts, Step la
   protect_inputs(job);
   lock(job);
   if (if_present == IfPresent::keep) compare_with_stored(job);
+  if (!finished_ && saved_steps_.empty() && holds_earlier_dump(job.dump)) {
+    notices_.push_back(
+        concat("dump.path: ", printable(job.dump.path.string()),
+               " holds part files already; those that this run does not replace stay"));
+  }
 
   if (job.checkpoint.from.empty() || finished_) return;
   if (saved_steps_.empty()) {
@@ -181,6 +207,9 @@ void RunFolder::compare_with_stored(const job::Job& job) {
   const auto changes = job::differences(stored.job, job, job::KeyClass::tunable);
   if (job.checkpoint.from != stored.job.checkpoint.from) check_same_start(job);
   check_extent(job);
+  const bool may_inherit =
+      job.train.infer || !job.checkpoint.from.empty() || !stored.job.checkpoint.from.empty();
+  if (may_inherit && !finished_ && !saved_steps_.empty()) check_same_heritage(job, companions_);
   if (changes.empty()) return;
   notices_.push_back(concat(
       finished_ ? "no step is left for these changes to affect: " : "going on with changes: ",

@@ -32,6 +32,17 @@ bool can_run(const os::Path& path) {
   return fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
 }
 
+/// The file that follows `first` after so many starts.
+os::Path sequel_of(const os::Path& first, int number) {
+  return number == 0 ? first : os::Path(first) += concat('.', number);
+}
+
+int count_with_sequels(const os::Path& first) {
+  int count = 0;
+  while (fs::exists(sequel_of(first, count))) ++count;
+  return count;
+}
+
 /// Another try would meet the same disk.
 template <class Write>
 void or_end_job(Write write) {
@@ -71,7 +82,15 @@ DumpFiles::DumpFiles(const job::Job& job, int rank, int ranks, os::OutputFile::M
       const std::string name = dump.name.empty()
                                    ? concat(padded(rank, 3), '-', padded(number - own.begin, 5))
                                    : concat(dump.name, '-', padded(number, 5));
-      parts_.emplace_back().path = folder / ("part-" + name);
+      const os::Path first = folder / ("part-" + name);
+      const int earlier = count_with_sequels(first);
+      const bool replaces = mode == os::OutputFile::Mode::truncate;
+      for (int sequel = earlier - 1; replaces && sequel > 0; --sequel) {
+        fs::remove(sequel_of(first, sequel));
+      }
+      // A converter dies with its worker, and nothing after its torn output could be read.
+      parts_.emplace_back().path =
+          sequel_of(first, replaces || dump.converter.empty() ? 0 : earlier);
       open(parts_.back(), mode);
     }
   });

@@ -71,7 +71,14 @@ std::string text_in(const at::Tensor& field, std::int64_t row) {
   const std::int64_t width = field.numel() / field.size(0);
   const std::string_view padded(static_cast<const char*>(field.const_data_ptr()) + row * width,
                                 width);
-  return printable(padded.substr(0, padded.find('\0')));
+  std::string text(padded.substr(0, padded.find('\0')));
+  // So that no text passes for the escape of another.
+  for (std::size_t place = 0; (place = text.find("\\x", place)) != text.npos; ++place) {
+    text.insert(place + 1, "x5c");
+  }
+  // Readers of TSV would take all up to the next quote for one value.
+  if (text.starts_with('"')) text.replace(0, 1, "\\x22");
+  return printable(text);
 }
 
 }  // namespace troupe::watch

@@ -1,5 +1,6 @@
 """The data kind `images`, against Pillow and PyTorch."""
 
+import json
 import struct
 import zlib
 from collections.abc import Callable
@@ -265,3 +266,20 @@ def test_the_example_trains_a_new_head_and_then_labels_loose_images(troupe: Trou
         assert list(map(float, logits.split(","))) == pytest.approx(
             model(image[None])[0].tolist(), abs=1e-4
         )
+
+
+def test_inference_takes_every_image_and_only_the_classes_of_its_model(troupe: Troupe) -> None:
+    save_classes(troupe.folder / "train")
+    trained = troupe.train(TRAINING, name="trained").folder
+    assert json.loads((trained / "training_set.json").read_text())["classes"] == ["blue", "red"]
+    inferring = IMAGES | {"data.train": "new", "train.infer": True, "checkpoint.from": trained}
+
+    save(noise(8, 8), troupe.folder / "new/red/a.png")
+    assert samples_of(troupe, inferring)["train.target"].tolist() == [1]
+    assert "train.target" not in samples_of(troupe, inferring | {"checkpoint.from": None})
+    for other, ids in ("b.png", ["b.png", "red/a.png"]), ("x/b.png", ["red/a.png", "x/b.png"]):
+        save(noise(8, 8), troupe.folder / "new" / other)
+        samples = samples_of(troupe, inferring)
+        assert ids_in(samples) == ids
+        assert "train.target" not in samples
+        (troupe.folder / "new" / other).unlink()

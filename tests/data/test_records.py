@@ -1,11 +1,25 @@
 """CSV and slot files on disk. The C++ tests of this folder cover their formats."""
 
 import gzip
+import json
+import shutil
+
+import pytest
 
 from tests.data.samples import ids_in, refusal_of, samples_of
-from tests.end_to_end.harness import BAD_INPUT, Job, Troupe
+from tests.end_to_end.harness import BAD_INPUT, CTL, DONE, Job, Troupe
+from tests.observe.files import predictions
 
 SLOTS: Job = {"data.kind": "slots", "data.label": "y", "data.dense": "x", "data.sparse": "k"}
+REGRESSION: Job = {
+    "model.kind": "mlp",
+    "model.sizes": [1, 1],
+    "data.kind": "csv",
+    "data.label": "y",
+    "data.dense": "x",
+    "train.loss": "binary_cross_entropy",
+    "train.epochs": 1,
+}
 
 
 def test_lists_and_patterns_are_read_in_order_and_both_sets_get_one_shape(troupe: Troupe) -> None:
@@ -40,16 +54,7 @@ def test_a_run_is_bound_to_the_contents_of_the_files_that_its_pattern_matches(
 ) -> None:
     for day in "12":
         (troupe.folder / f"day{day}.csv").write_text(f"x,y\n{day},1\n-{day},0\n")
-    job = {
-        "model.kind": "mlp",
-        "model.sizes": [1, 1],
-        "data.kind": "csv",
-        "data.train": "day*.csv",
-        "data.label": "y",
-        "data.dense": "x",
-        "train.loss": "binary_cross_entropy",
-        "train.epochs": 1,
-    }
+    job = REGRESSION | {"data.train": "day*.csv"}
     assert troupe.train(job).column("step", "samples") == [4]
 
     (troupe.folder / "day2.csv").write_text("x,y\n3,1\n-3,0\n")
@@ -57,3 +62,33 @@ def test_a_run_is_bound_to_the_contents_of_the_files_that_its_pattern_matches(
     (troupe.folder / "day2.csv").write_text("x,y\n3,1\nthree,0\n")
     error = troupe.launch(job, name="other").expect(BAD_INPUT).stderr
     assert "day2.csv:3: column 1 ('x'): 'three' is not a number" in error
+
+
+def test_a_missing_value_stays_the_mean_that_the_model_was_trained_with(troupe: Troupe) -> None:
+    (troupe.folder / "old.csv").write_text("x,y\n1,0\n3,1\n")
+    (troupe.folder / "new.csv").write_text("x,y\n,0\n2,1\n50,1\n")
+    first = troupe.train(REGRESSION | {"data.train": "old.csv"}, name="first")
+    troupe.start(CTL, "export", first.folder, "exported").expect(DONE)
+    new = REGRESSION | {"data.train": "new.csv"}
+    for checkpoint in first.folder, first.folder / "checkpoints/latest":
+        samples = samples_of(troupe, new | {"checkpoint.from": checkpoint})
+        assert samples["train.input"].flatten().tolist() == [2, 2, 50]
+
+    inferring = new | {"train.infer": True, "model.init": "exported/model.safetensors"}
+    missing, mean, other = predictions(troupe.train(inferring, name="scores"))[1].flatten().tolist()
+    assert missing == pytest.approx(mean)
+    assert missing != pytest.approx(other)
+    kept = troupe.folder / "exported/training_set.json"
+    for text, cause in ('{"format": 2}', "by a later release"), ("{", "is damaged"):
+        kept.write_text(text)
+        assert cause in refusal_of(troupe, inferring)
+    kept.unlink()
+    assert "'x' has missing values" in refusal_of(troupe, inferring)
+
+    going_on = new | {"checkpoint.from": first.folder}
+    troupe.train(going_on)
+    shutil.rmtree(first.folder)
+    refusal = troupe.launch(new | {"train.epochs": 2}).expect(BAD_INPUT).stderr
+    assert "began with another training_set.json" in refusal
+    run = troupe.train(going_on | {"train.epochs": 2})
+    assert json.loads((run.folder / "training_set.json").read_text()) == {"format": 1, "means": [2]}

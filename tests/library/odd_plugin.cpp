@@ -126,6 +126,7 @@ struct NoiseLoss : troupe::Loss {
   troupe::Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
     if (fault == "loss") throw_on_bad_sample(batch.at("target"));
     const torch::Tensor losses = outputs.at("output") * 0 + batch.at("noise");
+    if (fault == "fraction") return {losses.sum(), torch::full({}, 2.5)};
     return {fault == "unsummed" ? losses.repeat({1, 2}) : losses.sum(), losses.size(0)};
   }
 };

@@ -237,6 +237,40 @@ def test_a_module_that_was_frozen_for_inference(troupe: Troupe) -> None:
     assert "torch.jit.freeze" in troupe.launch(job).expect(BAD_INPUT).stderr
 
 
+@pytest.mark.parametrize("whole_trains", [True, False])
+def test_a_part_stays_in_eval_unless_the_whole_was_saved_so(
+    troupe: Troupe, whole_trains: bool
+) -> None:
+    model = nn.Sequential(nn.BatchNorm1d(WIDTH), nn.BatchNorm1d(WIDTH), nn.Linear(WIDTH, 5))
+    model.train(whole_trains)[0].eval()
+    weights = script_case(troupe, model).run().weights()
+    assert weights["0.running_mean"].any() != whole_trains
+    assert weights["1.running_mean"].any()
+
+
+def scale_input(module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (inputs[0] * 3,)
+
+
+def scale_output(module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return output * 3
+
+
+def test_hooks_run_on_parts_and_are_refused_on_the_whole(troupe: Troupe) -> None:
+    before, after = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 5)
+    before.register_forward_pre_hook(scale_input)
+    after.register_forward_hook(scale_output)
+    for whole in before, after:
+        refusal = troupe.ctl("check", script_case(troupe, whole).job()).expect(BAD_INPUT).stderr
+        assert "hook or pre-hook on its outermost module" in refusal
+    script_case(troupe, nn.Sequential(before, after)).check({"train.steps": 3})
+
+
+def test_weights_cannot_be_drawn_afresh(troupe: Troupe) -> None:
+    job = script_case(troupe, nn.Linear(WIDTH, 5)).job({"model.reinit": "bias"})
+    assert "does not say how to draw" in troupe.ctl("check", job).expect(BAD_INPUT).stderr
+
+
 def test_an_argument_that_the_data_lacks(troupe: Troupe) -> None:
     error = troupe.launch(script_case(troupe, TwoInputs()).job()).expect(BAD_INPUT).stderr
     assert "nothing to give the module's forward as 'shift'" in error

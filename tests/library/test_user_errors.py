@@ -45,12 +45,13 @@ def test_an_exception_is_reported_once_with_rank_and_step(
         (faulty_job("shared"), "layer 'shared' must make a new module"),
         (faulty_job("tie"), "did you mean 'first.weight'?"),
         (faulty_job("unsummed"), "must give 'loss' as one sum and one count"),
+        (faulty_job("fraction"), "a count of 2.5, which must be a whole number"),
         (faulty_job() | {"train.hooks": ["dairy"]}, "did you mean 'diary'?"),
         (faulty_job() | {"model.plugin": "absent.so"}, "absent.so cannot be loaded"),
         (faulty_job() | {"model.plugin": "old.so"}, "was built with Troupe's plugin interface 0"),
         (faulty_job() | {"model.plugin": "bare.so"}, "it has no TROUPE_PLUGIN function"),
     ],
-    ids=["option", "size", "shared", "tie", "sum", "hook", "absent", "old", "bare"],
+    ids=["option", "size", "shared", "tie", "sum", "count", "hook", "absent", "old", "bare"],
 )
 def test_a_mistake_is_found_before_training(troupe: Troupe, job: Job, cause: str) -> None:
     for name, (old, new) in {

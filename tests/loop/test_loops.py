@@ -115,8 +115,11 @@ def test_a_call_out_of_turn_fails_the_job(troupe: Troupe, options: dict, message
         (loop_job(1) | {"model.kind": "regres"}, "regress"),
         (loop_job(1) | {"train.epochs": 1}, "a loop has none; give train.steps"),
         (loop_job(2) | {"cluster.stages": 2}, "cluster.stages: does not go with a loop"),
+        (loop_job(1) | {"train.eval_every": 2}, "train.eval_every: does not go with a loop"),
+        (loop_job(1) | {"train.patience": 2}, "train.patience: does not go with a loop"),
+        (loop_job(1) | {"checkpoint.best": "loss"}, "checkpoint.best: does not go with a loop"),
     ],
-    ids=["not-kept", "no-option", "misspelt", "epochs", "stages"],
+    ids=["not-kept", "no-option", "misspelt", "epochs", "stages", "eval", "patience", "best"],
 )
 def test_mistakes_are_found_before_training(troupe: Troupe, job: Job, message: str) -> None:
     assert message in troupe.launch(job, "--check", node=LOOPS).expect(BAD_INPUT).stderr

@@ -1,5 +1,6 @@
 """`train.infer` under the collective trainer."""
 
+import csv
 import os
 import signal
 
@@ -44,6 +45,16 @@ def test_a_trained_run_predicts_for_data_with_ids_and_no_targets(troupe):
     identities, outputs = predictions(troupe.run())
     assert identities == list(map(str, case.train["id"].tolist()))
     torch.testing.assert_close(outputs, case.model(case.train["input"]))
+
+
+def test_odd_ids_leave_the_other_rows_readable(troupe):
+    case = mlp_case(troupe)
+    ids = [b'"a', b"b\tc", rb"b\x09c", rb'd\e"']
+    padded = torch.tensor([list(one.ljust(8, b"\0")) for one in ids], dtype=torch.uint8)
+    case.train = {"input": case.train["input"][:4], "id": padded}
+    lines = (case.run(INFER).folder / "predictions.tsv").read_text().splitlines()
+    read = [row["id"] for row in csv.DictReader(lines, delimiter="\t")]
+    assert read == [r"\x22a", r"b\x09c", r"b\x5cx09c", r'd\e"']
 
 
 def test_no_prediction_is_lost_or_repeated_by_a_lost_worker_or_a_stop(troupe):

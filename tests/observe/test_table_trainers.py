@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.end_to_end.harness import DONE
+from tests.end_to_end.harness import BAD_INPUT, DONE
 from tests.end_to_end.reference import assert_same_weights
 from tests.observe.files import dumped_fields, dumped_parameters, fetched, predictions, tracks
 from tests.tables import clicks
@@ -107,3 +107,8 @@ def test_a_nan_ends_the_job(troupe, trainer):
     error = troupe.launch(click_job(troupe, trainer | changes)).only_error()
     assert "'output' holds" in error
     assert "(report.check_nan)" in error
+
+
+def test_inference_is_refused_with_no_trained_tables(troupe):
+    job = click_job(troupe, clicks.HOGWILD | {"train.infer": True})
+    assert "give checkpoint.from" in troupe.ctl("check", job).expect(BAD_INPUT).stderr

@@ -2,13 +2,15 @@
 
 import gzip
 import math
+import os
+import signal
 
 import pytest
 import torch
 from torch.nn import functional
 
-from tests.end_to_end.cases import BATCH, TRAIN_SAMPLES, mlp_case, pipeline
-from tests.end_to_end.harness import BAD_INPUT, DONE
+from tests.end_to_end.cases import BATCH, ENDLESS, TRAIN_SAMPLES, mlp_case, pipeline
+from tests.end_to_end.harness import BAD_INPUT, DONE, STOPPED
 from tests.observe.files import dumped_fields, dumped_lines, dumped_parameters, fetched, numbers
 
 ONE_EPOCH = {"train.steps": None, "train.epochs": 1, "data.test": None}
@@ -117,6 +119,27 @@ def test_a_simple_dump_goes_through_its_converter_into_named_files(troupe):
     rows = [line.split("\t") for line in gzip.decompress(part.read_bytes()).decode().splitlines()]
     assert torch.stack([numbers(row[0], " ") for row in rows]).equal(case.train["input"])
     assert [int(row[1]) for row in rows] == case.train["target"].tolist()
+
+
+def test_a_converter_never_adds_to_the_file_of_a_lost_worker(troupe):
+    case, folder = mlp_case(troupe), troupe.folder / "dump"
+    dump = {"dump.fields": "target", "dump.converter": ["gzip", "-1"], "dump.path": folder}
+    process, run = case.start(ENDLESS | dump | {"cluster.workers": 2, "checkpoint.every": 50})
+    process.wait_for(run.saved_steps, "a checkpoint")
+    os.kill(run.pids()[1], signal.SIGKILL)
+    process.wait_for(lambda: run.events("recovered"), "its recovery")
+    sequel = folder / "part-001-00000.1"
+    process.wait_for(sequel.exists, "a new file")
+    begun = run.last_step()
+    process.wait_for(lambda: run.last_step() > begun, "a step more")
+    os.kill(process.pid, signal.SIGTERM)
+    process.expect(STOPPED)
+    assert b"\ttarget:1:" in gzip.decompress(sequel.read_bytes())
+
+    said = troupe.launch(case.job(dump), name="alone").expect(DONE).output
+    assert "holds part files already" in said
+    assert [part.name for part in folder.glob("part-000-*")] == ["part-000-00000"]
+    assert sequel.exists()
 
 
 def test_a_converter_that_fails_ends_the_job(troupe):

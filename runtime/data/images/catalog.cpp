@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
@@ -20,30 +21,39 @@ std::string id_of(const job::ImageClass& part, const std::string& image) {
 
 }  // namespace
 
-Catalog::Catalog(const job::Job& job) {
+Catalog::Catalog(const job::Job& job, std::vector<std::string> trained_on) {
   if (job.data.train.empty()) throw job.error_at("data.train", "is missing");
-  list(job, job.data.train);
+  list(job, job.data.train, job::loose_images_of(job, "data.train"));
+  if (job.train.infer) {
+    classes_ = std::move(trained_on);
+    const auto is_known = [this](const job::ImageClass& part) {
+      return part.images.empty() || std::ranges::count(classes_, part.name) > 0;
+    };
+    if (std::ranges::all_of(parts_, is_known)) number_classes();
+    return;
+  }
   std::set<std::string> names;
   for (const job::ImageClass& part : parts_) {
     // Left out, it would shift the numbers of the classes after it.
-    if (part.images.empty() && !job.train.infer) {
+    if (part.images.empty()) {
       throw error_in(part.folder, "is a class, but holds no JPEG or PNG files");
     }
-    if (!part.name.empty()) names.insert(part.name);
+    names.insert(part.name);
   }
   classes_.assign(names.begin(), names.end());
   number_classes();
 }
 
 Catalog::Catalog(const job::Job& job, const Catalog& train) : classes_(train.classes_) {
-  list(job, job.data.test);
+  list(job, job.data.test, job::LooseImages::left_out);
   number_classes();
 }
 
-void Catalog::list(const job::Job& job, const std::vector<job::Path>& folders) {
+void Catalog::list(const job::Job& job, const std::vector<job::Path>& folders,
+                   job::LooseImages loose) {
   for (const job::Path& folder : folders) {
     const std::int64_t earlier = size();
-    for (job::ImageClass& part : job::image_classes_in(folder)) {
+    for (job::ImageClass& part : job::image_classes_in(folder, loose)) {
       if (part.name.empty() && !part.images.empty() && !job.train.infer) {
         throw error_in(folder, "holds images, but must hold a folder of images for each class");
       }
@@ -61,8 +71,8 @@ void Catalog::number_classes() {
   const auto is_no_class = [](const job::ImageClass& part) { return part.name.empty(); };
   if (classes_.empty() || std::ranges::any_of(parts_, is_no_class)) return;
   for (const job::ImageClass& part : parts_) {
-    const auto found = std::ranges::lower_bound(classes_, part.name);
-    if (!part.images.empty() && (found == classes_.end() || *found != part.name)) {
+    const auto found = std::ranges::find(classes_, part.name);
+    if (!part.images.empty() && found == classes_.end()) {
       throw error_in(part.folder, concat("is not a class of data.train; did you mean ",
                                          quote(job::nearest(part.name, classes_)), '?'));
     }

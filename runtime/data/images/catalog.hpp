@@ -11,8 +11,9 @@ namespace troupe::data::images {
 /// The images of one set, in order: by folder of the job, by class, and by name.
 class Catalog {
  public:
-  /// Of `data.train`, whose classes are numbered in the order of their names. Throws `InputError`.
-  explicit Catalog(const job::Job& job);
+  /// Of `data.train`, whose classes are numbered in the order of their names. Inference instead
+  /// goes by the classes that the model was `trained_on`. Throws `InputError`.
+  Catalog(const job::Job& job, std::vector<std::string> trained_on);
   /// Of `data.test`, which has no other classes.
   Catalog(const job::Job& job, const Catalog& train);
 
@@ -21,11 +22,12 @@ class Catalog {
   /// Its path from the set's folder.
   std::string id(std::int64_t index) const;
   std::size_t longest_id() const { return longest_id_; }
-  /// The class of each image. Empty if they are in no classes, which only inference allows.
+  const std::vector<std::string>& classes() const { return classes_; }
+  /// The class of each image. Empty unless all are in classes, as they must be to train.
   const std::vector<std::int64_t>& targets() const { return targets_; }
 
  private:
-  void list(const job::Job& job, const std::vector<job::Path>& folders);
+  void list(const job::Job& job, const std::vector<job::Path>& folders, job::LooseImages loose);
   void number_classes();
   std::size_t part_of(std::int64_t index) const;
 

@@ -84,13 +84,13 @@ void Block::unpack(const std::byte* record, const Shape& shape, Samples& samples
     if (*scalar) *(*scalar)++ = value;
   }
   take_list(record, samples.id ? shape.id_bytes : 0, samples.id);
-  const Moments* moments = shape.moments.data();
+  const double* fill = shape.fills.data();
   for (const std::size_t width : shape.dense_widths) {
     const std::size_t count = take_count(record);
     const bool is_missing = count != width;
     if (is_missing) record += count * sizeof(float);
-    for (std::size_t place = 0; place < width; ++place, ++moments) {
-      *samples.input++ = is_missing ? static_cast<float>(moments->mean()) : take<float>(record);
+    for (std::size_t place = 0; place < width; ++place, ++fill) {
+      *samples.input++ = is_missing ? static_cast<float>(*fill) : take<float>(record);
     }
   }
   for (const std::size_t width : shape.key_widths) take_list(record, width, samples.keys);

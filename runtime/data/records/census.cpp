@@ -35,6 +35,7 @@ void Census::add(const Record& record, const Lines& lines) {
 void Census::add_dense(std::size_t index, const Record& record, const Lines& lines) {
   const std::vector<float>& values = record.dense[index];
   Dense& slot = dense_[index];
+  slot.fewest = std::min(slot.fewest, values.size());
   if (values.size() == 1 && is_training_set_) slot.lone.add(values.front());
   if (values.empty() || (values.size() == 1 && values.front() == 0)) return;
   if (slot.width != 0 && slot.width != values.size()) {
@@ -79,9 +80,13 @@ Shape Census::shape() const {
   Shape shape{.id_bytes = id_bytes_};
   for (const Dense& slot : dense_) {
     shape.dense_widths.push_back(std::max<std::size_t>(slot.width, 1));
+    if (!shape.incomplete_slot && slot.fewest < shape.dense_widths.back()) {
+      shape.incomplete_slot = shape.dense_widths.size() - 1;
+    }
     if (slot.wide.empty()) shape.moments.push_back(slot.lone);
     shape.moments.insert(shape.moments.end(), slot.wide.begin(), slot.wide.end());
   }
+  for (const Moments& moments : shape.moments) shape.fills.push_back(moments.mean());
   for (const std::size_t width : key_widths_) {
     shape.key_widths.push_back(std::max<std::size_t>(width, 1));
   }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +35,8 @@ struct Shape {
   std::vector<Moments> moments;  ///< of each dense value of a sample, over the training set
   std::vector<std::size_t> key_widths;
   std::size_t id_bytes = 1;
+  std::vector<double> fills;  ///< what stands for each dense value where it is missing
+  std::optional<std::size_t> incomplete_slot;  ///< the first dense one that some record lacks
 };
 
 /// Works out the shape from all the records of a job, and refuses those that do not fit together.
@@ -50,6 +54,7 @@ class Census {
   /// `1 0` is a value of a slot that is one wide, and stands for none in a wider one.
   struct Dense {
     std::size_t width = 0;  ///< 0 until an instance has shown it
+    std::size_t fewest = std::numeric_limits<std::size_t>::max();  ///< values in an instance
     Moments lone;
     std::vector<Moments> wide;
   };

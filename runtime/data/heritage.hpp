@@ -1,0 +1,35 @@
+#pragma once
+
+// What a model needs to know of the set that it was trained on, and its weights do not hold. A run
+// keeps that beside its model, so that other data can be read as that set was.
+
+#include <string>
+#include <vector>
+
+#include "runtime/job/job.hpp"
+
+namespace troupe::data {
+
+struct Heritage {
+  std::vector<double> means;         ///< of each dense value of a sample
+  std::vector<std::string> classes;  ///< by their numbers
+
+  /// That of the run that `checkpoint.from` names, or with `train.infer` and no such run, that
+  /// beside `model.init`. Empty if there is none. Throws `InputError`.
+  static Heritage left_to(const job::Job& job);
+
+  bool empty() const { return means.empty() && classes.empty(); }
+  std::string to_json() const;
+};
+
+/// A training set that has one.
+class Heir {
+ public:
+  virtual ~Heir() = default;
+
+  virtual Heritage heritage() const = 0;
+  /// Whether any sample would differ with another.
+  virtual bool depends_on_heritage() const = 0;
+};
+
+}  // namespace troupe::data
