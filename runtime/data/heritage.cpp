@@ -21,7 +21,7 @@ fs::path origin_of(const job::Job& job) {
     return job.train.infer ? job.model.init.parent_path() : fs::path();
   }
   std::error_code is_gone;
-  const fs::path from = fs::canonical(job.checkpoint.from, is_gone);
+  fs::path from = fs::canonical(job.checkpoint.from, is_gone);
   // The other run may be removed once this one has begun, and has its own copy.
   if (is_gone) return job.output;
   if (fs::exists(job::RunFiles{from}.checkpoints())) return from;

@@ -41,6 +41,7 @@ std::vector<Field> fields_of(const job::Data& data, const records::Shape& shape,
     fields.back().columns = std::move(columns);
   };
   std::vector<Column> slots;
+  slots.reserve(shape.key_widths.size());
   for (const std::size_t width : shape.key_widths) {
     slots.push_back({data.sparse[slots.size()], static_cast<std::int64_t>(width)});
   }
