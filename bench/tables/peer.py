@@ -92,9 +92,18 @@ def training_step(clicks: criteo.Clicks) -> Step:
     sizes = [shape.numel() for shape in shapes]
     pusher = Pusher()
 
+    seen_at = torch.empty(criteo.KEYS + 1, dtype=torch.int32)
+    numbers = torch.arange(criteo.BATCH * criteo.SLOTS, dtype=torch.int32)
+
+    def unique(keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Twice as fast as torch.unique, which sorts, and possible only as the keys are small."""
+        standing_for = seen_at.scatter_(0, keys, numbers).index_select(0, keys)
+        is_kept = standing_for == numbers
+        return keys.masked_select(is_kept), is_kept.cumsum(0).sub_(1).index_select(0, standing_for)
+
     def request() -> tuple[Any, ...]:
         labels, dense, keys = next(batches)
-        keys, places = keys.flatten().unique(return_inverse=True)
+        keys, places = unique(keys.flatten())
         return labels, dense, keys, places, rpc.rpc_async("server", pull, (keys,))
 
     requests = deque([request()])

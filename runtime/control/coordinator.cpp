@@ -105,6 +105,8 @@ void Coordinator::check_deadlines() {
   } else if (held_failure_ && now_ - held_failure_->first > wait_for_first_cause) {
     const member_failed failure = held_failure_->second;
     if (failure.fault == Fault::job) return end(ExitStatus::failed, failure.cause);
+    // No member's loss explains it, so nothing else would name the cause.
+    actions_.push_back(Publish{events::Notice{failure.cause}});
     fail(failure.cause);
   } else if (phase_ == Phase::mustering && now_ - phase_start_ > timeout) {
     give_up_mustering();

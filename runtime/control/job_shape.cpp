@@ -21,7 +21,9 @@ constexpr std::int64_t most_micro_batches = 1'000'000;
 
 void choose_micro_batch(const job::Job& job, const engine::JobFacts& facts, JobShape& shape) {
   const Mesh& mesh = shape.plan.mesh;
-  const std::int64_t batch = std::min(job.train.batch, facts.train_samples);
+  // The test set is cut by the same size, which a few samples to infer on must not make tiny.
+  const std::int64_t batch = std::min(
+      job.train.batch, std::max(facts.train_samples, job.train.infer ? facts.test_samples : 0));
   if (job.train.uses_tables() && !job.train.is_in(job::Mode::sync)) {
     shape.plan.micro_batch =
         job.train.is_in_lockstep() ? plan::divide_up(batch, mesh.replicas) : batch;
@@ -159,6 +161,10 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   choose_micro_batch(job, facts, shape);
   if (job.train.uses_tables()) check_tables(job, facts);
+  if (!facts.tables.empty() && !job.model.init.empty() && job.checkpoint.from.empty()) {
+    shape.notices.emplace_back(
+        "model.init has no sparse tables, so they start empty; checkpoint.from would load a run's");
+  }
   if (job.train.is_split()) plan.split = split_of(job, facts, workers);
   check_watched_metric(job, facts);
   if (job.train.eval_every && facts.test_samples == 0) {
