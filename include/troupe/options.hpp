@@ -27,7 +27,7 @@ class Options {
   template <class T>
   T get(std::string_view key, T fallback) const {
     const Options* value = find(key);
-    return value ? value->as<T>() : fallback;
+    return value ? value->as<T>() : std::move(fallback);
   }
 
   std::string get(std::string_view key, const char* fallback) const {

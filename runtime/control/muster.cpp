@@ -79,6 +79,7 @@ std::vector<StepReport> Muster::reported_steps() const {
 
 std::vector<Seat> Muster::seat(const Mesh& mesh, const std::set<MemberId>& holders) const {
   std::vector<Seat> everyone;
+  everyone.reserve(answers_.size());
   for (const auto& [id, reply] : answers_) {
     everyone.push_back({reply.member, Origin::peer, reply.report.gpu});
   }

@@ -117,7 +117,8 @@ void Executor::forward(const Batch& batch, const Instruction& instruction,
                            flight.samples.get(), instruction.micro_batch == 0});
 
   const bool keeps = activations == Activations::keep;
-  const auto loss = compute(flight, keeps ? std::move(flight.inputs) : copy_of(flight.inputs));
+  const auto loss =
+      compute(flight, keeps ? std::exchange(flight.inputs, {}) : copy_of(flight.inputs));
   if (loss) {
     bench_.probe.see_loss(*loss);
     bench_.ballot.add(*loss);

@@ -50,6 +50,7 @@ std::vector<std::pair<std::string, at::Tensor>> Optimizer::state_of(std::size_t 
   if (settings_.kind == OptimizerKind::sgd) names[0] = "momentum_buffer";
   if (settings_.kind == OptimizerKind::adagrad) names[0] = "sum";
   std::vector<std::pair<std::string, at::Tensor>> state;
+  state.reserve(slots_in(groups_[index]) + 1);
   for (std::size_t slot = 0; slot < slots_in(groups_[index]); ++slot) {
     state.emplace_back(names[slot], slots_[slot][index]);
   }

@@ -220,6 +220,7 @@ void Totals::add(const Tally& tally) {
 
 std::vector<Total> Totals::read() const {
   std::vector<Total> totals;
+  totals.reserve(sums_.size() + bins_.size());
   for (const auto& [name, total] : sums_)
     totals.push_back({name, total[0].item<double>(), total[1].item<std::int64_t>()});
   for (const auto& [name, bins] : bins_) {

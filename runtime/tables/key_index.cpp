@@ -7,6 +7,19 @@
 
 namespace troupe::tables {
 
+namespace {
+
+// Rows are short, so that a check for overlap would cost as much as the arithmetic.
+void add_to(float* __restrict sums, const float* __restrict values, std::size_t count) {
+  for (std::size_t at = 0; at < count; ++at) sums[at] += values[at];
+}
+
+void add_squares_to(float* __restrict sums, const float* __restrict values, std::size_t count) {
+  for (std::size_t at = 0; at < count; ++at) sums[at] += values[at] * values[at];
+}
+
+}  // namespace
+
 KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot_widths,
                    std::size_t shards)
     : slots_(static_cast<std::int32_t>(slot_widths.size())), starts_(shards + 1) {
@@ -17,7 +30,7 @@ KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot
   auto& [items, starts] = rows_by_bag_;
   items.reserve(bags);
   starts.reserve(bags + 1);
-  bag_of_item_.reserve(bags);
+
   keys_.reserve(bags);
 
   absl::flat_hash_map<Key, std::int32_t> rows(bags);
@@ -31,7 +44,6 @@ KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot
         const auto [entry, is_new] = rows.try_emplace(*next, fresh);
         if (is_new) keys_.push_back(*next);
         items.push_back(is_new ? fresh : entry->second);  // a new entry's line may not be here yet
-        bag_of_item_.push_back(static_cast<std::int32_t>(starts.size() - 1));
       }
       starts.push_back(static_cast<std::int32_t>(items.size()));
     }
@@ -55,26 +67,41 @@ void KeyIndex::group_by_shard() {
 }
 
 Runs KeyIndex::bags_by_row() const {
-  const std::vector<std::int32_t>& items = rows_by_bag_.items;
+  const auto& [items, starts] = rows_by_bag_;
   Runs runs{std::vector<std::int32_t>(items.size()), std::vector<std::int32_t>(rows() + 1)};
   for (const std::int32_t row : items) ++runs.starts[row + 1];
   std::partial_sum(runs.starts.begin(), runs.starts.end(), runs.starts.begin());
   std::vector<std::int32_t> free = runs.starts;
-  for (std::size_t at = 0; at < items.size(); ++at)
-    runs.items[free[items[at]]++] = bag_of_item_[at];
+  for (std::int32_t bag = 0; bag + 1 < std::ssize(starts); ++bag) {
+    for (std::int32_t at = starts[bag]; at < starts[bag + 1]; ++at)
+      runs.items[free[items[at]]++] = bag;
+  }
   return runs;
 }
 
-Floats KeyIndex::push_heads(const float* labels) const {
-  Floats heads(rows() * push_head);
-  // Backwards, so that the slot that is left is the first.
-  for (std::size_t at = bag_of_item_.size(); at-- > 0;) {
-    float* head = &heads[rows_by_bag_.items[at] * push_head];
-    head[shows] += 1;
-    head[clicks] += labels[bag_of_item_[at] / slots_];
-    head[slot] = static_cast<float>(bag_of_item_[at] % slots_);
+PushedRows KeyIndex::to_push(const BagValues& gradients, const float* labels) const {
+  const auto& [items, starts] = rows_by_bag_;
+  const std::size_t width = gradients.width;
+  PushedRows pushed{Floats(rows() * (push_head + width))};
+  // Backwards, so that the slot that a row is left with is its first.
+  for (auto bag = std::ssize(starts) - 1, sample = bag / slots_ - 1; sample >= 0; --sample) {
+    for (std::int32_t own_slot = slots_; own_slot-- > 0; --bag) {
+      const float* gradient =
+          gradients.first + sample * gradients.sample_stride + own_slot * gradients.slot_stride;
+      for (std::int32_t at = starts[bag - 1]; at < starts[bag]; ++at) {
+        float* row = &pushed.values[items[at] * (push_head + width)];
+        row[shows] += 1;
+        row[clicks] += labels[sample];
+        row[slot] = static_cast<float>(own_slot);
+        add_to(row + push_head, gradient, width);
+      }
+    }
   }
-  return heads;
+  Floats squares(width);
+  for (std::size_t at = push_head; at <= pushed.values.size(); at += push_head + width)
+    add_squares_to(squares.data(), pushed.values.data() + at, width);
+  pushed.squared_norm = std::accumulate(squares.begin(), squares.end(), 0.0);
+  return pushed;
 }
 
 }  // namespace troupe::tables

@@ -10,6 +10,20 @@ struct Runs {
   std::vector<std::int32_t> starts = {0};
 };
 
+/// Some floats for each bag, which lie at these distances.
+struct BagValues {
+  const float* first = nullptr;
+  std::size_t width = 0;
+  std::int64_t sample_stride = 0;
+  std::int64_t slot_stride = 0;
+};
+
+/// Rows that are laid out to be pushed.
+struct PushedRows {
+  Floats values;
+  double squared_norm = 0;  ///< of their gradients
+};
+
 /// The keys that a batch has for one table. A bag is those of one sample in one slot. Each key
 /// but padding has one row, and the rows of a shard lie together.
 class KeyIndex {
@@ -26,8 +40,8 @@ class KeyIndex {
 
   const Runs& rows_by_bag() const { return rows_by_bag_; }
   Runs bags_by_row() const;
-  /// What each row is pushed with ahead of its gradient, given each sample's label.
-  Floats push_heads(const float* labels) const;
+  /// Given each bag's gradient, which may have no width, and each sample's label.
+  PushedRows to_push(const BagValues& gradients, const float* labels) const;
 
  private:
   void group_by_shard();
@@ -36,7 +50,6 @@ class KeyIndex {
   Keys keys_;
   std::vector<std::int64_t> starts_;
   Runs rows_by_bag_;
-  std::vector<std::int32_t> bag_of_item_;
 };
 
 }  // namespace troupe::tables

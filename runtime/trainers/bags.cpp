@@ -52,7 +52,7 @@ at::Tensor Bags::first_in(std::int64_t slot, const at::Tensor& rows) const {
 
 // Summing by row, rather than scattering by bag, needs no atomics and so has one order.
 at::Tensor Bags::pushed_rows(const at::Tensor& gradient, const float* labels) const {
-  const tables::Floats heads = push_heads(labels);
+  const tables::Floats heads = to_push({}, labels).values;
   return at::cat({view_of(heads.data(), {rows(), tables::push_head}).to(gradient.device()),
                   sums_of(bags_by_row(), gradient.flatten(0, 1))},
                  1);

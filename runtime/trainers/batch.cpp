@@ -99,26 +99,57 @@ void Batch::weigh(const std::vector<RowValues>& rows, NamedTensors& targets) con
   throw shop_->job.error_at("instance_weights.slot", job::not_one_of(name, known));
 }
 
-std::vector<at::Tensor> Batch::pushed_rows(const NamedTensors& input_gradients) const {
-  if (bags_.empty()) return {};
+at::Tensor Batch::labels() const {
   const std::int64_t samples = samples_.begin()->second.size(0);
   const auto target = samples_.find("target");
-  const at::Tensor labels =
-      target == samples_.end()
-          ? at::zeros({samples})
-          : target->second.reshape({samples, -1}).select(1, 0).to(at::kFloat).contiguous();
-  std::vector<at::Tensor> rows;
-  for (const models::Lookup& lookup : shop_->materials.model.lookups) {
-    const auto found = input_gradients.find(lookup.table);
-    // Rows that the model has ignored are still counted.
-    const at::Tensor gradient =
-        found != input_gradients.end()
-            ? found->second.narrow(-1, 0, lookup.width)
-            : at::zeros({samples, std::ssize(slots_of(*shop_, lookup)), lookup.width},
-                        shop_->device);
-    rows.push_back(bags_[rows.size()].pushed_rows(gradient, labels.const_data_ptr<float>()));
+  if (target == samples_.end()) return at::zeros({samples});
+  return target->second.reshape({samples, -1}).select(1, 0).to(at::kFloat).contiguous();
+}
+
+at::Tensor Batch::gradient_of(const models::Lookup& lookup,
+                              const NamedTensors& input_gradients) const {
+  if (const auto found = input_gradients.find(lookup.table); found != input_gradients.end())
+    return found->second.narrow(-1, 0, lookup.width);
+  // Rows that the model has ignored are still counted.
+  return at::zeros(
+      {samples_.begin()->second.size(0), std::ssize(slots_of(*shop_, lookup)), lookup.width},
+      shop_->device);
+}
+
+std::vector<at::Tensor> Batch::pushed_rows(const NamedTensors& input_gradients) const {
+  std::vector<at::Tensor> rows(bags_.size());
+  for (std::size_t table = 0; table < bags_.size(); ++table) {
+    rows[table] = bags_[table].pushed_rows(
+        gradient_of(shop_->materials.model.lookups[table], input_gradients),
+        labels().const_data_ptr<float>());
   }
   return rows;
+}
+
+double Batch::push_rows_into(std::vector<tables::Gradients>& by_shard,
+                             const NamedTensors& input_gradients) const {
+  double squares = 0;
+  for (std::size_t table = 0; table < bags_.size(); ++table) {
+    const Bags& bags = bags_[table];
+    const tables::SparseSpec& spec = shop_->inventory.sparse[table];
+    at::Tensor gradient = gradient_of(shop_->materials.model.lookups[table], input_gradients).cpu();
+    if (gradient.stride(2) != 1) gradient = gradient.contiguous();
+    tables::PushedRows rows = bags.to_push(
+        {gradient.const_data_ptr<float>(), spec.width, gradient.stride(0), gradient.stride(1)},
+        labels().const_data_ptr<float>());
+    squares += rows.squared_norm;
+    // From the last, so that the first can have what is left without a copy.
+    for (std::size_t shard = by_shard.size(); shard-- > 0;) {
+      const std::span keys = bags.keys_of(shard);
+      const std::size_t first = bags.rows_of(shard).begin * spec.push_width();
+      tables::Floats own = first == 0 ? std::exchange(rows.values, {})
+                                      : tables::Floats(rows.values.data() + first,
+                                                       rows.values.data() + rows.values.size());
+      rows.values.resize(first);
+      by_shard[shard].sparse.push_back({table, {keys.begin(), keys.end()}, std::move(own)});
+    }
+  }
+  return std::sqrt(squares);
 }
 
 double gradient_norm_of(const at::Tensor& rows) {

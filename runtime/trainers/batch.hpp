@@ -34,8 +34,14 @@ class Batch {
   Feed feed(const std::vector<RowValues>& rows) const;
   /// On the device, laid out as `tables::Gradients` has them.
   std::vector<at::Tensor> pushed_rows(const NamedTensors& input_gradients) const;
+  /// The same on the host, each given to its shard. Gives the norm of their gradients.
+  double push_rows_into(std::vector<tables::Gradients>& by_shard,
+                        const NamedTensors& input_gradients) const;
 
  private:
+  at::Tensor labels() const;
+  /// [samples, slots, width]
+  at::Tensor gradient_of(const models::Lookup& lookup, const NamedTensors& input_gradients) const;
   void weigh(const std::vector<RowValues>& rows, NamedTensors& targets) const;
 
   const Workshop* shop_;

@@ -50,19 +50,8 @@ Lesson Learner::learn(const Batch& batch, const std::vector<tables::Pulled>& ans
 
   const auto backward = lane_.probe().time(Work::backward);
   std::vector<tables::Gradients> by_shard = lane_.gradients_by_shard(client_.shards());
-  double norm = std::hypot(trip.vote.gradient_norm, lane_.gradient_norm());
-  const std::vector<at::Tensor> pushed = batch.pushed_rows(trip.input_gradients);
-  for (std::size_t table = 0; table < pushed.size(); ++table) {
-    norm = std::hypot(norm, gradient_norm_of(pushed[table]));
-    const Bags& bags = batch.bags()[table];
-    const at::Tensor rows = pushed[table].cpu();
-    for (std::size_t shard = 0; shard < by_shard.size(); ++shard) {
-      const std::span keys = bags.keys_of(shard);
-      const float* values = rows.const_data_ptr<float>() + bags.rows_of(shard).begin * rows.size(1);
-      by_shard[shard].sparse.push_back(
-          {table, {keys.begin(), keys.end()}, {values, values + keys.size() * rows.size(1)}});
-    }
-  }
+  const double norm = std::hypot(std::hypot(trip.vote.gradient_norm, lane_.gradient_norm()),
+                                 batch.push_rows_into(by_shard, trip.input_gradients));
   return {with_norm(trip.vote, norm), std::move(by_shard), std::move(trip.losses)};
 }
 
