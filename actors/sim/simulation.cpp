@@ -192,7 +192,7 @@ struct Simulation::World {
   }
 
   template <class Answer, class Request>
-  void ask(const Request& request, std::function<void(const Answer&)> take) {
+  void ask(const Request& request, const std::function<void(const Answer&)>& take) {
     clockwork.system().spawn([request, take,
                               actor = scheduler().actor](caf::event_based_actor* self) {
       self->request(actor, caf::infinite, request)

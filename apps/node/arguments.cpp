@@ -129,7 +129,8 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   node.listen = endpoint_in("listen");
   node.scheduler = endpoint_in("scheduler");
   if (arguments->given.count("key") > 0 && node.key.empty()) throw InputError("--key is empty");
-  if (!(node.connect_timeout_seconds > 0 && node.connect_timeout_seconds <= 1e7)) {
+  const bool is_in_range = node.connect_timeout_seconds > 0 && node.connect_timeout_seconds <= 1e7;
+  if (!is_in_range) {
     throw InputError("--connect-timeout must be above 0 and at most 10000000 seconds");
   }
   return node;

@@ -23,7 +23,7 @@ struct Layer {
   std::function<at::Tensor(const at::Tensor&)> transform;
 
   template <class Module>
-  Layer(std::shared_ptr<Module> own) : module(own) {
+  Layer(const std::shared_ptr<Module>& own) : module(own) {
     if constexpr (requires(const NamedTensors& inputs) {
                     { own->forward(inputs) } -> std::same_as<NamedTensors>;
                   }) {

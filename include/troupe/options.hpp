@@ -85,6 +85,7 @@ class Options {
       // As elsewhere in a job file, a single value needs no list.
       if (!std::holds_alternative<List>(content_)) return T(1, as<Item>());
       T items;
+      items.reserve(parts_.size());
       for (const Options& part : parts_) items.push_back(part.as<Item>());
       return items;
     }

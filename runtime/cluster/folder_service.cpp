@@ -24,7 +24,7 @@ std::string identity_of(const job::RunFiles& files) {
   return concat(os::machine_id(), ' ', lock.st_dev, ' ', lock.st_ino);
 }
 
-const std::string& checked_name(const std::string& name, std::string_view prefix) {
+std::string checked_name(const std::string& name, std::string_view prefix) {
   if (name.starts_with(prefix) && fs::path(name).filename() == name) return name;
   throw PeerError(quote(name) + " is no part of a checkpoint");
 }

@@ -67,6 +67,7 @@ Weights::Weights(models::State& state, const job::Model& model, at::Device devic
 
 std::vector<at::Tensor> Weights::like_trained(const at::Tensor& flat) const {
   std::vector<at::Tensor> parts;
+  parts.reserve(trained_.size());
   for (std::size_t index = 0; index < trained_.size(); ++index) {
     parts.push_back(alias(flat, layout_.places[index].begin * flat.element_size(),
                           trained_[index]->value.sizes(), flat.scalar_type()));

@@ -124,9 +124,7 @@ class Description final : public Model {
     const Maker maker{name, settings_, std::move(make)};
     const auto tensors = [maker] { return maker.tensors_of(maker()); };
     catalog_->add(tensors(), tensors);
-    model_.layers.push_back({name, [maker, catalog = catalog_](models::State& state) {
-                               return std::make_unique<UserLayer>(state, maker, catalog);
-                             }});
+    model_.layers.push_back(models::recipe<UserLayer>(name, maker, catalog_));
   }
 
   void tie(const std::string& name, const std::string& original) override {

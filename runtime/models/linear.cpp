@@ -12,6 +12,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/comm/tensors/differentiable.hpp"
+#include "runtime/models/thin_product.hpp"
 
 namespace troupe::models {
 namespace {
@@ -59,7 +60,11 @@ class LinearBackward : public autograd::Node {
     const at::Tensor input = input_.unpack();
     const at::Tensor input_rows = input.reshape({-1, input.size(-1)});
     const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
-    if (should_compute_output(0)) results[0] = rows.mm(operands_.matrix()).view(input.sizes());
+    if (should_compute_output(0)) {
+      const at::Tensor matrix = operands_.matrix();
+      results[0] =
+          is_thin(input, matrix) ? thin_product(rows, matrix) : rows.mm(matrix).view(input.sizes());
+    }
     if (deferred_) {
       deferred_->push_back([=, operands = operands_] { operands.add_gradients(input_rows, rows); });
     } else {
@@ -96,15 +101,18 @@ at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
   const LinearOperands operands{&weight, bias, layout};
   const at::Tensor bias_value = bias ? bias->value : at::Tensor();
   // Under autocast the gradient has another type than its bucket, so it needs a pass anyway.
-  if (!autograd::compute_requires_grad(input, weight.value, bias_value) ||
-      at::autocast::is_autocast_enabled(input.device().type())) {
+  if (at::autocast::is_autocast_enabled(input.device().type()))
     return at::linear(input, operands.matrix(), bias_value);
-  }
   at::Tensor output;
   {
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    output = at::linear(input, operands.matrix(), bias_value);
+    const at::Tensor matrix = operands.matrix();
+    // With one output the kernel would leave all but one lane of its vectors idle.
+    output = is_thin(input, matrix) && matrix.size(0) > 1
+                 ? thin_product(input, matrix.t(), bias_value)
+                 : at::linear(input, matrix, bias_value);
   }
+  if (!autograd::compute_requires_grad(input, weight.value, bias_value)) return output;
   auto* node = new LinearBackward(autograd::collect_next_edges(input, weight.value, bias_value),
                                   input, operands, context.deferred);
   autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));

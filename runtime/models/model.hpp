@@ -56,9 +56,10 @@ struct LayerRecipe {
 
 /// The recipe for `LayerType(state, arguments...)`.
 template <class LayerType, class... Arguments>
-LayerRecipe recipe(std::string name, Arguments... arguments) {
-  return {std::move(name),
-          [=](State& state) { return std::make_unique<LayerType>(state, arguments...); }};
+LayerRecipe recipe(std::string name, Arguments... given) {
+  return {std::move(name), [... arguments = std::move(given)](State& state) {
+            return std::make_unique<LayerType>(state, arguments...);
+          }};
 }
 
 /// A sparse table that a model reads. Its first layer gets an input of the table's name, of the

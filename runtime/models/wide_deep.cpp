@@ -1,6 +1,7 @@
 // A click-through model: a linear part and a perceptron, both over the dense features and each
 // slot's summed rows.
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/full_like.h>
 #include <ATen/ops/stack.h>

@@ -51,14 +51,14 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
 
   void close() {
     ErrorCode ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
   }
 
   void connect(const Tcp::endpoint& place, const Done& done) { socket_.async_connect(place, done); }
 
   void shake_hands(asio::ssl::stream_base::handshake_type side, const Done& done) {
     ErrorCode ignored;
-    socket_.set_option(Tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
     own_address_ = text_of(socket_.local_endpoint(ignored));
     peer_address_ = text_of(socket_.remote_endpoint(ignored));
     // A connection that says nothing is not worth the buffers of TLS.

@@ -51,7 +51,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
   void hang_up() {
     ErrorCode ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
   }
 
  private:

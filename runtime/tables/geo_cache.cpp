@@ -27,6 +27,7 @@ GeoCache::GeoCache(Catalogue catalogue, Client servers, GeoOptions options)
 
 void GeoCache::start_from(Client& source) {
   std::vector<DenseRecord> records;
+  records.reserve(catalogue_.dense.size());
   for (const DenseSpec& spec : catalogue_.dense)
     records.push_back(source.read_dense(records.size(), spec));
   own_.ask(0, Create{catalogue_});

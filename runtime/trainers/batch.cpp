@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/where.h>

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <ATen/TensorOperators.h>
+
 #include "runtime/control/step_runner.hpp"
 #include "runtime/engine/flat.hpp"
 #include "runtime/engine/input_gradients.hpp"

@@ -73,6 +73,7 @@ class TableTrainer : public engine::Trainer {
     watcher_.emplace(materials_->job, materials_->model, *sources.train,
                      engine::post_of(job_, plan, groups_->connection()));
     watcher_->start_from(order_.step);
+    // NOLINTNEXTLINE(modernize-make-unique): it refers to itself, so it must be made in place
     shop_.reset(new Workshop{
         .materials = *materials_,
         .job = materials_->job,

@@ -70,7 +70,8 @@ std::vector<std::string> values_in(Message& message) {
 }
 
 template <class Message>
-Message through_the_wire(Message sent) {
+Message through_the_wire(const Message& original) {
+  Message sent = original;  // CAF's serializer wants one that it could change
   std::vector<char> bytes;
   REQUIRE(caf::binary_serializer(nullptr, bytes)(sent) == caf::none);
   Message received;
@@ -108,7 +109,7 @@ TEST_CASE("so do NaN and infinity") {
   CHECK(std::isnan(report.loss));
   CHECK(report.gradient_norm == INFINITY);
 
-  const Reading reading = through_the_wire(Reading{.values = {NAN, -INFINITY, 5e-324}});
+  const Reading reading = through_the_wire(Reading{.values = {std::nan(""), -HUGE_VAL, 5e-324}});
   REQUIRE(reading.values.size() == 3);
   CHECK(std::isnan(reading.values[0]));
   CHECK(reading.values[1] == -INFINITY);

@@ -9,6 +9,7 @@ using namespace std::chrono_literals;
 
 std::vector<int> pids_in(const events::Planned& planned) {
   std::vector<int> pids;
+  pids.reserve(planned.members.size());
   for (const RankedMember& row : planned.members) pids.push_back(row.member.pid);
   return pids;
 }

@@ -45,8 +45,8 @@ TEST_CASE("CSV as people save it gives the samples of the clean file") {
       replaced(clean(), ",0,\n", ",0,#N/A\n"),
       concat("City,PRICE,Clicked,Age\n", rows),
       replaced(clean(), "New York", concat("\ufeff", header, "New York")),
-      ",age,note,clicked,price,city\n0,30,\"a \"\"b\"\",\nc\",1,1234.5,Köln\n"
-      "1,,,0.0,-0.25,New York\n2,50,5\" nail,1,2,\n"};
+      concat(",age,note,clicked,price,city\n0,30,\"a \"\"b\"\",\nc\",1,1234.5,Köln\n",
+             "1,,,0.0,-0.25,New York\n2,50,5\" nail,1,2,\n")};
   const Batch wanted = samples_of(csv_job(), clean());
   for (const std::string& file : files) {
     INFO(file);

@@ -5,6 +5,9 @@ if(NOT TROUPE_FUZZ)
     LINKS troupe_tensor_harness nlohmann_json::nlohmann_json)
   set_source_files_properties(properties_test.cpp PROPERTIES
     COMPILE_DEFINITIONS TROUPE_WORDS="${CMAKE_CURRENT_SOURCE_DIR}/words.dict")
+  # For the linter.
+  troupe_library(fuzzer SOURCES fuzzer.cpp LINKS troupe_messages)
+  target_compile_definitions(troupe_fuzzer PRIVATE TROUPE_PARSER=idx_parser)
   return()
 endif()
 

@@ -24,6 +24,7 @@ SEQUENTIAL = {
     "sync-in-micro-batches": in_mode("sync", workers=3, servers=1) | {"train.micro_batch": 5},
     "device_cache": DEVICE_CACHE,
     "hogwild": HOGWILD,
+    "hogwild-in-thin-products": HOGWILD | {"train.batch": 150},
     "half_async": in_mode("half_async"),
     "geo": in_mode("geo") | {"train.geo_steps": 3, "train.geo_rows": 40},
     "offload": OFFLOAD,

@@ -30,7 +30,7 @@ class JsonFile {
 
   template <class Value>
   Value get_or(const std::string& key, Value otherwise) const {
-    return (*this)[key].is_null() ? otherwise : get<Value>(key);
+    return (*this)[key].is_null() ? std::move(otherwise) : get<Value>(key);
   }
 
   /// Converts something that was found under `key`.
