@@ -143,7 +143,7 @@ def main() -> None:
     parts = {"training": compare_training, "rows": compare_rows}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    options, given = parse_options(parser, rounds=5)
+    options, given = parse_options(parser, rounds=9)
     keep_to_two_cores()
     with tempfile.TemporaryDirectory() as scratch:
         troupe = Troupe(options.build, Path(scratch))
