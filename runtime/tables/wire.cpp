@@ -125,15 +125,15 @@ class Decoder {
 template <class Message>
 void Wire::write(const Message& message) {
   std::uint64_t size = 0;
-  bytes_.resize(sizeof size);
-  Encoder(bytes_).put(message);
-  size = bytes_.size() - sizeof size;
+  sent_.resize(sizeof size);
+  Encoder(sent_).put(message);
+  size = sent_.size() - sizeof size;
   if (size > longest_message) {
     throw InputError(concat("a request to one server has ", size, " bytes, and may have ",
                             longest_message, "; use more servers or a smaller batch"));
   }
-  std::memcpy(bytes_.data(), &size, sizeof size);
-  channel_.write(std::as_bytes(std::span(bytes_)));
+  std::memcpy(sent_.data(), &size, sizeof size);
+  channel_.write(std::as_bytes(std::span(sent_)));
 }
 
 template <class Message>
@@ -142,10 +142,10 @@ Message Wire::read() {
   channel_.read(std::as_writable_bytes(std::span(&size, 1)));
   if (size > longest_message)
     throw PeerError(channel_.link().peer_address + " sent too long a message");
-  bytes_.resize(size);
-  channel_.read(std::as_writable_bytes(std::span(bytes_)));
+  if (received_.size() < size) received_.resize(size);  // never less, as growing fills it
+  channel_.read(std::as_writable_bytes(std::span(received_).first(size)));
   Message message;
-  Decoder(bytes_).get(message);
+  Decoder({received_.data(), size}).get(message);
   return message;
 }
 

@@ -26,7 +26,8 @@ class Wire {
   Message read();
 
   net::Channel& channel_;
-  std::string bytes_;
+  std::string sent_;
+  std::string received_;
 };
 
 }  // namespace troupe::tables

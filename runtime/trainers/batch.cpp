@@ -51,7 +51,7 @@ std::vector<RowValues> Batch::rows_in(const std::vector<tables::Pulled>& answers
         const tables::Floats& floats = answer.sparse.at(table).*member;
         parts.push_back(view_of(floats.data(), {std::ssize(floats)}));
       }
-      return at::cat(parts)
+      return (parts.size() == 1 ? parts[0] : at::cat(parts))
           .view({bags_[table].rows(), static_cast<std::int64_t>(width)})
           .to(shop_->device);
     };

@@ -27,7 +27,7 @@ class Batch {
   const std::vector<Bags>& bags() const { return bags_; }
 
   tables::Pull pull_from(std::size_t shard) const;
-  /// From each shard's answer to that.
+  /// From each shard's answer to that. They may be on its memory.
   std::vector<RowValues> rows_in(const std::vector<tables::Pulled>& answers) const;
 
   /// Unless gradients are off, it asks for those of the rows, and applies the instance weights.
