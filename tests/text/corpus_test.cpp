@@ -111,6 +111,7 @@ TEST_CASE_FIXTURE(TextJob, "the tokenizer must suit the model and the prompt") {
   job.data.train = {write("text", "abcabcabcabcabcabcabcabc")};
   job.sample.prompt = "abz";
   CHECK_REFUSED(open_corpus(job), "sample.prompt: at 1:3: the character 'z'");
+  job.model.kind = "gpt2";
   job.model.path = folder;
   write("config.json", R"({"vocab_size": 200, "n_positions": 8})");
   CHECK_REFUSED(open_corpus(job), "model.path: holds no tokenizer");
