@@ -15,7 +15,6 @@ using Doing = Activity::Kind;
 
 namespace {
 
-/// It would come again on another try, so it ends the job and is told once.
 std::string describe(const models::UserError& error, int rank, const Activity& activity) {
   const bool evaluates = error.step == 0 && activity.kind == Doing::evaluating;
   return concat("worker ", rank, " failed in ", evaluates ? "the evaluation after " : "", "step ",
@@ -38,7 +37,7 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
   } catch (const models::UserError& error) {
     blame(Fault::own, error);
     if (error.step > 0 || activity.kind != Doing::loading) {
-      failure.fault = Fault::job;
+      failure.fault = Fault::user;
       failure.cause = describe(error, rank, activity);
     }
   } catch (const engine::JobError& error) {

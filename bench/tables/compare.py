@@ -115,7 +115,7 @@ def compare_rows(troupe: Troupe, options: Options, scratch: Path) -> None:
     with ExitStack() as stack:
         _, few = stack.enter_context(filled_server(troupe, options, key, FEW_ROWS))
         server, many = stack.enter_context(filled_server(troupe, options, key, MANY_ROWS))
-        contenders = {
+        contenders: dict[str, Callable[[], Rates]] = {
             f"PyTorch RPC, {FEW_ROWS:,} rows": partial(peer_rates, options.seconds),
             f"Troupe, {FEW_ROWS:,} rows": few,
             f"Troupe, {MANY_ROWS:,} rows": many,

@@ -150,11 +150,14 @@ void Coordinator::on(const stop_request& request) {
 }
 
 void Coordinator::fail(const std::string& cause, Incidents::Kind kind) {
-  if (const auto reason = incidents_.count(kind, cause, now_)) {
-    // The survivors get one generation in which to save what they have.
-    if (stop_) return end(stop_->status, stop_->reason);
-    stop_ = {now_, ExitStatus::failed, *reason};
-  }
+  const auto reason = incidents_.count(kind, cause, now_);
+  if (!reason) return regroup();
+  stop_ ? end(stop_->status, stop_->reason) : give_up(*reason);
+}
+
+void Coordinator::give_up(const std::string& reason) {
+  if (has_given_up()) return end(stop_->status, stop_->reason);
+  stop_ = {now_, ExitStatus::failed, reason};
   regroup();
 }
 

@@ -141,6 +141,9 @@ class Coordinator {
   void on(const Command<checkpoint_request>& command);
   void on(const stop_request& request);
   void fail(const std::string& cause, Incidents::Kind kind = Incidents::Kind::loss);
+  /// The survivors get one generation in which to save what they have, and then the job fails.
+  void give_up(const std::string& reason);
+  bool has_given_up() const { return stop_ && stop_->status == ExitStatus::failed; }
   void end(ExitStatus status, const std::string& reason);
   void enter(Phase phase);
 

@@ -161,7 +161,7 @@ void Coordinator::on(const journal_synced& /*receipt*/) {
 }
 
 Progress::Aim Coordinator::aim() const {
-  if (stop_) return Progress::Aim::pause_and_save;
+  if (stop_) return has_given_up() ? Progress::Aim::salvage : Progress::Aim::pause_and_save;
   const auto pause = would_lose_tables() ? Progress::Aim::pause_and_save : Progress::Aim::pause;
   if (job_.train.uses_tables() && !roster_.leavers().empty()) return pause;
   const Mesh& mesh = decision_.mesh();
@@ -196,8 +196,7 @@ void Coordinator::settle() {
     release_leavers();
     return regroup();
   }
-  const bool has_failed = stop_ && stop_->status == ExitStatus::failed;
-  if (has_failed) return end(stop_->status, stop_->reason);
+  if (has_given_up()) return end(stop_->status, stop_->reason);
   if (saver_.saved_step() != history_.step()) {
     return end(ExitStatus::failed,
                concat("step ", history_.step(), " could not be saved: ", saver_.error()));

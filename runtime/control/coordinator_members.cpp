@@ -245,6 +245,8 @@ void Coordinator::on(const member_failed& failure) {
         return end(status, failure.cause);
       if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
       return;
+    case Fault::user:
+      return give_up(failure.cause);
     case Fault::tables:
       tables_are_live_ = false;
       return fail(failure.cause);

@@ -154,7 +154,7 @@ JobShape shape_of(const job::Job& job, const engine::JobFacts& facts, int worker
   if (job.train.trainer == job::Trainer::hogwild && workers > 1) {
     throw job.error_at("train.trainer", "hogwild has one worker");
   }
-  JobShape shape;
+  JobShape shape{.notices = facts.notices};
   WorkerPlan& plan = shape.plan;
   plan.mesh = job::mesh_of(job.cluster, workers);
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.

@@ -113,6 +113,7 @@ bool Progress::has_settled() const {
 
 bool Progress::evaluate_if_due() {
   if (is_evaluating_) return false;
+  if (aim_ == Aim::salvage) return true;
   if (granted_ == 0 || !timeline_.evaluates_after(granted_) || history_.scores().has(granted_)) {
     return true;
   }
@@ -124,7 +125,7 @@ bool Progress::evaluate_if_due() {
 bool Progress::save_if_due(Instant now) {
   if (granted_ == 0 || saver_.has_tried(granted_)) return true;
   const bool is_best = history_.scores().beats(granted_, saver_.best_step());
-  if (!is_best && !is_at_end() && aim_ != Aim::pause_and_save && !saver_.is_due(granted_, now)) {
+  if (!is_best && !is_at_end() && aim_ < Aim::pause_and_save && !saver_.is_due(granted_, now)) {
     return true;
   }
   if (saver_.is_busy()) return false;

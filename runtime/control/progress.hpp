@@ -25,7 +25,8 @@ namespace troupe::control {
 class Progress {
  public:
   /// Whether to go on granting. A generation only ever moves down this list.
-  enum class Aim { train, pause, pause_and_save };
+  /// `salvage` saves without an evaluation that is due, as that may be what has failed.
+  enum class Aim { train, pause, pause_and_save, salvage };
 
   /// It starts where `history` ends. All that is referred to must outlive it.
   Progress(const job::Job& job, Generation generation, const WorkerPlan& plan, History& history,

@@ -44,7 +44,8 @@ Heritage Heritage::left_to(const job::Job& job) {
       throw InputError("was written by a later release");
     }
     return {document.value("means", std::vector<double>()),
-            document.value("classes", std::vector<std::string>())};
+            document.value("classes", std::vector<std::string>()),
+            document.value("columns", std::vector<std::string>())};
   } catch (const InputError& cause) {
     throw InputError(concat(printable(file.string()), ": ", cause.what()));
   } catch (const Json::exception&) {
@@ -56,6 +57,7 @@ std::string Heritage::to_json() const {
   Json document = {{"format", heritage_format}};
   if (!means.empty()) document["means"] = means;
   if (!classes.empty()) document["classes"] = classes;
+  if (!columns.empty()) document["columns"] = columns;
   return document.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
 }
 

@@ -13,12 +13,13 @@ namespace troupe::data {
 struct Heritage {
   std::vector<double> means;         ///< of each dense value of a sample
   std::vector<std::string> classes;  ///< by their numbers
+  std::vector<std::string> columns;  ///< `data.dense`, and then `data.sparse`
 
   /// That of the run that `checkpoint.from` names, or with `train.infer` and no such run, that
   /// beside `model.init`. Empty if there is none. Throws `InputError`.
   static Heritage left_to(const job::Job& job);
 
-  bool empty() const { return means.empty() && classes.empty(); }
+  bool empty() const { return means.empty() && classes.empty() && columns.empty(); }
   std::string to_json() const;
 };
 

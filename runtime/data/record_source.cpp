@@ -63,8 +63,7 @@ Value* values_of(const NamedTensors& batch, std::string_view name) {
 
 /// A model takes a missing value for the mean of the set that it was trained on. Inference has no
 /// other to go by: with its own set's, a prediction would depend on the other instances.
-void inherit_fills(const job::Job& job, records::Shape& shape) {
-  std::vector<double> means = Heritage::left_to(job).means;
+void inherit_fills(const job::Job& job, std::vector<double> means, records::Shape& shape) {
   if (means.size() == shape.fills.size()) {
     shape.fills = std::move(means);
   } else if (job.train.infer && shape.incomplete_slot) {
@@ -77,6 +76,33 @@ void inherit_fills(const job::Job& job, records::Shape& shape) {
   } else if (job.train.infer) {
     shape.fills.assign(shape.fills.size(), unknown_mean);
   }
+}
+
+std::vector<std::string> columns_of(const job::Data& data) {
+  std::vector<std::string> names = data.dense;
+  names.insert(names.end(), data.sparse.begin(), data.sparse.end());
+  return names;
+}
+
+/// Neither is an error: a slot may have a quiet day, and numbered columns may have moved.
+std::vector<std::string> notices_about(const job::Job& job, const records::Census& census,
+                                       const Heritage& heritage) {
+  const auto listed = [](std::vector<std::string> names) {
+    for (std::string& name : names) name = quote(name);
+    return join(names);
+  };
+  std::vector<std::string> notices;
+  if (!census.empty_columns().empty()) {
+    notices.push_back("no instance of data.train has a value for " +
+                      listed(census.empty_columns()));
+  }
+  const std::vector<std::string> columns = columns_of(job.data);
+  if (columns != heritage.columns && std::ranges::is_permutation(columns, heritage.columns)) {
+    notices.push_back(
+        "a model knows data.dense and data.sparse by their order, and this one was trained on " +
+        listed(heritage.columns));
+  }
+  return notices;
 }
 
 class RecordSource : public IndexedSource, public Heir {
@@ -101,7 +127,8 @@ class RecordSource : public IndexedSource, public Heir {
   Heritage heritage() const override {
     const bool is_known =
         std::ranges::none_of(shape_.fills, [](double x) { return std::isnan(x); });
-    return is_known ? Heritage{.means = shape_.fills} : Heritage{};
+    return is_known ? Heritage{.means = shape_.fills, .columns = columns_of(job_.data)}
+                    : Heritage{};
   }
   bool depends_on_heritage() const override { return shape_.incomplete_slot.has_value(); }
 
@@ -146,10 +173,11 @@ Sources open_records(const job::Job& job) {
     test = std::make_shared<RecordSource>(job, "data.test", job.data.test, census);
   }
   records::Shape shape = census.shape();
-  inherit_fills(job, shape);
+  const Heritage heritage = Heritage::left_to(job);
+  inherit_fills(job, heritage.means, shape);
   if (test) test->take_shape(shape);
   train->take_shape(std::move(shape));
-  return {train, test};
+  return {train, test, notices_about(job, census, heritage)};
 }
 
 }  // namespace troupe::data

@@ -57,6 +57,7 @@ class IndexedSource {
 struct Sources {
   std::shared_ptr<const IndexedSource> train;
   std::shared_ptr<const IndexedSource> test;  ///< may be null
+  std::vector<std::string> notices;           ///< about what may be a slip in the job
 };
 
 using SourceFactory = std::function<Sources(const job::Job&)>;

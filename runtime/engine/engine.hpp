@@ -40,6 +40,7 @@ struct JobFacts {
   std::vector<std::string> data;     ///< as `Engine::prepare` gives it
   job::Fingerprints files;
   std::map<std::string, std::int64_t> tables;  ///< the widths of the sparse ones
+  std::vector<std::string> notices;            ///< about its data
 };
 
 /// What a generation's groups are connected with.

@@ -89,7 +89,8 @@ JobFacts facts_of(const job::Job& job, const data::Sources& sources) {
   const models::Model model = models::make_model(job, *sources.train);
 
   JobFacts facts{.train_samples = sources.train->size(),
-                 .test_samples = sources.test ? sources.test->size() : 0};
+                 .test_samples = sources.test ? sources.test->size() : 0,
+                 .notices = sources.notices};
   models::State state(0, static_cast<int>(job.cluster.shards));
   for (const models::LayerRecipe& recipe : model.layers) {
     recipe.make(state);

@@ -152,7 +152,9 @@ TROUPE_PLUGIN(registry) {
   registry.add_model("clicks", describe_clicks);
   registry.add_model("faulty", describe_faulty);
   registry.add_data("faulty", [](const Settings& settings) {
-    return troupe::DataSets{std::make_shared<Counting>(fault_of(settings))};
+    const std::string fault = fault_of(settings);
+    return troupe::DataSets{std::make_shared<Counting>(fault),
+                            fault == "test" ? std::make_shared<Counting>("data") : nullptr};
   });
   registry.add_loss("faulty", [](const Settings& settings) {
     return std::make_unique<NoiseLoss>(fault_of(settings));

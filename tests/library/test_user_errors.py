@@ -28,13 +28,20 @@ PARAMETER_SERVER = {
     ],
     ids=["layer", "parameter-server", "backward", "loss", "data", "shape", "hook"],
 )
-def test_an_exception_is_reported_once_with_rank_and_step(
+def test_an_exception_is_reported_once_with_rank_and_step_and_the_job_saves(
     troupe: Troupe, fault: str, changes: Job, rank: int, cause: str
 ) -> None:
     process = troupe.launch(faulty_job(fault) | changes)
     assert f"worker {rank} failed in step 3: {cause}" in process.only_error()
     assert process.output.count(cause) == 1
     assert not troupe.run().model_file.exists()
+    assert troupe.run().saved_steps() == [3 if fault == "hook" else 2]  # a hook follows the update
+
+
+def test_an_exception_in_an_evaluation_loses_no_step(troupe: Troupe) -> None:
+    error = troupe.launch(faulty_job("test") | {"train.eval_every": 4}).only_error()
+    assert "in the evaluation after step 4: sample 21 of the test set" in error
+    assert troupe.run().saved_steps() == [4]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ void Census::add_dense(std::size_t index, const Record& record, const Lines& lin
   const std::vector<float>& values = record.dense[index];
   Dense& slot = dense_[index];
   slot.fewest = std::min(slot.fewest, values.size());
+  slot.has_values |= !values.empty();
   if (values.size() == 1 && is_training_set_) slot.lone.add(values.front());
   if (values.empty() || (values.size() == 1 && values.front() == 0)) return;
   if (slot.width != 0 && slot.width != values.size()) {
@@ -72,8 +73,18 @@ void Census::end_set(const std::string& key) {
   if (may_be_misnamed && has_records_ && values_ == 0) {
     throw job_.error_at("data.sparse", concat("no instance of ", key, " has any of these slots"));
   }
+  if (is_training_set_) find_empty_columns();
   is_training_set_ = has_records_ = has_positives_ = false;
   negative_labels_.clear();
+}
+
+void Census::find_empty_columns() {
+  for (std::size_t index = 0; index < dense_.size(); ++index) {
+    if (!dense_[index].has_values) empty_columns_.push_back(job_.data.dense[index]);
+  }
+  for (std::size_t index = 0; index < key_widths_.size(); ++index) {
+    if (key_widths_[index] == 0) empty_columns_.push_back(job_.data.sparse[index]);
+  }
 }
 
 Shape Census::shape() const {

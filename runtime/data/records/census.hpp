@@ -49,17 +49,21 @@ class Census {
   void end_set(const std::string& key);
 
   Shape shape() const;
+  /// The columns that have no value in any instance of the training set, as a misspelt slot has.
+  const std::vector<std::string>& empty_columns() const { return empty_columns_; }
 
  private:
   /// `1 0` is a value of a slot that is one wide, and stands for none in a wider one.
   struct Dense {
     std::size_t width = 0;  ///< 0 until an instance has shown it
     std::size_t fewest = std::numeric_limits<std::size_t>::max();  ///< values in an instance
+    bool has_values = false;
     Moments lone;
     std::vector<Moments> wide;
   };
 
   void add_dense(std::size_t index, const Record& record, const Lines& lines);
+  void find_empty_columns();
   void widen(std::size_t& width, std::size_t needed, const Record& record, const Lines& lines);
 
   const job::Job& job_;
@@ -68,6 +72,7 @@ class Census {
   std::size_t id_bytes_ = 1;
   std::size_t values_ = 0;  ///< of a sample
   bool is_training_set_ = true;
+  std::vector<std::string> empty_columns_;
 
   // Of the current set.
   bool has_records_ = false;
