@@ -18,6 +18,18 @@ namespace {
 constexpr std::uint64_t longest_message = 1 << 20;
 constexpr std::uint64_t block_bytes = 1 << 20;
 
+/// What comes before a parcel, or in its place.
+struct Label {
+  std::uint64_t size = 0;
+  std::int64_t locker = -1;
+};
+
+/// The buffer never shrinks, as growing fills it.
+std::span<std::byte> room_in(std::vector<std::byte>& buffer, std::size_t size) {
+  if (buffer.size() < size) buffer.resize(size);
+  return std::span(buffer).first(size);
+}
+
 /// Whether a call that gave `count` has only to wait. Throws if the connection has ended.
 bool must_wait(ssize_t count) {
   if (count > 0) return false;
@@ -26,6 +38,11 @@ bool must_wait(ssize_t count) {
 }
 
 }  // namespace
+
+void Channel::go_local(os::Descriptor socket, std::optional<Lockers> lockers) {
+  link_.socket = std::move(socket);
+  lockers_ = std::move(lockers);
+}
 
 void Channel::throw_if_cancelled() const {
   if (is_cancelled_ && is_cancelled_()) throw PeerError("the transfer was called off");
@@ -90,6 +107,36 @@ Channel::Words Channel::receive() {
     read(std::as_writable_bytes(std::span(word)));
   }
   return words;
+}
+
+void Channel::send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack) {
+  Label label{size};
+  if (const auto locker = lockers_ ? lockers_->take(size) : std::nullopt) {
+    pack(lockers_->outgoing(*locker).first(size));
+    label.locker = static_cast<std::int64_t>(*locker);
+    return write(std::as_bytes(std::span(&label, 1)));
+  }
+  const std::span whole = room_in(sent_, sizeof label + size);
+  std::memcpy(whole.data(), &label, sizeof label);
+  pack(whole.subspan(sizeof label));
+  write(whole);
+}
+
+void Channel::receive_parcel(std::size_t longest,
+                             const std::function<void(std::span<const std::byte>)>& unpack) {
+  Label label;
+  read(std::as_writable_bytes(std::span(&label, 1)));
+  if (label.size > longest) throw PeerError(link_.peer_address + " sent too long a message");
+  if (label.locker < 0) {
+    const std::span parcel = room_in(received_, label.size);
+    read(parcel);
+    return unpack(parcel);
+  }
+  const auto locker = static_cast<std::size_t>(label.locker);
+  if (!lockers_ || locker >= Lockers::count || label.size > Lockers::bytes_each)
+    throw PeerError(link_.peer_address + " named a locker that does not exist");
+  unpack(lockers_->incoming(locker).first(label.size));
+  lockers_->give_back(locker);
 }
 
 void Channel::send_file(const os::Path& file) {

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "runtime/net/door.hpp"
+#include "runtime/net/lockers.hpp"
 #include "runtime/os/files.hpp"
 
 namespace troupe::net {
@@ -23,8 +25,8 @@ class Channel {
   /// It is asked now and then during a wait, and ends the wait with true.
   void cancel_when(std::function<bool()> condition) { is_cancelled_ = std::move(condition); }
   const Link& link() const { return link_; }
-  /// By another that leads to the same peer. Nothing may be under way.
-  void replace_socket(os::Descriptor socket) { link_.socket = std::move(socket); }
+  /// Changes to another socket that leads to the same peer. Nothing may be under way.
+  void go_local(os::Descriptor socket, std::optional<Lockers> lockers);
 
   void write(std::span<const std::byte> bytes);
   void read(std::span<std::byte> bytes);
@@ -32,6 +34,12 @@ class Channel {
   /// A request or an answer. Together the words may have 1 MiB.
   void send(const Words& words);
   Words receive();
+
+  /// A parcel is bytes that are written and read where they lie, which is in a locker if one is to
+  /// be had. They are aligned for any number.
+  void send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack);
+  void receive_parcel(std::size_t longest,
+                      const std::function<void(std::span<const std::byte>)>& unpack);
 
   /// Both also throw `std::system_error`, naming the file. The receiver syncs it.
   void send_file(const os::Path& file);
@@ -46,6 +54,9 @@ class Channel {
   Link link_;
   Seconds patience_;
   std::function<bool()> is_cancelled_;
+  std::optional<Lockers> lockers_;
+  std::vector<std::byte> sent_;      ///< for parcels that are in no locker
+  std::vector<std::byte> received_;  ///< the same
 };
 
 /// A door's service that gives each connection a thread. What `serve` throws only closes that.

@@ -1,6 +1,7 @@
 #include "runtime/net/shortcut.hpp"
 
 #include <array>
+#include <cstring>
 
 #include <openssl/rand.h>
 #include <sys/socket.h>
@@ -13,6 +14,7 @@ using Address = sockaddr_un;
 
 constexpr std::size_t secret_bytes = 32;
 const Channel::Words yes = {"yes"};
+const Channel::Words yes_with_lockers = {"yes", "lockers"};
 
 std::string make_secret() {
   std::string secret(secret_bytes, '\0');
@@ -38,21 +40,62 @@ bool is_own_user(const os::Descriptor& socket) {
          peer.uid == ::geteuid();
 }
 
+/// A few bytes, and the descriptor that goes with them if there is one.
+class Greeting {
+ public:
+  explicit Greeting(std::string& text) : text_{text.data(), text.size()} {}
+
+  bool send(const os::Descriptor& socket, const os::Descriptor& enclosed) {
+    msghdr message = whole();
+    const int number = enclosed.number();
+    *CMSG_FIRSTHDR(&message) = {CMSG_LEN(sizeof number), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &number, sizeof number);
+    if (number < 0) message.msg_controllen = 0;
+    return std::cmp_equal(::sendmsg(socket.number(), &message, MSG_NOSIGNAL), text_.iov_len);
+  }
+
+  os::Descriptor receive(const os::Descriptor& socket) {
+    msghdr message = whole();
+    int number = -1;
+    const bool has_come = ::recvmsg(socket.number(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) > 0;
+    if (const cmsghdr* enclosure = has_come ? CMSG_FIRSTHDR(&message) : nullptr)
+      std::memcpy(&number, CMSG_DATA(enclosure), sizeof number);
+    return os::Descriptor(number);
+  }
+
+ private:
+  msghdr whole() {
+    return {.msg_iov = &text_,
+            .msg_iovlen = 1,
+            .msg_control = control_.data(),
+            .msg_controllen = control_.size()};
+  }
+
+  iovec text_;
+  alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control_{};
+};
+
+struct Caller {
+  os::Descriptor socket;
+  os::Descriptor memory;
+};
+
 /// Anyone on the host can see the name and call, but only the peer was told the password.
-os::Descriptor caller_with(const std::string& password, const os::Descriptor& listener) {
+std::optional<Caller> caller_with(const std::string& password, const os::Descriptor& listener) {
   for (;;) {
-    os::Descriptor caller(::accept4(listener.number(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (caller.number() < 0) return {};
+    os::Descriptor socket(::accept4(listener.number(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket.number() < 0) return std::nullopt;
+    if (!is_own_user(socket)) continue;
     std::string said(secret_bytes, '\0');
-    ::recv(caller.number(), said.data(), said.size(), MSG_DONTWAIT);
-    if (is_own_user(caller) && said == password) return caller;
+    os::Descriptor memory = Greeting(said).receive(socket);
+    if (said == password) return Caller{std::move(socket), std::move(memory)};
   }
 }
 
-void switch_to(os::Descriptor socket, Channel& channel) {
-  constexpr int room = 1 << 20;  // so that a step's push is written without a wait
+void switch_to(os::Descriptor socket, std::optional<Lockers> lockers, Channel& channel) {
+  constexpr int room = 1 << 20;  // so that most messages are written without a wait
   ::setsockopt(socket.number(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
-  channel.replace_socket(std::move(socket));
+  channel.go_local(std::move(socket), std::move(lockers));
 }
 
 }  // namespace
@@ -65,24 +108,32 @@ bool offer_shortcut(Channel& channel) {
   channel.send({name, password});
   if (channel.receive() != yes) return false;
 
-  os::Descriptor caller = caller_with(password, listener);
-  const bool has_come = caller.number() >= 0;
-  channel.send(has_come ? yes : Channel::Words());
-  if (has_come) switch_to(std::move(caller), channel);
-  return has_come;
+  std::optional<Caller> caller = caller_with(password, listener);
+  if (!caller) {
+    channel.send({});
+    return false;
+  }
+  std::optional<Lockers> lockers = Lockers::in(caller->memory, Lockers::End::callee);
+  channel.send(lockers ? yes_with_lockers : yes);
+  switch_to(std::move(caller->socket), std::move(lockers), channel);
+  return true;
 }
 
 bool take_shortcut(Channel& channel) {
-  const Channel::Words offer = channel.receive();
+  Channel::Words offer = channel.receive();
   if (offer.size() != 2) throw PeerError(channel.link().peer_address + " sent a malformed offer");
-  const std::string& password = offer[1];
   os::Descriptor socket = socket_at(offer[0], ::connect);
-  const bool has_called = is_own_user(socket) &&
-                          ::send(socket.number(), password.data(), password.size(), MSG_NOSIGNAL) ==
-                              std::ssize(password);
+  os::Descriptor memory = Lockers::make_memory();
+  std::optional<Lockers> lockers = Lockers::in(memory, Lockers::End::caller);
+  if (!lockers) memory = {};
+  const bool has_called = is_own_user(socket) && Greeting(offer[1]).send(socket, memory);
   channel.send(has_called ? yes : Channel::Words());
-  if (!has_called || channel.receive() != yes) return false;
-  switch_to(std::move(socket), channel);
+  if (!has_called) return false;
+
+  const Channel::Words answer = channel.receive();
+  if (answer.empty()) return false;
+  if (answer != yes_with_lockers) lockers.reset();
+  switch_to(std::move(socket), std::move(lockers), channel);
   return true;
 }
 

@@ -2,8 +2,8 @@
 
 // Two processes of one user on one host need no TLS, and no door's thread between them. So the two
 // ends of a channel, who already know each other to have the key, may look for a local socket to
-// use in its place. Each makes its call at the same point of their conversation. If they are on
-// different hosts, the channel stays as it is.
+// use in its place, and share lockers. Each makes its call at the same point of their conversation.
+// If they are on different hosts, the channel stays as it is.
 
 #include "runtime/net/channel.hpp"
 

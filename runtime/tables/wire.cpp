@@ -17,9 +17,18 @@ concept Sequence = requires(T value) {
   value.data();
 };
 
+/// What an array at that offset is put behind, so that it can be read where it lies.
+template <class Item>
+std::size_t padding_at(std::size_t offset) {
+  return -offset % alignof(Item);
+}
+
 class Encoder {
  public:
-  explicit Encoder(std::string& bytes) : bytes_(bytes) {}
+  /// With no place, it only counts.
+  explicit Encoder(std::byte* place = nullptr) : place_(place) {}
+
+  std::size_t size() const { return size_; }
 
   template <Scalar T>
   void put(const T& value) {
@@ -30,6 +39,7 @@ class Encoder {
   void put(const T& items) {
     put(items.size());
     if constexpr (Scalar<typename T::value_type>) {
+      size_ += padding_at<typename T::value_type>(size_);
       append(items.data(), items.size() * sizeof(items[0]));
     } else {
       for (const auto& item : items) put(item);
@@ -55,19 +65,21 @@ class Encoder {
 
  private:
   void append(const void* data, std::size_t size) {
-    bytes_.append(static_cast<const char*>(data), size);
+    if (place_ && size > 0) std::memcpy(place_ + size_, data, size);
+    size_ += size;
   }
 
-  std::string& bytes_;
+  std::byte* place_;
+  std::size_t size_ = 0;
 };
 
 class Decoder {
  public:
-  explicit Decoder(std::string_view bytes) : left_(bytes) {}
+  explicit Decoder(std::span<const std::byte> bytes) : size_(bytes.size()), left_(bytes) {}
 
   template <Scalar T>
   void get(T& value) {
-    take(&value, sizeof value);
+    std::memcpy(&value, take(sizeof value), sizeof value);
   }
 
   template <Sequence T>
@@ -76,10 +88,12 @@ class Decoder {
     std::size_t size = 0;
     get(size);
     require(size <= left_.size() / (Scalar<Item> ? sizeof(Item) : sizeof size));
-    items.resize(size);
     if constexpr (Scalar<Item>) {
-      take(items.data(), size * sizeof(Item));
+      take(padding_at<Item>(size_ - left_.size()));
+      const auto* first = static_cast<const Item*>(take(size * sizeof(Item)));
+      items.assign(first, first + size);
     } else {
+      items.resize(size);
       for (Item& item : items) get(item);
     }
   }
@@ -111,41 +125,34 @@ class Decoder {
     if (!is_sound) throw PeerError("a message about tables is malformed");
   }
 
-  void take(void* data, std::size_t size) {
+  const void* take(std::size_t size) {
     require(size <= left_.size());
-    if (size > 0) std::memcpy(data, left_.data(), size);
-    left_.remove_prefix(size);
+    return std::exchange(left_, left_.subspan(size)).data();
   }
 
-  std::string_view left_;
+  std::size_t size_;
+  std::span<const std::byte> left_;
 };
 
 }  // namespace
 
 template <class Message>
 void Wire::write(const Message& message) {
-  std::uint64_t size = 0;
-  sent_.resize(sizeof size);
-  Encoder(sent_).put(message);
-  size = sent_.size() - sizeof size;
+  Encoder counter;
+  counter.put(message);
+  const std::size_t size = counter.size();
   if (size > longest_message) {
     throw InputError(concat("a request to one server has ", size, " bytes, and may have ",
                             longest_message, "; use more servers or a smaller batch"));
   }
-  std::memcpy(sent_.data(), &size, sizeof size);
-  channel_.write(std::as_bytes(std::span(sent_)));
+  channel_.send_parcel(size, [&](std::span<std::byte> room) { Encoder(room.data()).put(message); });
 }
 
 template <class Message>
 Message Wire::read() {
-  std::uint64_t size = 0;
-  channel_.read(std::as_writable_bytes(std::span(&size, 1)));
-  if (size > longest_message)
-    throw PeerError(channel_.link().peer_address + " sent too long a message");
-  if (received_.size() < size) received_.resize(size);  // never less, as growing fills it
-  channel_.read(std::as_writable_bytes(std::span(received_).first(size)));
   Message message;
-  Decoder({received_.data(), size}).get(message);
+  channel_.receive_parcel(longest_message,
+                          [&](std::span<const std::byte> bytes) { Decoder(bytes).get(message); });
   return message;
 }
 

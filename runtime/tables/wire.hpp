@@ -1,6 +1,6 @@
 #pragma once
 
-// Requests and replies as bytes: a length, and then their fields as they lie in memory.
+// Requests and replies as bytes: their fields as they lie in memory, in one parcel.
 
 #include "runtime/net/channel.hpp"
 #include "runtime/tables/protocol.hpp"
@@ -26,8 +26,6 @@ class Wire {
   Message read();
 
   net::Channel& channel_;
-  std::string sent_;
-  std::string received_;
 };
 
 }  // namespace troupe::tables
