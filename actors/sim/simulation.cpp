@@ -301,13 +301,13 @@ void Simulation::send_to_scheduler(const one_step_done& report) {
 }
 
 void Simulation::command(const scale_request& request,
-                         std::function<void(const command_result&)> take) {
-  world_->ask(request, std::move(take));
+                         const std::function<void(const command_result&)>& take) {
+  world_->ask(request, take);
 }
 
 void Simulation::command(const checkpoint_request& request,
-                         std::function<void(const command_result&)> take) {
-  world_->ask(request, std::move(take));
+                         const std::function<void(const command_result&)>& take) {
+  world_->ask(request, take);
 }
 
 template <class Answer, class Request>

@@ -61,8 +61,10 @@ class Simulation {
   void send_to_scheduler(const stop_request& request);
   void send_to_scheduler(const one_step_done& report);
   /// The answer, if there ever is one, is given to `take`.
-  void command(const scale_request& request, std::function<void(const command_result&)> take);
-  void command(const checkpoint_request& request, std::function<void(const command_result&)> take);
+  void command(const scale_request& request,
+               const std::function<void(const command_result&)>& take);
+  void command(const checkpoint_request& request,
+               const std::function<void(const command_result&)>& take);
   ranks ask_for_ranks();
   job_status ask_for_status();
 
