@@ -42,6 +42,7 @@ def click_job(data: Path) -> Settings:
         "data.label": "click",
         "data.dense": ["dense"],
         "data.sparse": [f"slot{number}" for number in range(criteo.SLOTS)],
+        "data.shuffle": False,  # nor does the peer
         "train.trainer": "parameter_server",
         "train.mode": "async",
         "train.loss": "binary_cross_entropy",

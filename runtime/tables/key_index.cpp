@@ -1,21 +1,69 @@
 #include "runtime/tables/key_index.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <limits>
+#include <memory>
 #include <numeric>
 
 #include <absl/container/flat_hash_map.h>
 
 namespace troupe::tables {
-
 namespace {
+
+/// For each key, the index of the first that equals it. A hash map would branch on whether a key is
+/// new, which no processor can predict. So each key writes its index into a cell, the first one
+/// last, and only the few that then find another key in theirs need the map.
+std::vector<std::int32_t> firsts_of(const Keys& keys) {
+  const int bits = std::bit_width(keys.size()) + 2;
+  const auto cells = std::make_unique_for_overwrite<std::int32_t[]>(std::size_t{1} << bits);
+  const auto cell_of = [&](Key key) -> std::int32_t& {
+    return cells[key * golden_step >> (64 - bits)];
+  };
+  const auto count = static_cast<std::int32_t>(keys.size());
+  for (std::int32_t index = count; index-- > 0;) cell_of(keys[index]) = index;
+
+  std::vector<std::int32_t> firsts(count);
+  absl::flat_hash_map<Key, std::int32_t> displaced(count / 8);
+  for (std::int32_t index = 0; index < count; ++index) {
+    const Key key = keys[index];
+    const std::int32_t first = cell_of(key);
+    firsts[index] = keys[first] == key ? first : displaced.try_emplace(key, index).first->second;
+  }
+  return firsts;
+}
+
+/// Leaves each key once, in the order in which they first come. Gives each one's new place.
+std::vector<std::int32_t> number_rows(Keys& keys) {
+  std::vector<std::int32_t> rows = firsts_of(keys);
+  std::int32_t kept = 0;
+  for (std::int32_t index = 0; index < std::ssize(keys); ++index) {
+    const std::int32_t first = std::exchange(rows[index], kept);
+    rows[index] = rows[first];
+    keys[kept] = keys[index];
+    kept += static_cast<std::int32_t>(first == index);
+  }
+  keys.resize(kept);
+  return rows;
+}
 
 // Rows are short, so that a check for overlap would cost as much as the arithmetic.
 void add_to(float* __restrict sums, const float* __restrict values, std::size_t count) {
   for (std::size_t at = 0; at < count; ++at) sums[at] += values[at];
 }
 
-void add_squares_to(float* __restrict sums, const float* __restrict values, std::size_t count) {
-  for (std::size_t at = 0; at < count; ++at) sums[at] += values[at] * values[at];
+/// Of the gradients in rows to be pushed. Several rows go at once, so that no sum waits for the
+/// last.
+double squared_norm_of(const Floats& rows, std::size_t row_width) {
+  Floats sums(16 * row_width);
+  for (std::size_t first = 0; first < rows.size(); first += sums.size()) {
+    const std::size_t count = std::min(sums.size(), rows.size() - first);
+    for (std::size_t at = 0; at < count; ++at) sums[at] += rows[first + at] * rows[first + at];
+  }
+  double norm = 0;
+  for (std::size_t at = 0; at < sums.size(); ++at)
+    norm += at % row_width < push_head ? 0 : sums[at];
+  return norm;
 }
 
 }  // namespace
@@ -28,26 +76,19 @@ KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot
   const std::size_t places = std::reduce(slot_widths.begin(), slot_widths.end());
   const std::size_t bags = keys.size() / places * slots_;
   auto& [items, starts] = rows_by_bag_;
-  items.reserve(bags);
-  starts.reserve(bags + 1);
-
-  keys_.reserve(bags);
-
-  absl::flat_hash_map<Key, std::int32_t> rows(bags);
-  constexpr std::ptrdiff_t ahead = 8;
+  keys_.resize(keys.size() - std::ranges::count(keys, padding));
+  starts.resize(bags + 1);
+  std::int32_t taken = 0;
+  auto bag_end = starts.begin();
   for (auto next = keys.begin(); next != keys.end();) {
     for (const std::int64_t width : slot_widths) {
       for (const auto end = next + width; next != end; ++next) {
-        if (*next == padding) continue;
-        if (keys.end() - next > ahead) rows.prefetch(next[ahead]);
-        const auto fresh = static_cast<std::int32_t>(keys_.size());
-        const auto [entry, is_new] = rows.try_emplace(*next, fresh);
-        if (is_new) keys_.push_back(*next);
-        items.push_back(is_new ? fresh : entry->second);  // a new entry's line may not be here yet
+        if (*next != padding) keys_[taken++] = *next;
       }
-      starts.push_back(static_cast<std::int32_t>(items.size()));
+      *++bag_end = taken;
     }
   }
+  items = number_rows(keys_);
   shards == 1 ? void(starts_[1] = std::ssize(keys_)) : group_by_shard();
 }
 
@@ -97,10 +138,7 @@ PushedRows KeyIndex::to_push(const BagValues& gradients, const float* labels) co
       }
     }
   }
-  Floats squares(width);
-  for (std::size_t at = push_head; at <= pushed.values.size(); at += push_head + width)
-    add_squares_to(squares.data(), pushed.values.data() + at, width);
-  pushed.squared_norm = std::accumulate(squares.begin(), squares.end(), 0.0);
+  pushed.squared_norm = squared_norm_of(pushed.values, push_head + width);
   return pushed;
 }
 

@@ -106,7 +106,6 @@ void SparseTable::give_body(Stripe& stripe, Head& head) const {
 }
 
 void SparseTable::first_vector(Key key, float* vector) const {
-  constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
   const std::uint64_t start = scramble(scramble(spec_.seed + golden_step) ^ key);
   for (std::size_t column = 0; column < spec_.width; ++column) {
     const auto draw = static_cast<float>(scramble(start + (column + 1) * golden_step) >> 40);

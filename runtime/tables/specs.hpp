@@ -18,6 +18,9 @@ constexpr std::uint64_t scramble(std::uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
+/// 2^64 over the golden ratio. Its multiples spread evenly.
+inline constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
+
 constexpr std::size_t shard_of(Key key, std::size_t shards) {
   return (scramble(key) >> 32) * shards >> 32;
 }

@@ -1,8 +1,11 @@
 // What whole jobs cannot show, as it depends on who comes first. The values are worked out by hand.
 
+#include <random>
+#include <set>
 #include <thread>
 
 #include "runtime/tables/geo_cache.hpp"
+#include "runtime/tables/key_index.hpp"
 #include "runtime/tables/meeting.hpp"
 #include "tests/support/checks.hpp"
 
@@ -123,6 +126,20 @@ TEST_CASE("a copy may take only the keys that were pushed since the last") {
   CHECK(values_in(server.client(), 1, 2)[1] == 5);
   client.ask(0, Maintain{.turn = 3, .sparse = {{0, 1}}});
   CHECK(values_in(server.client(), 1, 1)[1] == 1);
+}
+
+TEST_CASE("a batch of thousands has each key once, and each place leads to its own") {
+  std::mt19937_64 draw(1);
+  Keys keys(30'000);
+  for (Key& one : keys) one = scramble(draw() % 20'000);  // of which 0 gives padding
+  Keys present = keys;
+  std::erase(present, padding);
+  const std::vector<std::int64_t> widths = {1, 2};
+  const KeyIndex index(keys, widths, 1);
+  CHECK(index.rows() == std::ssize(std::set(present.begin(), present.end())));
+  Keys reached;
+  for (const std::int32_t row : index.rows_by_bag().items) reached.push_back(index.keys_of(0)[row]);
+  CHECK(std::ranges::equal(reached, present));
 }
 
 TEST_CASE("a pull makes no row, and padding reads zeros") {
