@@ -239,14 +239,17 @@ void Coordinator::on(const member_failed& failure) {
   switch (failure.fault) {
     case Fault::input:
       return end(status, reason);
+    case Fault::user:
+      // Tables hold exactly one step only after a pause, for which workers write their part back.
+      if (!job_.train.uses_tables()) return give_up(failure.cause);
+      [[fallthrough]];
     case Fault::job:
       // Each rank reports the steps before it first, and those belong in the history.
       if (++ranks_with_job_fault_ == decision_.mesh().size() || !job_.train.is_in_lockstep())
         return end(status, failure.cause);
-      if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
+      if (ranks_with_job_fault_ == 1)
+        held_failure_.emplace(now_, member_failed{.fault = Fault::job, .cause = failure.cause});
       return;
-    case Fault::user:
-      return give_up(failure.cause);
     case Fault::tables:
       tables_are_live_ = false;
       return fail(failure.cause);

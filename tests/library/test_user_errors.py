@@ -35,7 +35,8 @@ def test_an_exception_is_reported_once_with_rank_and_step_and_the_job_saves(
     assert f"worker {rank} failed in step 3: {cause}" in process.only_error()
     assert process.output.count(cause) == 1
     assert not troupe.run().model_file.exists()
-    assert troupe.run().saved_steps() == [3 if fault == "hook" else 2]  # a hook follows the update
+    saved = [3 if fault == "hook" else 2]  # a hook follows the update
+    assert troupe.run().saved_steps() == ([] if changes == PARAMETER_SERVER else saved)
 
 
 def test_an_exception_in_an_evaluation_loses_no_step(troupe: Troupe) -> None:

@@ -26,6 +26,8 @@ def test_roles_know_their_places_and_meet_at_barriers(troupe: Troupe) -> None:
         "actor 1 of 2, 2 of 4 in all, with 2 present",
         "judge 0 of 1, 3 of 4 in all, with 1 present",
     ]
+    # Roles may meet before the workers have their ranks, which is when members are first listed.
+    process.wait_for(lambda: len(run.members("actor")) == 2, "the list of members")
     assert [member["rank"] for member in run.members("actor")] == [0, 1]
     (troupe.folder / "go-on").touch()
     process.expect(DONE)
@@ -37,6 +39,7 @@ def test_a_lost_process_of_a_role_is_replaced(troupe: Troupe) -> None:
     job = loop_job(1, steps=10**9) | {"cluster.roles": {"judge": 1}}
     process, run = troupe.launch(job, node=LOOPS), troupe.run()
     process.wait_for(lambda: logged(run, "present") and run.last_step(), "the roll call")
+    process.wait_for(lambda: run.members("judge"), "the list of members")
     workers, victim = run.pids(), run.members("judge")[0]["pid"]
     os.kill(victim, signal.SIGKILL)
 
