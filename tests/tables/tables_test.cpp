@@ -1,4 +1,4 @@
-// What whole jobs cannot show, as it depends on who comes first. The values are worked out by hand.
+// What whole jobs cannot show, as it depends on who comes first.
 
 #include <random>
 #include <set>
