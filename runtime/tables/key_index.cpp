@@ -15,7 +15,7 @@ namespace {
 /// new, which no processor can predict. So each key writes its index into a cell, the first one
 /// last, and only the few that then find another key in theirs need the map.
 std::vector<std::int32_t> firsts_of(const Keys& keys) {
-  const int bits = std::bit_width(keys.size()) + 2;
+  const auto bits = std::bit_width(keys.size()) + 2;
   const auto cells = std::make_unique_for_overwrite<std::int32_t[]>(std::size_t{1} << bits);
   const auto cell_of = [&](Key key) -> std::int32_t& {
     return cells[key * golden_step >> (64 - bits)];

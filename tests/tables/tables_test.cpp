@@ -1,6 +1,5 @@
 // What whole jobs cannot show, as it depends on who comes first.
 
-#include <random>
 #include <set>
 #include <thread>
 
@@ -129,9 +128,9 @@ TEST_CASE("a copy may take only the keys that were pushed since the last") {
 }
 
 TEST_CASE("a batch of thousands has each key once, and each place leads to its own") {
-  std::mt19937_64 draw(1);
+  std::uint64_t draws = 0;
   Keys keys(30'000);
-  for (Key& one : keys) one = scramble(draw() % 20'000);  // of which 0 gives padding
+  for (Key& one : keys) one = scramble(scramble(++draws) % 20'000);  // of which 0 gives padding
   Keys present = keys;
   std::erase(present, padding);
   const std::vector<std::int64_t> widths = {1, 2};
