@@ -91,7 +91,8 @@ def test_a_missing_value_stays_the_mean_that_the_model_was_trained_with(troupe: 
     refusal = troupe.launch(new | {"train.epochs": 2}).expect(BAD_INPUT).stderr
     assert "began with another training_set.json" in refusal
     run = troupe.train(going_on | {"train.epochs": 2})
-    assert json.loads((run.folder / "training_set.json").read_text())["means"] == [2]
+    stored = json.loads((run.folder / "training_set.json").read_text())
+    assert stored == {"format": 1, "means": [2], "columns": ["x"]}
 
 
 def test_a_misspelt_slot_and_another_order_of_columns_get_a_notice(troupe: Troupe) -> None:
