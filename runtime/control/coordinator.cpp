@@ -104,7 +104,7 @@ void Coordinator::check_deadlines() {
                               job_.checkpoint.grace, " s (checkpoint.grace)"));
   } else if (held_failure_ && now_ - held_failure_->first > wait_for_first_cause) {
     const member_failed failure = held_failure_->second;
-    if (failure.fault == Fault::job) return end(ExitStatus::failed, failure.cause);
+    if (failure.fault != Fault::peer) return end(ExitStatus::failed, failure.cause);
     // No member's loss explains it, so nothing else would name the cause.
     actions_.push_back(Publish{events::Notice{failure.cause}});
     fail(failure.cause);

@@ -247,8 +247,7 @@ void Coordinator::on(const member_failed& failure) {
       // Each rank reports the steps before it first, and those belong in the history.
       if (++ranks_with_job_fault_ == decision_.mesh().size() || !job_.train.is_in_lockstep())
         return end(status, failure.cause);
-      if (ranks_with_job_fault_ == 1)
-        held_failure_.emplace(now_, member_failed{.fault = Fault::job, .cause = failure.cause});
+      if (ranks_with_job_fault_ == 1) held_failure_.emplace(now_, failure);
       return;
     case Fault::tables:
       tables_are_live_ = false;

@@ -123,10 +123,11 @@ bool take_shortcut(Channel& channel) {
   Channel::Words offer = channel.receive();
   if (offer.size() != 2) throw PeerError(channel.link().peer_address + " sent a malformed offer");
   os::Descriptor socket = socket_at(offer[0], ::connect);
-  os::Descriptor memory = Lockers::make_memory();
+  const bool is_near = is_own_user(socket);
+  os::Descriptor memory = is_near ? Lockers::make_memory() : os::Descriptor();
   std::optional<Lockers> lockers = Lockers::in(memory, Lockers::End::caller);
   if (!lockers) memory = {};
-  const bool has_called = is_own_user(socket) && Greeting(offer[1]).send(socket, memory);
+  const bool has_called = is_near && Greeting(offer[1]).send(socket, memory);
   channel.send(has_called ? yes : Channel::Words());
   if (!has_called) return false;
 
