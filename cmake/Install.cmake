@@ -12,13 +12,16 @@ file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${own_folder}")
 file(CREATE_LINK "${LibTorch_DIR}" "${PROJECT_BINARY_DIR}/${own_folder}/libtorch" SYMBOLIC)
 
 set(own "$ORIGIN/../${own_folder}")
-foreach(target IN LISTS programs libraries)
-  set_target_properties(${target} PROPERTIES
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${own};${own}/libtorch/lib"
-    INSTALL_RPATH_USE_LINK_PATH ON) # last, for libraries outside the system's folders
-  # The older kind of path, which also serves the libraries that these libraries need.
-  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-endforeach()
+function(troupe_relocatable)
+  foreach(target IN LISTS ARGN)
+    set_target_properties(${target} PROPERTIES
+      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${own};${own}/libtorch/lib"
+      INSTALL_RPATH_USE_LINK_PATH ON) # last, for libraries outside the system's folders
+    # The older kind of path, which also serves the libraries that these libraries need.
+    target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  endforeach()
+endfunction()
+troupe_relocatable(${programs} ${libraries})
 if(TARGET troupe_cuda)
   set_property(TARGET troupe_cuda APPEND PROPERTY INSTALL_RPATH
     "${own}/libtorch/../nvidia/cu13/lib" "${own}/libtorch/../nvidia/nccl/lib")

@@ -32,6 +32,7 @@ struct Planned {
   Step last_step = 0;
   std::vector<std::string> layers;  ///< their names
   std::vector<RankedMember> others;
+  std::string gpus;  ///< in words; empty if no worker has one
 };
 
 /// The members that do not train now: those of other roles, and then spares.

@@ -23,6 +23,8 @@ struct Journal {
   std::vector<std::int64_t> net_map;  ///< how many layers each chunk has
   bool on_gpus = false;
   std::string job_hash;  ///< of every key of the job that the members have loaded
+
+  bool began_on_cpus() const { return generation > 0 && !on_gpus; }
 };
 
 }  // namespace troupe

@@ -44,7 +44,6 @@ struct Site {
   std::string scheduler_address;  ///< and the other, as it sees that
   std::uint16_t port = 0;         ///< where it serves other members, if it does
   std::uint64_t core_set = 0;     ///< equal where two processes may use the same cores
-  std::uint64_t gpu_set = 0;      ///< and where they see the same GPUs
   std::int32_t gpu = -1;          ///< the one that its launcher chose, if any
   std::int32_t agent = -1;        ///< its place in `cluster.hosts`, if an agent started it
   std::int32_t launcher_rank = -1;
@@ -52,6 +51,11 @@ struct Site {
 };
 
 using HostKey = std::pair<std::string, std::uint64_t>;
+
+struct Gpu {
+  std::string uuid;  ///< the same in every process, whatever its ordinal is there
+  std::string model;
+};
 
 /// What a process says of itself when it registers.
 struct Member {
@@ -61,7 +65,7 @@ struct Member {
   std::int32_t local_index = 0;  ///< orders the members of one host
   std::int32_t pid = 0;
   std::int32_t cores = 1;  ///< that it may use
-  std::int32_t gpus = 0;   ///< that it can see
+  std::vector<Gpu> gpus;   ///< that it can use, by ordinal
   Site site;
 
   /// Equal for the members of one host.

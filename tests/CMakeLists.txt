@@ -10,5 +10,10 @@ foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 
+# What the GPU kit holds besides the package.
+set(kit test-gpu test-node test-loops test-stacks)
 add_custom_target(gpu-tests)
-add_dependencies(gpu-tests test-gpu test-node)
+add_dependencies(gpu-tests ${kit})
+troupe_relocatable(${kit})
+set_property(TARGET test-loops APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS ${kit} DESTINATION test-bin COMPONENT gpu-kit EXCLUDE_FROM_ALL)

@@ -22,7 +22,6 @@ std::unique_ptr<device::Device> open_device(Transport transport, int gpu) {
     case Transport::gloo:
       return device::open_cpu(comm::CpuTransport::gloo);
     case Transport::nccl:
-      device::count_gpus();  // loads CUDA, which must come before the first ATen call
       return device::open_gpu(gpu);
     case Transport::automatic:
       break;

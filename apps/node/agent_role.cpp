@@ -246,7 +246,7 @@ ExitStatus run_agent(const NodeArguments& arguments) {
   const net::Key key = net::Key::read(arguments.key);
   const std::string key_file = std::filesystem::absolute(arguments.key);
   os::ScratchFolder::sweep();
-  const agent_info info{device::count_gpus()};
+  const agent_info info{static_cast<int>(device::usable_gpus().size())};
 
   const auto mailbox = std::make_shared<os::Queue<Agent::Mail>>();
   actors::Network network(key, [&](caf::actor_system_config& config) {

@@ -10,7 +10,7 @@ namespace troupe::apps {
 ExitStatus run_automatic(NodeArguments arguments) {
   const cluster::Launch launch =
       cluster::read_launch(cluster::own_environment, arguments.scheduler);
-  const job::Job job = job::load(arguments.job, arguments.overrides, job::Workers::any).job;
+  const job::Job job = job::load(arguments.job, arguments.overrides).job;
   if (!job.cluster.hosts.empty()) {
     throw job.error_at("cluster.hosts",
                        "does not go with --role auto: the launcher picks the hosts");

@@ -4,8 +4,8 @@
 
 #include "apps/node/process.hpp"
 #include "messages/text.hpp"
+#include "runtime/control/gpus.hpp"
 #include "runtime/control/job_shape.hpp"
-#include "runtime/control/layout.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/engine/inspect.hpp"
 #include "runtime/job/job_file.hpp"
@@ -44,13 +44,17 @@ std::string describe(const job::Job& job, const engine::JobFacts& facts) {
                 counted(facts.test_samples, "test sample"));
 }
 
-void check_own_gpus(const job::Job& job) {
-  if (!job.cluster.device.front().starts_with("cuda") &&
-      job.cluster.transport != job::Transport::nccl)
-    return;
+std::vector<Gpu> own_gpus(const job::Job& job) {
+  return control::may_use_gpus(job) ? device::usable_gpus() : std::vector<Gpu>();
+}
+
+std::string own_devices(const job::Job& job, bool began_on_cpus) {
   Member worker = this_process(worker_role);
-  worker.gpus = device::count_gpus();
-  control::choose_gpus(job, plan::assign_ranks(std::vector(job.cluster.workers, worker)));
+  worker.gpus = own_gpus(job);
+  const auto workers = plan::assign_ranks(std::vector(job.cluster.workers, worker));
+  const std::string gpus =
+      control::choose_gpus(job, workers, {.began_on_cpus = began_on_cpus}).summary;
+  return gpus.empty() ? "the CPU" : gpus;
 }
 
 CheckedJob check_job(const job::Job& job) {
@@ -76,13 +80,16 @@ ExitStatus run_plan(const NodeArguments& arguments) {
 }
 
 ExitStatus run_check(const NodeArguments& arguments) {
-  const job::Job job = load_job(arguments);
+  job::Job job = load_job(arguments);
   try {
-    check_own_gpus(job);
+    own_devices(job);
   } catch (const InputError& error) {
     print_notices({concat("it cannot run on this host: ", error.what())});  // it may be for another
   }
   const auto [facts, shape, companions] = check_job(job);
+  if (job.cluster.hosts.empty()) {
+    job.cluster.workers = control::workers_on(job, facts, std::ssize(own_gpus(job)));
+  }
   std::vector<std::string> notices = shape.notices;
   if (!job.checkpoint.from.empty()) report::find_starting_point(job, facts, notices);
   print_notices(notices);

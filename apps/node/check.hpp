@@ -14,9 +14,13 @@ job::Job load_job(const NodeArguments& arguments);
 /// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
 std::string describe(const job::Job& job, const engine::JobFacts& facts);
 
-/// Throws `InputError` if this host lacks a GPU that the job names. It may load CUDA, so it must
-/// come before LibTorch's first use.
-void check_own_gpus(const job::Job& job);
+/// Those of this host's GPUs that the job may use. It may load CUDA, so it must come before
+/// LibTorch's first use.
+std::vector<Gpu> own_gpus(const job::Job& job);
+
+/// What the job trains on if all its workers are on this host: "the CPU", or which GPUs. Throws
+/// `InputError` if it lacks one that the job names.
+std::string own_devices(const job::Job& job, bool began_on_cpus = false);
 
 struct CheckedJob {
   engine::JobFacts facts;

@@ -13,7 +13,6 @@
 #include "messages/version.hpp"
 #include "runtime/cluster/batch_exchange.hpp"
 #include "runtime/cluster/folder_service.hpp"
-#include "runtime/cluster/launcher.hpp"
 #include "runtime/cluster/self.hpp"
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
@@ -49,10 +48,8 @@ worker_reg registration_of(const NodeArguments& arguments, const std::optional<j
                           .job_digest = posting.job_digest,
                           .only_if_needed = !posting.job_digest.empty()};
   Member& member = registration.member;
-  if (member.role == worker_role) member.gpus = device::count_gpus();
+  if (member.role == worker_role) member.gpus = device::usable_gpus();
   if (posting.local_index >= 0) member.local_index = posting.local_index;
-  member.site.gpu_set =
-      std::hash<std::string>()(cluster::own_environment("CUDA_VISIBLE_DEVICES").value_or(""));
   member.site.gpu = posting.gpu;
   member.site.agent = posting.agent;
   member.site.launcher_rank = posting.launcher_rank;
@@ -275,8 +272,7 @@ ExitStatus run_member(const NodeArguments& arguments) {
   os::keep_freed_memory();
   const net::Key key = net::Key::read(arguments.key);
   std::optional<job::Job> own_job;
-  if (!arguments.job.empty())
-    own_job = job::load(arguments.job, arguments.overrides, job::Workers::any).job;
+  if (!arguments.job.empty()) own_job = job::load(arguments.job, arguments.overrides).job;
   const worker_reg registration = registration_of(arguments, own_job);
   if (arguments.member_role == worker_role) {
     if (const std::string why = device::why_gpus_are_unusable(); !why.empty())

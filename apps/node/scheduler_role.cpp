@@ -12,6 +12,7 @@
 #include "apps/node/hosts.hpp"
 #include "apps/node/process.hpp"
 #include "runtime/cluster/folder_service.hpp"
+#include "runtime/control/gpus.hpp"
 #include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
@@ -88,14 +89,17 @@ class SchedulerProcess {
   }
 
  private:
+  /// Whether all workers will be on this host, and see what this process does.
+  bool is_local() const {
+    return arguments_.announce_descriptor >= 0 && job_.cluster.hosts.empty() &&
+           arguments_.posting.launcher_rank < 0;
+  }
+
   ExitStatus check_and_serve() {
     if (!job_.cluster.hosts.empty() && arguments_.key.empty()) {
       throw job_.error_at("cluster.hosts", "needs --key, with the key that the agents have");
     }
-    // Under the local role the workers will be on this host, so this shows before any starts.
-    const bool is_local = arguments_.announce_descriptor >= 0 && job_.cluster.hosts.empty() &&
-                          arguments_.posting.launcher_rank < 0;
-    if (is_local) check_own_gpus(job_);
+    if (is_local()) own_devices(job_);  // so that a missing GPU shows before any worker starts
     const job::RunFiles files{job_.output};
     const net::Key key =
         arguments_.key.empty() ? key_of_run(arguments_, files) : net::Key::read(arguments_.key);
@@ -110,6 +114,10 @@ class SchedulerProcess {
                     std::move(checked.companions));
     if (folder_->is_finished()) return say_finished();
     count_workers(*network_, job_);
+    if (is_local()) {
+      job_.cluster.workers = control::workers_on(job_, facts_, std::ssize(own_gpus(job_)),
+                                                 folder_->past().journal.began_on_cpus());
+    }
     control::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));
     if (!job_.report.http.empty())
       monitor_.emplace(job_, folder_->past().step, folder_->last_step());
@@ -213,7 +221,9 @@ class SchedulerProcess {
     report::Publisher writer(
         *folder_, job_, info, engine::generate_sample,
         [this](const events::Receipt& receipt) { actors::send_receipt(scheduler_, receipt); });
-    writer.console().say(describe(job_, facts_));
+    const bool began_on_cpus = folder_->past().journal.began_on_cpus();
+    writer.console().say(describe(job_, facts_) +
+                         (is_local() ? "; on " + own_devices(job_, began_on_cpus) : ""));
     writer.console().say(concat("scheduler at ", info.address, ", waiting for ",
                                 counted(job_.cluster.workers, "worker")));
     if (monitor_) writer.console().say("metrics at " + monitor_->url());

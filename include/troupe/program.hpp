@@ -10,7 +10,7 @@ namespace troupe {
 Registry& registry();
 
 /// All of cluster-node, with what `registry` knows. It starts a job's other processes by running
-/// this program again. The program must not have started a thread or made a tensor.
+/// this program again. The program must not have started a thread or used a GPU.
 int main(int argc, char** argv);
 
 }  // namespace troupe

@@ -14,14 +14,19 @@ constexpr std::chrono::seconds time_to_rest{60};
 
 net::Channel::Words words_of(const BatchOrder& order) {
   const auto& [start, count] = order.slice;
-  return {order.is_of_test_set ? "test" : "train", concat(start.epoch), concat(start.offset),
-          concat(count), order.shuffle_seed ? concat(*order.shuffle_seed) : ""};
+  return {order.is_of_test_set ? "test" : "train",
+          concat(start.epoch),
+          concat(start.offset),
+          concat(count),
+          order.shuffle_seed ? concat(*order.shuffle_seed) : "",
+          order.has_pixels_as_bytes ? "bytes" : "floats"};
 }
 
 BatchOrder order_in(const net::Channel::Words& words) {
   BatchOrder order{words.at(0) == "test",
                    {{std::stoll(words.at(1)), std::stoll(words.at(2))}, std::stoll(words.at(3))}};
   if (!words.at(4).empty()) order.shuffle_seed = std::stoull(words[4]);
+  order.has_pixels_as_bytes = words.at(5) == "bytes";
   return order;
 }
 

@@ -24,6 +24,7 @@ struct BatchOrder {
   bool is_of_test_set = false;
   plan::Slice slice;
   std::optional<std::uint64_t> shuffle_seed;
+  bool has_pixels_as_bytes = false;
 };
 
 /// Micro-batches between samplers and workers, over the bulk channel. A sampler keeps no state and

@@ -40,6 +40,8 @@ class Group {
   virtual Work all_to_all(ConstBuffer input, Buffer output) = 0;
   virtual Work send(ConstBuffer data, int peer) = 0;
   virtual Work recv(Buffer data, int peer) = 0;
+  /// On a GPU, an operation can end well with garbage if a peer aborts in it. A barrier then fails,
+  /// so its end vouches for all that the ranks ordered before compute ahead of it, in any group.
   virtual Work barrier() = 0;
 
   /// Fails every operation in flight and every later one.

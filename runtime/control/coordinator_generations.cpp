@@ -91,7 +91,7 @@ void Coordinator::decide(const std::optional<LiveState>& live) {
   decision_ = {generation_, muster_.seat(mesh, live ? live->holders : std::set<MemberId>())};
   if (job_.train.uses_tables()) seat_at_tables(live);
   std::vector<Member> workers;
-  Precedent precedent;
+  Precedent precedent{.began_on_cpus = journal_.began_on_cpus()};
   if (is_under_way_) precedent.on_gpus = journal_.on_gpus;
   for (const Seat& seat : decision_.seats) {
     workers.push_back(seat.member);
@@ -152,6 +152,7 @@ void Coordinator::on(const journal_synced& /*receipt*/) {
                           decision_.step, history_.timeline().last_step};
   for (const engine::LayerFacts& layer : facts_.layers) planned.layers.push_back(layer.name);
   planned.others = roster_.others();
+  planned.gpus = decision_.layout.gpus;
   others_changed_ = false;
   actions_.push_back(Publish{std::move(planned)});
   for (const std::string& text : decision_.layout.notices) on(notice{generation_, text});

@@ -50,7 +50,7 @@ bool Coordinator::make_room_for(const worker_reg& request) {
     return request.only_if_needed ? refuse(stop_train{generation_, ExitStatus::done, reason})
                                   : refuse(worker_refused{reason});
   }
-  if (is_under_way_ && journal_.on_gpus && request.member.gpus == 0) {
+  if (is_under_way_ && journal_.on_gpus && request.member.gpus.empty()) {
     return refuse(worker_refused{"the job trains on GPUs, and it has none"});
   }
   if (roster_.workers().all < capacity()) return true;
@@ -77,15 +77,11 @@ std::optional<std::string> Coordinator::obstacle_to(std::int64_t workers,
   }
   if (is_under_way_ && journal_.on_gpus &&
       job_.cluster.device.front().find(':') == std::string::npos) {
-    std::map<std::pair<HostKey, std::uint64_t>, std::int64_t> gpus_on;
-    const auto count = [&](const Member& one) {
-      gpus_on[{one.host_key(), one.site.gpu_set}] = one.gpus;
-    };
-    for (const auto& entry : roster_.entries()) count(entry.second.member);
-    count(newcomer);
-    std::int64_t gpus = 0;
-    for (const auto& entry : gpus_on) gpus += entry.second;
-    if (wanted_ + (newcomer.id != 0 ? 1 : workers - wanted_) > gpus)
+    std::vector<Member> members = {newcomer};
+    for (const auto& entry : roster_.entries()) members.push_back(entry.second.member);
+    // A process must know from its start whether GPUs are shared.
+    const std::int64_t gpus = count_gpus(members);
+    if (wanted_ <= gpus && (newcomer.id != 0 ? wanted_ + 1 : workers) > gpus)
       return concat("its hosts have only ", counted(gpus, "GPU"));
   }
   try {

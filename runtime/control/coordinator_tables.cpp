@@ -41,7 +41,7 @@ std::optional<LiveState> Coordinator::live_tables(const std::set<MemberId>& with
 void Coordinator::seat_at_tables(const std::optional<LiveState>& live) {
   std::vector<Seat>& seats = decision_.seats;
   if (job_.train.is_split()) {  // the later stages have the last ranks
-    std::ranges::stable_sort(seats, {}, [](const Seat& seat) { return seat.member.gpus > 0; });
+    std::ranges::stable_sort(seats, {}, [](const Seat& seat) { return !seat.member.gpus.empty(); });
   }
   for (Seat& seat : seats) seat.origin = live ? Origin::own : Origin::peer;
   tables_are_live_ = live.has_value();
@@ -75,7 +75,7 @@ bool Coordinator::lacks_gpus_for_stages() const {
   }
   if (lacking == 0) return false;
   for (const auto& [id, entry] : roster_.entries()) {
-    if (entry.is_ready && entry.member.role == worker_role && entry.member.gpus > 0) --lacking;
+    if (entry.is_ready && entry.member.role == worker_role && !entry.member.gpus.empty()) --lacking;
   }
   return lacking > 0;
 }

@@ -40,10 +40,11 @@ class ArraySource : public IndexedSource {
       const std::size_t row_bytes = field.stored.nbytes() / size();
       const std::int64_t row_elements = field.stored.numel() / size();
       const auto* rows = static_cast<const std::uint8_t*>(field.stored.const_data_ptr());
+      const bool is_copied = batch.at(field.name).scalar_type() == field.stored.scalar_type();
       void* out = batch.at(field.name).data_ptr();
       for (std::size_t place = 0; place < indices.size(); ++place) {
         const std::uint8_t* row = rows + indices[place] * row_bytes;
-        if (field.type == field.stored.scalar_type()) {
+        if (is_copied) {
           std::memcpy(static_cast<std::byte*>(out) + place * row_bytes, row, row_bytes);
         } else {
           scale_pixels(row, row_elements, static_cast<float*>(out) + place * row_elements);
@@ -70,7 +71,10 @@ std::vector<Field> idx_fields(const std::vector<job::Path>& files) {
   if (images.shape.empty() && !labels.shape.empty()) {
     throw InputError(images.origin + ": holds labels; name the images first and the labels second");
   }
-  if (images.type == at::kByte) images.type = at::kFloat;
+  if (images.type == at::kByte) {
+    images.type = at::kFloat;
+    images.pixels = Pixels();
+  }
   return {images, labels};
 }
 

@@ -5,9 +5,8 @@
 #include <utility>
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/util/accumulate.h>
-
-#include "runtime/data/staging.hpp"
 
 namespace troupe::data {
 namespace {
@@ -34,23 +33,30 @@ void read_slice(const IndexedSource& source, const plan::Slice& slice,
 }  // namespace
 
 NamedTensors read_batch(const IndexedSource& source, const plan::Slice& slice,
-                        std::optional<std::uint64_t> shuffle_seed) {
+                        std::optional<std::uint64_t> shuffle_seed, PixelType pixels) {
   NamedTensors batch;
   for (const Field& field : source.fields()) {
-    batch[field.name] = at::empty(batch_shape(field, slice.count), field.type);
+    batch[field.name] = at::empty(batch_shape(field, slice.count), field.type_in(pixels));
   }
   read_slice(source, slice, shuffle_seed, batch);
   return batch;
 }
 
 Feeder::Feeder(std::shared_ptr<const IndexedSource> source, plan::Deal deal, device::Device& device,
-               Elsewhere elsewhere)
+               PixelType pixels, Elsewhere elsewhere)
     : source_(std::move(source)),
       deal_(deal),
       device_(device),
+      uploads_(device::takes_gpu_paths(device.kind())),
+      pixels_(pixels),
       depth_(depth_for(*source_, deal.micro_batch)),
       elsewhere_(std::move(elsewhere)),
-      reader_([this](const std::stop_token& stop) { serve(stop); }) {}
+      reader_([this](const std::stop_token& stop) { serve(stop); }) {
+  for (const Field& field : source_->fields()) {
+    if (field.type_in(pixels) == field.type) continue;
+    decoders_.try_emplace(field.name, *field.pixels, torch_device(device));
+  }
+}
 
 Feeder::Loan Feeder::take(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed) {
   std::unique_lock lock(mutex_);
@@ -73,14 +79,41 @@ Feeder::Loan Feeder::take(const plan::Slice& slice, std::optional<std::uint64_t>
   ordered_.pop_front();
   --filled_;
   if (slot->error) std::rethrow_exception(slot->error);
+  Slot* next = filled_ > 0 ? ordered_.front().get() : nullptr;
+  lock.unlock();
+  if (uploads_) {
+    upload(*slot);
+    device_.order_prefetches_before_compute();
+    if (next && next->upload == Upload::due) upload(*next);
+  }
   return {slot, &slot->batch};
+}
+
+void Feeder::upload(Slot& slot) {
+  if (slot.upload == Upload::queued) return;
+  const auto copy =
+      slot.upload == Upload::due ? &device::Device::prefetch : &device::Device::upload;
+  for (const auto& [name, staged] : slot.batch.on_host) {
+    (device_.*copy)(slot.device_room.at(name).data_ptr(), staged.const_data_ptr(), staged.nbytes());
+  }
+  slot.upload = Upload::queued;
+}
+
+at::Tensor Feeder::tensor_of(const MicroBatch& batch, const std::string& name) const {
+  const at::Tensor& tensor = batch.on_device.at(name);
+  const auto decoder = decoders_.find(name);
+  return decoder == decoders_.end() ? tensor : decoder->second(tensor);
 }
 
 void Feeder::order(const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed) {
   std::shared_ptr<Slot> slot = free_slot();
   if (slot->slice.count != slice.count) {
-    for (const auto& [name, room] : slot->room) slot->batch[name] = room.narrow(0, 0, slice.count);
+    for (const auto& [name, room] : slot->room) {
+      slot->batch.on_host[name] = room.narrow(0, 0, slice.count);
+      slot->batch.on_device[name] = slot->device_room.at(name).narrow(0, 0, slice.count);
+    }
   }
+  if (slot->upload == Upload::queued) slot->upload = Upload::due;
   slot->slice = slice;
   slot->shuffle_seed = shuffle_seed;
   slot->error = nullptr;
@@ -100,7 +133,9 @@ std::shared_ptr<Feeder::Slot> Feeder::add_slot() {
   const auto slot = std::make_shared<Slot>();
   const std::int64_t rows = std::min(deal_.micro_batch, deal_.samples);
   for (const Field& field : source_->fields()) {
-    slot->room[field.name] = staging_tensor(device_, batch_shape(field, rows), field.type);
+    const at::Tensor& room = slot->room[field.name] =
+        staging_tensor(device_, batch_shape(field, rows), field.type_in(pixels_));
+    slot->device_room[field.name] = uploads_ ? at::empty_like(room, torch_device(device_)) : room;
   }
   return slots_.emplace_back(slot);
 }
@@ -118,9 +153,10 @@ void Feeder::serve(const std::stop_token& stop) {
 }
 
 void Feeder::fill(Slot& slot, const std::stop_token& stop) {
+  const NamedTensors& batch = slot.batch.on_host;
   try {
-    if (elsewhere_ && elsewhere_(slot.slice, slot.shuffle_seed, slot.batch, stop)) return;
-    if (!stop.stop_requested()) read_slice(*source_, slot.slice, slot.shuffle_seed, slot.batch);
+    if (elsewhere_ && elsewhere_(slot.slice, slot.shuffle_seed, batch, stop)) return;
+    if (!stop.stop_requested()) read_slice(*source_, slot.slice, slot.shuffle_seed, batch);
   } catch (...) {
     slot.error = std::current_exception();
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <type_traits>
 #include <utility>
 
 #include <ATen/Parallel.h>
@@ -46,8 +47,9 @@ struct Walk {
 };
 
 // Plain loops: they turn, crop, flip and normalise in one pass, and start no team of threads.
+template <class Value>
 void write_sample(const images::Image& image, const images::Frame& frame, const Framing& framing,
-                  float* sample) {
+                  Value* sample) {
   const images::Orientation& orientation = image.orientation;
   const images::Size size = framing.size();
   at::Tensor pixels = resized(image, orientation.turned(frame.resized));
@@ -62,7 +64,12 @@ void write_sample(const images::Image& image, const images::Frame& frame, const 
     const auto& values = framing.values(channel);
     for (std::int64_t row = 0; row < size.height; ++row) {
       for (std::int64_t column = 0; column < size.width; ++column) {
-        *sample++ = values[plane[rows[row] + columns[column]]];
+        const std::uint8_t level = plane[rows[row] + columns[column]];
+        if constexpr (std::is_same_v<Value, float>) {
+          *sample++ = values[level];
+        } else {
+          *sample++ = level;
+        }
       }
     }
   }
@@ -80,6 +87,7 @@ class ImageSource : public IndexedSource, public Heir {
     const images::Size sides = framing_.size();
     fields_ = {{"input", at::kFloat, {framing_.channels(), sides.height, sides.width}, origin},
                {"id", at::kByte, {id_bytes}, origin}};
+    fields_.front().pixels = {framing_.means(), framing_.deviations()};
     if (catalog_.targets().empty()) return;
     auto* targets = const_cast<std::int64_t*>(catalog_.targets().data());
     fields_.push_back(
@@ -131,7 +139,11 @@ class ImageSource : public IndexedSource, public Heir {
     } catch (const InputError& error) {
       throw InputError(concat(printable(path.string()), ": ", error.what()));
     }
-    write_sample(image, frame, framing_, batch.at("input")[row].data_ptr<float>());
+    if (const at::Tensor sample = batch.at("input")[row]; sample.is_floating_point()) {
+      write_sample(image, frame, framing_, sample.data_ptr<float>());
+    } else {
+      write_sample(image, frame, framing_, sample.data_ptr<std::uint8_t>());
+    }
 
     const at::Tensor room = batch.at("id")[row];
     std::string id = catalog_.id(index);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,6 +22,15 @@ struct Column {
   double deviation = 1;
 };
 
+/// How a field of floats comes from bytes: (byte / 255 - mean) / deviation, in float32.
+struct Pixels {
+  std::vector<float> means;  ///< by channel, the first axis of a sample; or none
+  std::vector<float> deviations;
+};
+
+/// Whether a batch has pixels as the model gets them, or as bytes, for a device to convert.
+enum class PixelType { floats, bytes };
+
 /// One of the named tensors of a sample.
 struct Field {
   std::string name;
@@ -28,8 +38,13 @@ struct Field {
   std::vector<std::int64_t> shape;  ///< of one sample
   std::string origin;               ///< where it comes from, for messages
   at::Tensor stored;  ///< optional: the values of all samples, so that they can be checked early
-  std::int64_t vocabulary = 0;  ///< optional: its values are token ids below this
-  std::vector<Column> columns;  ///< optional: in order, and as wide as the field together
+  std::int64_t vocabulary = 0;   ///< optional: its values are token ids below this
+  std::vector<Column> columns;   ///< optional: in order, and as wide as the field together
+  std::optional<Pixels> pixels;  ///< if it has these, `read` takes a tensor of bytes for it too
+
+  at::ScalarType type_in(PixelType batch) const {
+    return pixels && batch == PixelType::bytes ? at::kByte : type;
+  }
 };
 
 /// A finite data set that can read any sample by its index.

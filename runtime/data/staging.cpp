@@ -1,7 +1,8 @@
 #include "runtime/data/staging.hpp"
 
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/tensor.h>
 #include <c10/util/accumulate.h>
 
 namespace troupe::data {
@@ -17,15 +18,16 @@ at::Tensor staging_tensor(device::Device& device, at::IntArrayRef shape, at::Sca
       memory.get(), shape, [memory](void* /*data*/) {}, type);
 }
 
-NamedTensors upload(device::Device& device, const NamedTensors& staged) {
-  NamedTensors uploaded = staged;
-  if (device.kind() == device::Kind::cpu) return uploaded;
-  for (auto& [name, tensor] : uploaded) {
-    const at::Tensor host = tensor;
-    tensor = at::empty_like(host, torch_device(device));
-    device.upload(tensor.data_ptr(), host.const_data_ptr(), host.nbytes());
-  }
-  return uploaded;
+PixelDecoder::PixelDecoder(const Pixels& pixels, at::Device device)
+    : highest_level_(at::scalar_tensor(255, at::device(device).dtype(at::kFloat))) {
+  if (pixels.means.empty()) return;
+  means_ = at::tensor(pixels.means).view({-1, 1, 1}).to(device);
+  deviations_ = at::tensor(pixels.deviations).view({-1, 1, 1}).to(device);
+}
+
+at::Tensor PixelDecoder::operator()(const at::Tensor& bytes) const {
+  at::Tensor floats = bytes.div(highest_level_);
+  return means_.defined() ? floats.sub_(means_).div_(deviations_) : floats;
 }
 
 }  // namespace troupe::data

@@ -2,17 +2,31 @@
 
 // Tensors on their way between the host and a device.
 
-#include "runtime/data/named_tensors.hpp"
+#include "runtime/data/source.hpp"
 #include "runtime/device/device.hpp"
 
 namespace troupe::data {
 
 at::Device torch_device(const device::Device& device);
 
+/// See `device::takes_gpu_paths`.
+inline bool takes_gpu_paths(at::Device device) {
+  return device::takes_gpu_paths(device.is_cpu() ? device::Kind::cpu : device::Kind::cuda);
+}
+
 /// A CPU tensor in the device's staging memory.
 at::Tensor staging_tensor(device::Device& device, at::IntArrayRef shape, at::ScalarType type);
 
-/// Queues the copy of staged tensors to the device. On a CPU they are used where they are.
-NamedTensors upload(device::Device& device, const NamedTensors& staged);
+/// Turns a field's bytes into its floats on a device, with the bits that the host would get.
+class PixelDecoder {
+ public:
+  PixelDecoder(const Pixels& pixels, at::Device device);
+  at::Tensor operator()(const at::Tensor& bytes) const;
+
+ private:
+  at::Tensor highest_level_;  ///< on the device, as a GPU multiplies by a number's reciprocal
+  at::Tensor means_;
+  at::Tensor deviations_;
+};
 
 }  // namespace troupe::data

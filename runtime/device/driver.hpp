@@ -1,15 +1,21 @@
 #pragma once
 
 #include <string>
+#include <vector>
+
+#include "messages/plan.hpp"
 
 namespace troupe::device {
 
 struct DriverReport {
-  int gpus = 0;
+  std::vector<Gpu> gpus;
   std::string problem;  ///< why there are none
 };
 
-/// Asks NVIDIA's driver, if there is one, and loads nothing else of CUDA.
+/// Whether NVIDIA's driver is installed. It is not started.
+bool has_driver();
+
+/// Asks that driver, if there is one, and loads nothing else of CUDA.
 DriverReport probe_driver();
 
 }  // namespace troupe::device

@@ -5,7 +5,11 @@
 
 #include "runtime/device/device.hpp"
 
-/// All that the CUDA module exports. The caller owns the result.
+// All that the CUDA module exports.
+
+/// False if LibTorch looked for CUDA before the module was loaded. It never looks again.
+extern "C" [[gnu::visibility("default")]] bool troupe_libtorch_has_cuda();
+/// The caller owns the result.
 extern "C" [[gnu::visibility("default")]] troupe::device::Device* troupe_open_cuda(int index);
 
 namespace troupe::device {

@@ -10,7 +10,7 @@ namespace {
 
 struct Gpus {
   DriverReport driver = probe_driver();
-  Module module = driver.gpus > 0 ? load_module(cuda_module_path()) : Module{};
+  Module module = driver.gpus.empty() ? Module{} : load_module(cuda_module_path());
 };
 
 // The driver reads its environment once, so its answer holds for the life of the process.
@@ -21,7 +21,13 @@ const Gpus& gpus() {
 
 }  // namespace
 
-int count_gpus() { return gpus().module.open == nullptr ? 0 : gpus().driver.gpus; }
+std::vector<Gpu> usable_gpus() {
+  return gpus().module.open == nullptr ? std::vector<Gpu>() : gpus().driver.gpus;
+}
+
+void load_cuda_early() {
+  if (has_driver()) load_module(cuda_module_path());
+}
 
 std::string why_gpus_are_unusable() { return gpus().module.problem; }
 
@@ -30,10 +36,10 @@ std::unique_ptr<Device> open_gpu(int index) {
     return InputError(concat("cannot use GPU ", index, ": ", reason));
   };
   const auto& [driver, module] = gpus();
-  if (driver.gpus == 0) throw refuse(driver.problem);
+  if (driver.gpus.empty()) throw refuse(driver.problem);
   if (module.open == nullptr) throw refuse(module.problem);
-  if (index < 0 || index >= driver.gpus) {
-    throw refuse("this process sees " + counted(driver.gpus, "GPU"));
+  if (index < 0 || index >= std::ssize(driver.gpus)) {
+    throw refuse("this process sees " + counted(std::ssize(driver.gpus), "GPU"));
   }
   return std::unique_ptr<Device>(module.open(index));
 }

@@ -2,20 +2,25 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "messages/plan.hpp"
 #include "runtime/comm/cpu_backend.hpp"
 #include "runtime/device/device.hpp"
 
 namespace troupe::device {
 
-/// How many GPUs this process can use. Where there is no NVIDIA driver or no visible GPU it is 0,
-/// and nothing more is loaded. Otherwise this loads the CUDA module, if the build has one; so call
+/// The GPUs that this process can use, by ordinal. Where there is no NVIDIA driver or no visible
+/// GPU, nothing more is loaded. Otherwise this loads the CUDA module, if the build has one; so call
 /// it before the first ATen call, because LibTorch looks for CUDA only once. With a driver it
 /// sets an environment variable, so call it before other threads start; and a forked child can
 /// then use a GPU only after an `exec`.
-int count_gpus();
+std::vector<Gpu> usable_gpus();
 
-/// Why `count_gpus` is 0 although the driver shows a GPU, which deserves a notice; else empty.
+/// Loads that module if there is a driver, and does not start the driver.
+void load_cuda_early();
+
+/// Why no GPU is usable although the driver shows one, which deserves a notice; else empty.
 std::string why_gpus_are_unusable();
 
 std::unique_ptr<Device> open_cpu(comm::CpuTransport transport);

@@ -76,10 +76,15 @@ void Ballot::measure_gradients() {
   for (const at::Tensor& run : measured_) squared_norm_.add_(run.dot(run));
 }
 
-Vote Ballot::cast(const Groups& groups) {
-  groups.job().all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
+Vote Ballot::cast(const Groups& groups, IdleClock& idle) {
+  comm::Group& job = groups.job();
+  if (job.size() > 1) {
+    idle.during([&] {
+      job.all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
+    });
+  }
   device_.download(staged_.data_ptr(), entries_.data_ptr(), entries_.nbytes());
-  groups.synchronize();
+  groups.confirm(job);
 
   const double* entries = staged_.const_data_ptr<double>();
   const double* own = entries + 1 + own_set_ * entries_per_set;

@@ -5,6 +5,7 @@
 
 #include "runtime/engine/exact_norm.hpp"
 #include "runtime/engine/groups.hpp"
+#include "runtime/engine/idle_clock.hpp"
 #include "runtime/engine/replica.hpp"
 
 namespace troupe::engine {
@@ -20,7 +21,7 @@ class Ballot {
   void add(const models::Tally& loss);
   /// The gradients must be complete.
   void measure_gradients();
-  Vote cast(const Groups& groups);
+  Vote cast(const Groups& groups, IdleClock& idle);
 
  private:
   /// The entries are the loss, then these two for each set of gradients that the job holds,

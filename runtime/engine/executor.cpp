@@ -5,10 +5,10 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
-#include "runtime/data/staging.hpp"
 #include "runtime/engine/input_gradients.hpp"
 #include "runtime/engine/sampling.hpp"
 #include "runtime/models/backward.hpp"
+#include "runtime/watch/names.hpp"
 
 namespace troupe::engine {
 namespace {
@@ -38,13 +38,19 @@ Executor::Executor(Workbench bench, const data::Sources& sources, cluster::Batch
   for (const GroupPlan& group : bench.groups.connection().groups) {
     if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
     links_.try_emplace(group.use == GroupUse::link ? group.number : targets_link, bench.groups,
-                       group, bench.device);
+                       group);
   }
   if (plan.coordinate().stage > 0) return;
-  train_.emplace(sources.train, deal_, bench.device, from_samplers(exchange, DataSet::train));
+  // What shows a batch's values reads them on the host.
+  const auto pixels =
+      device::takes_gpu_paths(bench.device.kind()) && !watch::sees_tensors(bench.job)
+          ? data::PixelType::bytes
+          : data::PixelType::floats;
+  train_.emplace(sources.train, deal_, bench.device, pixels,
+                 from_samplers(exchange, DataSet::train, pixels));
   if (sources.test) {
     test_.emplace(sources.test, plan::evaluation_deal(plan, sources.test->size()), bench.device,
-                  from_samplers(exchange, DataSet::test));
+                  pixels, from_samplers(exchange, DataSet::test, pixels));
   }
 }
 
@@ -114,7 +120,8 @@ void Executor::forward(const Batch& batch, const Instruction& instruction,
   const auto shuffle_seed = bench_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt;
   gather_inputs(flight, train_, batch.cursor, shuffle_seed);
   bench_.probe.begin_pass({deal_.slice_of(batch.cursor, instruction.micro_batch), shuffle_seed,
-                           flight.samples.get(), instruction.micro_batch == 0});
+                           flight.samples ? &flight.samples->on_host : nullptr,
+                           instruction.micro_batch == 0});
 
   const bool keeps = activations == Activations::keep;
   const auto loss =
@@ -180,7 +187,7 @@ Evaluation Executor::evaluate(const Instructions& instructions) {
     }
     InFlight flight{.pass = {.micro_batch = instruction.micro_batch, .chunk = instruction.chunk}};
     gather_inputs(flight, test_, {}, std::nullopt);
-    if (flight.samples) evaluation.samples += flight.samples->begin()->second.size(0);
+    if (flight.samples) evaluation.samples += flight.samples->on_host.begin()->second.size(0);
     const NamedTensors outputs =
         bench_.network.forward(flight.inputs.tensors, flight.pass, bench_.groups.shards(), nullptr);
     if (instruction.chunk < last_chunk_) {
@@ -199,20 +206,25 @@ void Executor::gather_inputs(InFlight& flight, std::optional<data::Feeder>& feed
                              std::optional<std::uint64_t> shuffle_seed) {
   const Pass& pass = flight.pass;
   if (pass.chunk > 0) {
-    flight.inputs = receive(links_.at(pass.chunk - 1));
+    // The targets first: they are sent first, and a send in flight can hold up its GPU.
     if (pass.chunk == last_chunk_) flight.targets = receive(links_.at(targets_link)).tensors;
+    flight.inputs = receive(links_.at(pass.chunk - 1));
     return;
   }
 
   const watch::Probe::Lap lap(pass.probe, {Work::reading});
   flight.samples = feeder->take(feeder->deal().slice_of(cursor, pass.micro_batch), shuffle_seed);
   // In training on a CPU, the micro-batch's own hold on its samples lasts long enough.
-  if (!pass.training || bench_.device.kind() != device::Kind::cpu) {
+  if (!pass.training || device::takes_gpu_paths(bench_.device.kind())) {
     still_read_.push_back(flight.samples);
   }
-  const NamedTensors tensors = data::upload(bench_.device, *flight.samples);
-  flight.inputs.tensors = models::select(tensors, bench_.model.inputs);
-  flight.targets = models::select(tensors, bench_.loss.targets());
+  const auto select = [&](const std::vector<std::string>& names) {
+    NamedTensors tensors;
+    for (const std::string& name : names) tensors[name] = feeder->tensor_of(*flight.samples, name);
+    return tensors;
+  };
+  flight.inputs.tensors = select(bench_.model.inputs);
+  flight.targets = select(bench_.loss.targets());
   if (last_chunk_ > 0) send(links_.at(targets_link), std::exchange(flight.targets, {}));
 }
 
@@ -230,7 +242,7 @@ void Executor::expect_transfers(const Instructions& instructions) {
 // Pinning memory may wait for the whole GPU, so it is done while no transfer is in flight.
 void Executor::reserve_staging(std::optional<data::Feeder>& feeder,
                                const Instructions& instructions) {
-  if (!feeder || bench_.device.kind() == device::Kind::cpu) return;
+  if (!feeder || !device::takes_gpu_paths(bench_.device.kind())) return;
   const auto flush = std::ranges::find(instructions, Kind::flush, &Instruction::kind);
   feeder->reserve(std::count_if(instructions.begin(), flush, [](const Instruction& one) {
     return one.kind == Kind::forward && one.chunk == 0;

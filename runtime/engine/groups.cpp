@@ -48,7 +48,9 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
       .address = address_,
       .timeout = timeout_,
       .check_calls = cluster.check_collectives,
-      .progress = plan.spare_core ? comm::Progress::background : comm::Progress::caller,
+      .progress = plan.spare_core || device::takes_gpu_paths(device.kind())
+                      ? comm::Progress::background
+                      : comm::Progress::caller,
       .stop = connection_.stop,
       .notice = connection_.notice,
   };
@@ -62,8 +64,27 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
     const GroupUse use = connection_.groups[groups_.size()].use;
     if (use == GroupUse::replicas) rings_.push_back(group.get());
     if (use == GroupUse::shards) shards_ = group.get();
+    if (device::takes_gpu_paths(device_.kind())) connect(*group, use);
     groups_.push_back(std::move(group));
   }
+}
+
+// NCCL connects a group, or a direction, on its first use, with calls that wait for the whole GPU.
+// In a step, those could wait for a transfer that needs this rank to go on.
+void Groups::connect(comm::Group& group, GroupUse use) const {
+  if (use != GroupUse::link && use != GroupUse::targets) return group.barrier().wait();
+  const std::shared_ptr<std::byte> memory = device_.allocate_host(1);
+  const comm::Buffer byte{memory.get(), 1, comm::DataType::uint8};
+  for (int sender = 0; sender < (use == GroupUse::link ? 2 : 1); ++sender) {
+    (group.rank() == sender ? group.send(byte, 1 - sender) : group.recv(byte, sender)).wait();
+  }
+}
+
+void Groups::confirm(comm::Group& group) const {
+  if (device::takes_gpu_paths(device_.kind()) && group.size() > 1) {
+    group.barrier().order_before_compute();
+  }
+  synchronize();
 }
 
 comm::Group& Groups::group_for(const GroupPlan& plan) const {

@@ -16,6 +16,7 @@ class Groups {
   Groups(device::Device& device, const job::Cluster& cluster, const WorkerPlan& plan,
          Connection connection);
 
+  device::Device& device() const { return device_; }
   const Connection& connection() const { return connection_; }
   /// Where the other ranks reach this one.
   const std::string& address() const { return address_; }
@@ -34,10 +35,16 @@ class Groups {
   comm::Clock::time_point deadline() const { return comm::Clock::now() + timeout_; }
   /// Blocks until the device has done all that was queued.
   void synchronize() const { device_.synchronize(deadline(), connection_.stop); }
+  /// All ranks of `group` call it. As `synchronize`, and it also throws if one of them has aborted
+  /// in what was queued, which on a GPU leaves the others garbage and no error. Nothing that was
+  /// received may become state before this.
+  void confirm(comm::Group& group) const;
   /// Ends the groups, and so all operations in flight. Their buffers may be freed after this.
   void close() { groups_.clear(); }
 
  private:
+  void connect(comm::Group& group, GroupUse use) const;
+
   device::Device& device_;
   std::chrono::milliseconds timeout_;
   Connection connection_;

@@ -20,10 +20,13 @@ struct Delivery {
 /// One end of the connection between two stages. It carries lists of named tensors of any shapes
 /// and types, in order, both ways. Each list goes as the id of its shapes and then its bytes.
 ///
-/// Sends never wait. On a CPU, receives are posted ahead of need, so both overlap with computation.
+/// A GPU would have to finish all its work to show the host an id. So there each list has the next
+/// id, which is not sent, and its shapes go through the actors.
+///
+/// Sends never wait, and receives are posted ahead of need, so both overlap with computation.
 class Link {
  public:
-  Link(const Groups& groups, const GroupPlan& plan, device::Device& device);
+  Link(const Groups& groups, const GroupPlan& plan);
 
   int peer_stage() const { return plan_.stages[peer_]; }
 
@@ -40,16 +43,17 @@ class Link {
  private:
   struct KnownShapes {
     ShapeTable::Shapes shapes;
-    at::Tensor id;
+    std::int64_t id = 0;
   };
 
   struct Transfer {
     std::vector<comm::Work> works;
     Delivery content;
-    at::Tensor id;
+    std::int64_t id = 0;
   };
 
-  const at::Tensor& id_of(const NamedTensors& tensors);
+  std::int64_t define(const ShapeTable::Shapes& shapes);
+  std::int64_t id_of(const ShapeTable::Shapes& shapes);
   void post_id_receive();
   /// Once an id has arrived: posts the receives that it calls for, unless its shapes are still
   /// unknown at the deadline.
@@ -58,7 +62,8 @@ class Link {
   const Groups& groups_;
   const GroupPlan& plan_;
   comm::Group& group_;
-  device::Device& device_;
+  at::Device device_;
+  bool sends_ids_;
   int peer_;
 
   std::vector<KnownShapes> ids_;
@@ -66,8 +71,7 @@ class Link {
   std::deque<Transfer> sending_;
 
   int expected_ = 0;
-  at::Tensor incoming_id_;
-  at::Tensor staged_id_;
+  std::int64_t incoming_id_ = 0;
   std::optional<comm::Work> id_receive_;
   std::deque<Transfer> receiving_;
 };

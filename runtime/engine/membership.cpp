@@ -11,6 +11,7 @@ Membership::Membership(Replica& own, const WorkerPlan& plan, const Connection& c
     : own_(own),
       deal_(plan::training_deal(plan, own.materials.sources.train->size(), own.job.train.batch)),
       plan_(plan),
+      idle_(own.device),
       watcher_(own.job, own.materials.model, *own.materials.sources.train,
                post_of(own.job, plan, connection)),
       probe_(watcher_,
@@ -62,10 +63,10 @@ Vote Membership::vote() {
     const auto lap = probe_.time(Work::optimize);
     ballot_.measure_gradients();
   }
-  const Vote vote = idle_.during([this] {
+  const Vote vote = [this] {
     const auto lap = probe_.time(Work::waiting);
-    return ballot_.cast(groups_);
-  });
+    return ballot_.cast(groups_, idle_);
+  }();
   executor_.release_staging();
   probe_.see_result(vote.loss / static_cast<double>(vote.count), vote.gradient_count);
   if (own_.job.train.infer || !vote.finite || vote.count == 0) end_step();

@@ -51,10 +51,9 @@ void hide_boundary(NamedTensors& outputs) {
 
 Network::Network(const models::Model& model, const WorkerPlan& plan, const job::Train& train,
                  at::Device device)
-    : state_(plan.coordinate().shard, plan.mesh.shards),
+    : state_(plan.coordinate().shard, plan.mesh.shards, device),
       precision_(train.precision),
-      is_reproducible_(train.reproducible),
-      device_(device) {
+      is_reproducible_(train.reproducible) {
   for (int index = 0; index < std::ssize(plan.net_map); ++index) {
     const Chunk& chunk = plan.net_map[index];
     if (chunk.rank != plan.rank) continue;
@@ -84,12 +83,12 @@ std::size_t Network::trained_from(int chunk) const {
 NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,
                               models::DeferredWork* deferred) const {
   std::optional<Autocast> autocast;
-  if (precision_ == job::Precision::bfloat16) autocast.emplace(device_.type());
+  if (precision_ == job::Precision::bfloat16) autocast.emplace(state_.device().type());
   for (const auto& [index, layer] : chunks_.at(pass.chunk).layers) {
     models::Context context{.training = pass.training,
                             .shards = shards,
                             .deferred = deferred,
-                            .device = device_,
+                            .device = state_.device(),
                             .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index)};
     NamedTensors outputs;
     {

@@ -60,7 +60,6 @@ class Network {
   std::vector<PlacedUse> uses_;
   job::Precision precision_;
   bool is_reproducible_;
-  at::Device device_;
 };
 
 }  // namespace troupe::engine

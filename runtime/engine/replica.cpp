@@ -35,6 +35,24 @@ std::unique_ptr<Reducer> make_reducer(const Replica& own) {
                                          bucket_bytes(job.cluster, own.first_plan));
 }
 
+void choose_gpu_kernels(const job::Train& train, const WorkerPlan& plan) {
+  at::Context& torch = at::globalContext();
+  if (train.precision == job::Precision::tf32) {
+    torch.setAllowTF32CuBLAS(true);
+    torch.setAllowTF32CuDNN(true);
+  }
+  if (train.reproducible) {
+    ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+    // If it only warned, attention's backward pass would keep its faster, unordered sums.
+    torch.setDeterministicAlgorithms(true, /*warn_only=*/false);
+    torch.setDeterministicFillUninitializedMemory(false);
+    torch.setBenchmarkCuDNN(false);
+  } else if (plan.mesh.stages == 1) {
+    // The search frees memory, which waits for a pipeline's transfers in flight.
+    torch.setBenchmarkCuDNN(true);
+  }
+}
+
 }  // namespace
 
 Materials::Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> batches)
@@ -44,6 +62,13 @@ Materials::Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> 
       loss(models::make_loss(job, sources)),
       exchange(std::move(batches)) {
   if (exchange) offer_batches(*exchange, sources);
+}
+
+void adopt_plan(const job::Train& train, const WorkerPlan& plan) {
+  if (device::takes_gpu_paths(plan.gpu >= 0 ? device::Kind::cuda : device::Kind::cpu)) {
+    choose_gpu_kernels(train, plan);
+  }
+  adopt_threads(plan);
 }
 
 void adopt_threads(const WorkerPlan& plan) {
@@ -60,11 +85,6 @@ std::shared_ptr<device::Device> open_device(const job::Job& job, const WorkerPla
       ::setenv("NCCL_HOSTID", concat("troupe-", os::host_name(), '-', ::getpid()).c_str(), 1);
       ::setenv("NCCL_NET", "Socket", 0);
       ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-    }
-    if (job.train.reproducible) {
-      ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
-      at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
-      at::globalContext().setDeterministicFillUninitializedMemory(false);
     }
     return device::open_gpu(plan.gpu);
   }

@@ -53,17 +53,23 @@ void offer_batches(cluster::BatchExchange& exchange, const data::Sources& source
     const auto& [start, count] = order.slice;
     ensure(source && start.offset >= 0 && count > 0 && count <= source->size() - start.offset,
            "a sampler is asked only for samples that there are");
-    const NamedTensors batch = data::read_batch(*source, order.slice, order.shuffle_seed);
+    const auto pixels =
+        order.has_pixels_as_bytes ? data::PixelType::bytes : data::PixelType::floats;
+    const NamedTensors batch = data::read_batch(*source, order.slice, order.shuffle_seed, pixels);
     for (const std::span<std::byte> bytes : bytes_of(batch)) send(bytes);
   });
 }
 
-data::Feeder::Elsewhere from_samplers(cluster::BatchExchange* exchange, DataSet set) {
+data::Feeder::Elsewhere from_samplers(cluster::BatchExchange* exchange, DataSet set,
+                                      data::PixelType pixels) {
   if (!exchange) return nullptr;
-  return [exchange, set](const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed,
-                         const NamedTensors& batch, const std::stop_token& stop) {
-    return exchange->fetch({set == DataSet::test, slice, shuffle_seed}, bytes_of(batch), stop);
-  };
+  return
+      [exchange, set, pixels](const plan::Slice& slice, std::optional<std::uint64_t> shuffle_seed,
+                              const NamedTensors& batch, const std::stop_token& stop) {
+        return exchange->fetch(
+            {set == DataSet::test, slice, shuffle_seed, pixels == data::PixelType::bytes},
+            bytes_of(batch), stop);
+      };
 }
 
 }  // namespace troupe::engine

@@ -24,6 +24,7 @@ std::vector<std::string> describe_data(const job::Fingerprints& inputs,
 void offer_batches(cluster::BatchExchange& exchange, const data::Sources& sources);
 
 /// `exchange` may be null, and must outlive the result if it is not.
-data::Feeder::Elsewhere from_samplers(cluster::BatchExchange* exchange, DataSet set);
+data::Feeder::Elsewhere from_samplers(cluster::BatchExchange* exchange, DataSet set,
+                                      data::PixelType pixels);
 
 }  // namespace troupe::engine

@@ -24,7 +24,7 @@ class TorchEngine : public Engine {
   void load(const WorkerPlan& plan) override {
     if (plan.gpu != plan_.gpu) close_device();
     plan_ = plan;
-    adopt_threads(plan);
+    adopt_plan(materials_->job.train, plan);
     if (!device_) device_ = open_device(materials_->job, plan);
     if (own_ && own_->suits(plan)) return;
     snapshots_.emplace(device_);
@@ -64,7 +64,7 @@ class TorchEngine : public Engine {
                                                                  transfer.source_replica);
       }
     }
-    groups().synchronize();
+    groups().confirm(groups().job());
     own_->optimizer.reread_state();
     own_->weights.adopt_buffers();
   }
@@ -124,7 +124,7 @@ class TorchEngine : public Engine {
     const at::Tensor sum = part_of(own_->reducer->gradients(), {0, values.numel()});
     is_holder ? sum.copy_(values) : sum.zero_();
     sum_over_replicas(groups(), sum);
-    groups().synchronize();
+    groups().confirm(groups().ring(0));
     values.copy_(sum.div_(holders));
   }
 

@@ -119,7 +119,7 @@ inline constexpr std::array trainer_names = {"collective",   "hogwild", "paramet
                                              "device_cache", "offload", "hetero_pipeline"};
 enum class Mode { sync, half_async, async, geo };
 inline constexpr std::array mode_names = {"sync", "half_async", "async", "geo"};
-enum class Precision { float32, bfloat16 };
+enum class Precision { float32, bfloat16, tf32 };
 enum class OnNonFinite { fail, skip };
 enum class Average { gradients, weights };
 
@@ -217,6 +217,7 @@ struct Stage {
 
 struct Cluster {
   std::int64_t workers = 1;
+  std::optional<std::int64_t> cpu_workers;  ///< `workers` by default, on a host with no GPU
   std::int64_t stages = 1;
   Schedule schedule = Schedule::one_forward_one_backward;
   std::optional<std::int64_t> chunks;

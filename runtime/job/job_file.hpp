@@ -14,18 +14,13 @@ struct LoadedJob {
   std::vector<std::string> notices;  ///< about keys that a `--set` left without a meaning
 };
 
-/// With `any`, a launcher is yet to set `cluster.workers`, so its default need not be 1.
-enum class Workers { as_given, any };
-
 /// Reads and validates a job file. Each of `overrides` is "dotted.key=value". All paths come out
 /// absolute. Throws `InputError` with the file, the place and the cause.
-LoadedJob load(const Path& file, const std::vector<std::string>& overrides = {},
-               Workers workers = Workers::as_given);
+LoadedJob load(const Path& file, const std::vector<std::string>& overrides = {});
 
 /// The same for text that claims to be the contents of `file`.
 LoadedJob parse(std::string_view text, const Path& file,
-                const std::vector<std::string>& overrides = {},
-                Workers workers = Workers::as_given);
+                const std::vector<std::string>& overrides = {});
 
 /// The job with its defaults filled in. `parse` gives the same job back.
 std::string to_toml(const Job& job);

@@ -325,19 +325,19 @@ class Reader {
 
 }  // namespace
 
-LoadedJob parse(std::string_view text, const Path& file, const std::vector<std::string>& overrides,
-                Workers workers) {
+LoadedJob parse(std::string_view text, const Path& file,
+                const std::vector<std::string>& overrides) {
   LoadedJob loaded;
   Reader(file, loaded).read(read_document(text, file, overrides));
   if (loaded.job.output.empty())
     loaded.job.output = std::filesystem::absolute("runs" / file.stem());
   Cluster& cluster = loaded.job.cluster;
-  if (!loaded.job.origins.contains("cluster.workers") &&
-      (workers == Workers::any || !cluster.hosts.empty())) {
-    // Until the hosts have told how many GPUs they have: one each, in whole replicas.
+  if (!loaded.job.origins.contains("cluster.workers")) {
+    // In whole replicas, until the hosts have told how many GPUs they have.
     const std::int64_t replica = cluster.stages * cluster.shards;
-    cluster.workers =
-        plan::divide_up(std::max<std::int64_t>(1, std::ssize(cluster.hosts)), replica) * replica;
+    const std::int64_t wanted =
+        cluster.hosts.empty() ? cluster.cpu_workers.value_or(1) : std::ssize(cluster.hosts);
+    cluster.workers = plan::divide_up(wanted, replica) * replica;
   }
   settle_trainer(loaded.job, loaded.notices);
   settle_inference(loaded.job, loaded.notices);
@@ -345,8 +345,8 @@ LoadedJob parse(std::string_view text, const Path& file, const std::vector<std::
   return loaded;
 }
 
-LoadedJob load(const Path& file, const std::vector<std::string>& overrides, Workers workers) {
-  return parse(os::read_input(file, largest_file_bytes), file, overrides, workers);
+LoadedJob load(const Path& file, const std::vector<std::string>& overrides) {
+  return parse(os::read_input(file, largest_file_bytes), file, overrides);
 }
 
 }  // namespace troupe::job

@@ -119,7 +119,7 @@ std::vector<Key> train_keys(Train& train) {
       {"train.losses", identity, &train.losses},
       {"train.hooks", tunable, &train.hooks},
       {"train.clip_norm", tunable, &train.clip_norm, positive},
-      {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16"})},
+      {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16", "tf32"})},
       {"train.eval_every", tunable, &train.eval_every, step_count},
       {"train.non_finite", tunable, choice(train.non_finite, {"fail", "skip"})},
       {"train.average", identity, choice(train.average, {"gradients", "weights"})},
@@ -180,6 +180,7 @@ std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
   const Condition has_servers = unless_trainer_is({Trainer::collective, Trainer::hogwild});
   return {
       {"cluster.workers", placement, &cluster.workers, worker_count},
+      {"cluster.cpu_workers", placement, &cluster.cpu_workers, worker_count},
       {"cluster.stages", placement, &cluster.stages, {1, 1024}},
       {"cluster.schedule", placement,
        choice(cluster.schedule, {schedule_names.begin(), schedule_names.end()})},

@@ -91,7 +91,7 @@ Vote Proposal::vote(const engine::Groups& groups, double loss) const {
     squares.add_(run.dot(run));
   }
   job.all_reduce(comm::buffer_of(ballot_), comm::Reduction::sum).order_before_compute();
-  groups.synchronize();
+  groups.confirm(job);
 
   const at::Tensor on_host = ballot_.cpu();
   const double* totals = on_host.const_data_ptr<double>();

@@ -57,12 +57,14 @@ class LoopEngine : public engine::Engine {
 
   void load(const WorkerPlan& plan) override {
     if (plan.gpu != plan_.gpu) {
+      idle_.reset();
       session_.reset();
       device_.reset();
     }
     plan_ = plan;
-    engine::adopt_threads(plan);
+    engine::adopt_plan(job_.train, plan);
     if (!device_) device_ = engine::open_device(job_, plan);
+    idle_.emplace(*device_);
   }
 
   /// Calls the function anew, unless it has only been set up. Nothing else undoes all of its steps.
@@ -105,17 +107,17 @@ class LoopEngine : public engine::Engine {
   }
 
   void compute_gradients(const engine::Batch& batch, const Instructions& /*unused*/) override {
-    idle_.restart();
+    idle_->restart();
     is_fresh_ = false;
     blame_user([&] { loss_ = session_->compute(batch.step, *groups_); }, step_ = batch.step);
   }
 
   void finish_reductions() override {
-    idle_.during([this] { session_->proposal().reduce(*groups_); });
+    idle_->during([this] { session_->proposal().reduce(*groups_); });
   }
 
   Vote vote() override {
-    return idle_.during([this] { return session_->proposal().vote(*groups_, loss_); });
+    return idle_->during([this] { return session_->proposal().vote(*groups_, loss_); });
   }
 
   void apply(const engine::Update& update) override {
@@ -123,7 +125,7 @@ class LoopEngine : public engine::Engine {
   }
 
   void average_weights() override { ensure(false, "a loop averages gradients"); }
-  double idle_share() const override { return idle_.share(); }
+  double idle_share() const override { return idle_->share(); }
   std::vector<Total> losses() const override { return session_->figures(); }
 
   engine::Evaluation evaluate(const Instructions& /*instructions*/) override {
@@ -199,7 +201,7 @@ class LoopEngine : public engine::Engine {
   at::Tensor broadcast(const at::Tensor& on_host, int source) {
     in_flight_ = on_host.to(data::torch_device(*device_));
     engine::broadcast_to_replicas(*groups_, {as_bytes(in_flight_)}, source);
-    groups_->synchronize();
+    groups_->confirm(groups_->job());
     return std::exchange(in_flight_, {}).cpu();
   }
 
@@ -212,7 +214,7 @@ class LoopEngine : public engine::Engine {
   std::optional<TensorMap> last_state_;
   Step step_ = 0;
   double loss_ = 0;
-  engine::IdleClock idle_;
+  std::optional<engine::IdleClock> idle_;
   at::Tensor in_flight_;
   std::optional<engine::Groups> groups_;
 };

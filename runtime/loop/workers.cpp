@@ -19,13 +19,13 @@ bool Workers::all_reduce(const at::Tensor& tensor, Reduce how) {
   constexpr std::array reductions = {comm::Reduction::sum, comm::Reduction::average,
                                      comm::Reduction::product, comm::Reduction::min,
                                      comm::Reduction::max};
-  return update(tensor, [&](comm::Group& group, const at::Tensor& copy) {
+  return update(tensor, Callers::all, [&](comm::Group& group, const at::Tensor& copy) {
     return group.all_reduce(comm::buffer_of(copy), reductions.at(static_cast<std::size_t>(how)));
   });
 }
 
 bool Workers::broadcast(const at::Tensor& tensor, int root) {
-  return update(tensor, [root](comm::Group& group, const at::Tensor& copy) {
+  return update(tensor, Callers::all, [root](comm::Group& group, const at::Tensor& copy) {
     return group.broadcast(comm::bytes_of(copy), root);
   });
 }
@@ -35,7 +35,7 @@ bool Workers::all_gather(const at::Tensor& own, at::Tensor& all) {
   std::vector<std::int64_t> shape = own.sizes().vec();
   shape.insert(shape.begin(), size_);
   const at::Tensor stacked = at::empty(shape, copy.options());
-  const bool is_done = run([&](comm::Group& group) {
+  const bool is_done = run(Callers::all, [&](comm::Group& group) {
     return group.all_gather(comm::bytes_of(copy), comm::bytes_of(stacked));
   });
   if (is_done) all = stacked.to(own.device());
@@ -44,17 +44,18 @@ bool Workers::all_gather(const at::Tensor& own, at::Tensor& all) {
 
 bool Workers::send(const at::Tensor& tensor, int peer) {
   const at::Tensor copy = copy_of(tensor);
-  return run([&](comm::Group& group) { return group.send(comm::bytes_of(copy), peer); });
+  return run(Callers::two,
+             [&](comm::Group& group) { return group.send(comm::bytes_of(copy), peer); });
 }
 
 bool Workers::receive(const at::Tensor& tensor, int peer) {
-  return update(tensor, [peer](comm::Group& group, const at::Tensor& copy) {
+  return update(tensor, Callers::two, [peer](comm::Group& group, const at::Tensor& copy) {
     return group.recv(comm::bytes_of(copy), peer);
   });
 }
 
 bool Workers::barrier() {
-  return run([](comm::Group& group) { return group.barrier(); });
+  return run(Callers::all, [](comm::Group& group) { return group.barrier(); });
 }
 
 at::Tensor Workers::copy_of(const at::Tensor& tensor) const {
@@ -63,24 +64,24 @@ at::Tensor Workers::copy_of(const at::Tensor& tensor) const {
       .copy_(tensor.detach());
 }
 
-bool Workers::run(const std::function<comm::Work(comm::Group&)>& start) {
+bool Workers::run(Callers callers, const std::function<comm::Work(comm::Group&)>& start) {
   if (!groups_) {
     throw std::logic_error("workers can talk only between next_step() and reduce_gradients()");
   }
   if (interruption_) return false;
   try {
     start(groups_->job()).wait();
-    groups_->synchronize();
+    callers == Callers::all ? groups_->confirm(groups_->job()) : groups_->synchronize();
   } catch (const PeerError&) {
     interruption_ = std::current_exception();
   }
   return !interruption_;
 }
 
-bool Workers::update(const at::Tensor& tensor,
+bool Workers::update(const at::Tensor& tensor, Callers callers,
                      const std::function<comm::Work(comm::Group&, const at::Tensor&)>& start) {
   const at::Tensor copy = copy_of(tensor);
-  if (!run([&](comm::Group& group) { return start(group, copy); })) return false;
+  if (!run(callers, [&](comm::Group& group) { return start(group, copy); })) return false;
   tensor.detach().copy_(copy);
   return true;
 }

@@ -31,10 +31,12 @@ class Workers final : public Group {
   bool barrier() override;
 
  private:
+  enum class Callers { two, all };
+
   at::Tensor copy_of(const at::Tensor& tensor) const;
-  bool run(const std::function<comm::Work(comm::Group&)>& start);
+  bool run(Callers callers, const std::function<comm::Work(comm::Group&)>& start);
   /// Runs an operation on a copy of `tensor`, and writes the result back.
-  bool update(const at::Tensor& tensor,
+  bool update(const at::Tensor& tensor, Callers callers,
               const std::function<comm::Work(comm::Group&, const at::Tensor&)>& start);
 
   at::Device device_;

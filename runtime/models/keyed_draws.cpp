@@ -51,7 +51,7 @@ torch::Library intercept_random_operators() {
 
 KeyedDraws::KeyedDraws(std::uint64_t key, at::Device device) : key_(key) {
   static const torch::Library interception = intercept_random_operators();
-  if (!device.is_cpu()) {
+  if (device.is_cuda()) {
     at::Generator shared = at::globalContext().defaultGenerator(device);
     const std::lock_guard lock(shared.mutex());
     shared.set_current_seed(key);

@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/function.h>
@@ -12,7 +11,10 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/comm/tensors/differentiable.hpp"
+#include "runtime/data/staging.hpp"
+#include "runtime/models/precision.hpp"
 #include "runtime/models/thin_product.hpp"
+#include "runtime/plan/shares.hpp"
 
 namespace troupe::models {
 namespace {
@@ -23,11 +25,6 @@ struct LinearOperands {
   Parameter* weight;
   Parameter* bias;
   WeightLayout layout;
-
-  /// As outputs by inputs.
-  at::Tensor matrix() const {
-    return layout == WeightLayout::outputs_by_inputs ? weight->value : weight->value.t();
-  }
 
   void add_gradients(const at::Tensor& input_rows, const at::Tensor& gradient_rows) const {
     if (bias && bias->gradient.defined()) bias->add_gradient(gradient_rows.sum(0));
@@ -44,14 +41,18 @@ struct LinearOperands {
 /// them, but autograd still visits them, which tells the reducer that they are complete.
 class LinearBackward : public autograd::Node {
  public:
-  LinearBackward(autograd::edge_list&& edges, const at::Tensor& input, LinearOperands operands,
-                 DeferredWork* deferred)
+  LinearBackward(autograd::edge_list&& edges, const at::Tensor& input, at::Tensor matrix,
+                 LinearOperands operands, DeferredWork* deferred)
       : Node(std::move(edges)),
         input_(input, /*is_output=*/false),
+        matrix_(std::move(matrix)),
         operands_(operands),
         deferred_(deferred) {}
 
-  void release_variables() override { input_.reset_data(); }
+  void release_variables() override {
+    input_.reset_data();
+    matrix_.reset();
+  }
 
  private:
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
@@ -61,9 +62,8 @@ class LinearBackward : public autograd::Node {
     const at::Tensor input_rows = input.reshape({-1, input.size(-1)});
     const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
     if (should_compute_output(0)) {
-      const at::Tensor matrix = operands_.matrix();
-      results[0] =
-          is_thin(input, matrix) ? thin_product(rows, matrix) : rows.mm(matrix).view(input.sizes());
+      results[0] = is_thin(input, matrix_) ? thin_product(rows, matrix_)
+                                           : rows.mm(matrix_).view(input.sizes());
     }
     if (deferred_) {
       deferred_->push_back([=, operands = operands_] { operands.add_gradients(input_rows, rows); });
@@ -74,6 +74,7 @@ class LinearBackward : public autograd::Node {
   }
 
   autograd::SavedVariable input_;
+  at::Tensor matrix_;
   LinearOperands operands_;
   DeferredWork* deferred_;
 };
@@ -94,29 +95,48 @@ Variable bias_of(const std::string& name, LinearSizes sizes,
           .sharded_axis = sharded_axis};
 }
 
+/// `matrix` has the weight's values as outputs by inputs, in the product's type, with no history.
+at::Tensor multiply(const at::Tensor& given, const at::Tensor& matrix,
+                    const LinearOperands& operands, const Context& context) {
+  const bool is_cast = matrix.scalar_type() != at::kFloat;
+  const at::Tensor input = is_cast ? given.to(matrix.scalar_type()) : given;
+  const at::Tensor& weight = operands.weight->value;
+  const at::Tensor bias = operands.bias ? operands.bias->value : at::Tensor();
+  at::Tensor output;
+  {
+    const at::AutoDispatchBelowADInplaceOrView untracked;
+    // With one output the kernel would leave all but one lane of its vectors idle.
+    output = is_thin(input, matrix) && matrix.size(0) > 1 ? thin_product(input, matrix.t(), bias)
+                                                          : at::linear(input, matrix, bias);
+  }
+  if (!autograd::compute_requires_grad(input, weight, bias)) return output;
+  auto* node = new LinearBackward(autograd::collect_next_edges(input, weight, bias), input, matrix,
+                                  operands, context.deferred);
+  autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
+  return output;
+}
+
 }  // namespace
 
 at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
                   const Context& context, WeightLayout layout) {
-  const LinearOperands operands{&weight, bias, layout};
-  const at::Tensor bias_value = bias ? bias->value : at::Tensor();
-  // Under autocast the gradient has another type than its bucket, so it needs a pass anyway.
-  if (at::autocast::is_autocast_enabled(input.device().type()))
-    return at::linear(input, operands.matrix(), bias_value);
-  at::Tensor output;
-  {
-    const at::AutoDispatchBelowADInplaceOrView untracked;
-    const at::Tensor matrix = operands.matrix();
-    // With one output the kernel would leave all but one lane of its vectors idle.
-    output = is_thin(input, matrix) && matrix.size(0) > 1
-                 ? thin_product(input, matrix.t(), bias_value)
-                 : at::linear(input, matrix, bias_value);
+  at::Tensor matrix = weight.value.variable_data();
+  if (layout == WeightLayout::inputs_by_outputs) matrix = matrix.t();
+  return multiply(input, matrix.to(product_type(input)), {&weight, bias, layout}, context);
+}
+
+at::Tensor padded_linear(const at::Tensor& input, Parameter& weight, const Context& context) {
+  constexpr std::int64_t tile = 64;
+  const std::int64_t outputs = weight.value.size(0);
+  if (outputs % tile == 0 || !data::takes_gpu_paths(input.device())) {
+    return linear(input, weight, nullptr, context);
   }
-  if (!autograd::compute_requires_grad(input, weight.value, bias_value)) return output;
-  auto* node = new LinearBackward(autograd::collect_next_edges(input, weight.value, bias_value),
-                                  input, operands, context.deferred);
-  autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
-  return output;
+  const at::Tensor matrix = at::empty({plan::divide_up(outputs, tile) * tile, weight.value.size(1)},
+                                      input.options().dtype(product_type(input)));
+  matrix.slice(0, 0, outputs).copy_(weight.value.variable_data());
+  matrix.slice(0, outputs).zero_();
+  return multiply(input, matrix, {&weight, nullptr, WeightLayout::outputs_by_inputs}, context)
+      .narrow(-1, 0, outputs);
 }
 
 Linear::Linear(State& state, const std::string& name, LinearSizes sizes)

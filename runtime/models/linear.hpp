@@ -15,6 +15,11 @@ enum class WeightLayout { outputs_by_inputs, inputs_by_outputs };
 at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
                   const Context& context, WeightLayout layout = WeightLayout::outputs_by_inputs);
 
+/// As `linear` with no bias. A GPU's fast kernels need aligned rows, which GPT-2's 50,257 outputs
+/// do not give. So there it multiplies by a padded copy of the weight, and gives a view of the
+/// result.
+at::Tensor padded_linear(const at::Tensor& input, Parameter& weight, const Context& context);
+
 struct LinearSizes {
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;

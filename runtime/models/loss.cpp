@@ -12,21 +12,21 @@
 #include <c10/util/accumulate.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/staging.hpp"
+#include "runtime/models/cross_entropy.hpp"
 #include "runtime/models/named_losses.hpp"
 
 namespace troupe::models {
 namespace {
 
-constexpr std::int64_t ignored_class = -100;
-
-at::Tensor output_of(const NamedTensors& outputs) {
-  if (const auto found = outputs.find("output"); found != outputs.end()) {
-    return found->second.to(at::kFloat);
-  }
+const at::Tensor& given_output(const NamedTensors& outputs) {
+  if (const auto found = outputs.find("output"); found != outputs.end()) return found->second;
   std::vector<std::string> names;
   for (const auto& entry : outputs) names.push_back(quote(entry.first));
   throw InputError("the loss needs the model's 'output', but its last layer gives " + join(names));
 }
+
+at::Tensor output_of(const NamedTensors& outputs) { return given_output(outputs).to(at::kFloat); }
 
 at::Tensor count_of(const at::Tensor& values) {
   return at::scalar_tensor(values.numel(), values.options().dtype(at::kLong));
@@ -104,10 +104,18 @@ class CrossEntropy : public WeightedLoss {
   using WeightedLoss::WeightedLoss;
   Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
     const at::Tensor wanted = classes(batch);
+    const at::Tensor given = scores(outputs);
+    if (given.scalar_type() == at::kBFloat16 && data::takes_gpu_paths(given.device())) {
+      const auto losses = [&](std::int64_t reduction) {
+        const at::Tensor by_row = cross_entropy_by_row(given, wanted);
+        return reduction == at::Reduction::Sum ? by_row.sum() : by_row;
+      };
+      return {"loss", sum_of(batch, losses), wanted.ne(ignored_class).sum()};
+    }
     at::Tensor count;
     const at::Tensor sum = sum_of(batch, [&](std::int64_t reduction) {
-      const auto [losses, taken] = at::nll_loss_forward(scores(outputs).log_softmax(1), wanted, {},
-                                                        reduction, ignored_class);
+      const auto [losses, taken] = at::nll_loss_forward(given.to(at::kFloat).log_softmax(1), wanted,
+                                                        {}, reduction, ignored_class);
       count = reduction == at::Reduction::Sum ? taken : wanted.ne(ignored_class).sum();
       return losses;
     });
@@ -131,7 +139,7 @@ class CrossEntropy : public WeightedLoss {
   }
 
   static at::Tensor scores(const NamedTensors& outputs) {
-    const at::Tensor output = output_of(outputs);
+    const at::Tensor& output = given_output(outputs);
     return output.dim() == 2 ? output : output.reshape({-1, output.size(-1)});
   }
 

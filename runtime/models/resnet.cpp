@@ -3,11 +3,11 @@
 #include <map>
 
 #include <ATen/ops/batch_norm.h>
-#include <ATen/ops/conv2d.h>
 #include <ATen/ops/max_pool2d.h>
 
 #include "messages/text.hpp"
 #include "runtime/models/built_in.hpp"
+#include "runtime/models/convolution.hpp"
 #include "runtime/models/linear.hpp"
 
 namespace troupe::models {
@@ -38,8 +38,7 @@ class ConvNorm {
   at::Tensor operator()(const at::Tensor& input, const Context& context) const {
     constexpr double momentum = 0.1;
     constexpr double epsilon = 1e-5;
-    const at::Tensor features =
-        at::conv2d(input, filters_.value, {}, sizes_.stride, sizes_.kernel / 2);
+    const at::Tensor features = convolve(input, filters_, sizes_.stride);
     // One value a channel has no variance, so such a micro-batch uses the running statistics.
     const bool measures = context.training && features.numel() > sizes_.outputs;
     if (measures) batches_.value.add_(1);
@@ -65,7 +64,7 @@ class Stem : public SimpleLayer {
  private:
   at::Tensor transform(const at::Tensor& input, Context& context) override {
     const at::Tensor images = (input.dim() == 3 ? input.unsqueeze(1) : input).to(at::kFloat);
-    return at::max_pool2d(convolution_(images, context).relu_(), 3, 2, 1);
+    return at::max_pool2d(convolution_(laid_out_for_convolution(images), context).relu_(), 3, 2, 1);
   }
 
   ConvNorm convolution_;
@@ -88,7 +87,8 @@ class Block : public SimpleLayer {
   }
 
  private:
-  at::Tensor transform(const at::Tensor& input, Context& context) override {
+  at::Tensor transform(const at::Tensor& given, Context& context) override {
+    const at::Tensor input = laid_out_for_convolution(given);  // another stage sends it plain
     at::Tensor features = input;
     for (const ConvNorm& convolution : path_) {
       features = convolution(features, context);

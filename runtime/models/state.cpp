@@ -35,7 +35,9 @@ void Parameter::add_gradient(const at::Tensor& part) {
 }
 
 void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor& right) {
-  if (std::exchange(has_gradient, true)) {
+  if (left.scalar_type() != gradient.scalar_type() || left.size(0) != gradient.size(0)) {
+    add_gradient(left.mm(right).narrow(0, 0, gradient.size(0)));
+  } else if (std::exchange(has_gradient, true)) {
     gradient.addmm_(left, right);
   } else {
     at::mm_out(gradient, left, right);

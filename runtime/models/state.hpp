@@ -48,7 +48,8 @@ struct Parameter : Variable {
   bool has_gradient = false;
 
   void add_gradient(const at::Tensor& part);
-  /// Adds `left x right`, with no temporary.
+  /// Adds `left x right`, less any rows of padding. It takes no temporary if that has none, and is
+  /// float32.
   void add_product_to_gradient(const at::Tensor& left, const at::Tensor& right);
 };
 
@@ -62,7 +63,8 @@ struct Use {
 /// The variables of the layers that one worker holds, in the order of their declaration.
 class State {
  public:
-  explicit State(int shard = 0, int shards = 1) : shard_(shard), shards_(shards) {}
+  explicit State(int shard = 0, int shards = 1, at::Device device = at::kCPU)
+      : shard_(shard), shards_(shards), device_(device) {}
 
   /// Declaring a name again gives the same parameter, which ties the weights.
   Parameter& parameter(Variable declaration);
@@ -83,6 +85,8 @@ class State {
 
   int shard() const { return shard_; }
   int shards() const { return shards_; }
+  /// Where the values will be.
+  at::Device device() const { return device_; }
   Shape local_shape(const Variable& variable) const;
   /// This worker's block of a variable's whole value.
   at::Tensor local_block(const Variable& variable, const at::Tensor& whole) const;
@@ -92,6 +96,7 @@ class State {
 
   int shard_;
   int shards_;
+  at::Device device_;
   std::deque<Parameter> parameters_;
   std::deque<Variable> buffers_;
   std::optional<std::size_t> layer_start_;  ///< in `uses_`

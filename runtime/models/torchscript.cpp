@@ -5,10 +5,12 @@
 #include <set>
 #include <utility>
 
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/staging.hpp"
 #include "runtime/models/built_in.hpp"
 #include "runtime/models/keyed_draws.hpp"
 #include "runtime/models/module_variables.hpp"
@@ -222,6 +224,39 @@ std::string without_tracebacks(const std::string& message) {
   return concat(line_at(kind + std::string_view("Error: ").size()), " (", line_at(place + 3), ')');
 }
 
+/// A trace keeps as constants the tensors that are not its module's, and the device that it was
+/// made on. Single numbers stay on the CPU, where they serve any device and can be read without a
+/// wait.
+void move_constants(jit::Block& block, at::Device device) {
+  for (jit::Node* node : block.nodes()) {
+    for (jit::Block* inner : node->blocks()) move_constants(*inner, device);
+    const bool is_constant = node->kind() == c10::prim::Constant;
+    if (!is_constant && node->kind() != c10::aten::device) continue;
+    const std::optional<c10::IValue> value =
+        jit::toIValue(is_constant ? node->output() : node->input(0));
+    const jit::WithInsertPoint here(node);
+    const auto replace_by = [&](const c10::IValue& moved) {
+      node->output()->replaceAllUsesWith(block.owningGraph()->insertConstant(moved));
+    };
+    if (value && value->isTensor() && value->toTensor().dim() > 0) {
+      replace_by(value->toTensor().to(device));
+    } else if (value && node->output()->type()->kind() == c10::TypeKind::DeviceObjType) {
+      replace_by(device);
+    }
+  }
+}
+
+/// A copy of a method, with all that it calls, for another device than the CPU that loaded it.
+std::unique_ptr<jit::Function> on_device(const jit::Method& method, at::Device device) {
+  const std::shared_ptr<jit::Graph> graph = method.graph()->copy();
+  jit::setGraphExecutorOptimize(false);
+  jit::Inline(*graph);
+  move_constants(*graph->block(), device);
+  auto function = std::make_unique<jit::GraphFunction>(method.name(), graph, nullptr);
+  function->setSchema(method.function().getSchema());
+  return function;
+}
+
 /// What all instances of a layer have in common.
 struct Blueprint {
   jit::Module hollow;  ///< the whole module, with no values
@@ -236,12 +271,19 @@ class ScriptLayer : public Layer {
       : what_("layer " + quote(name)), arguments_(blueprint.arguments) {
     ModuleTensors tensors;
     for (const ScriptCall& call : blueprint.calls) {
-      const jit::Module module = call.module_in(blueprint.hollow).deepcopy();
+      // Given a device, it copies only the tensors that are elsewhere.
+      const at::Device device = state.device();
+      const jit::Module module =
+          call.module_in(blueprint.hollow)
+              .deepcopy(device.is_cpu() ? std::nullopt : std::optional(device));
       for (const jit::Module& part : module.modules()) {
         // A part in eval() within a whole that trains was put there on purpose.
         if (part.is_training() || !blueprint.hollow.is_training()) switched_.push_back(part);
       }
-      methods_.push_back(module.get_method(call.method));
+      jit::Method& method = methods_.emplace_back(module.get_method(call.method));
+      if (data::takes_gpu_paths(device)) {
+        method = {module._ivalue(), functions_.emplace_back(on_device(method, device)).get()};
+      }
       for (ScriptTensor& own : tensors_of(module, call.child)) {
         tensors.push_back(own.named);
         if (!own.named.is_parameter) buffers_.push_back(std::move(own));
@@ -299,7 +341,8 @@ class ScriptLayer : public Layer {
   std::string what_;
   Arguments arguments_;
   std::string only_input_ = "output";
-  std::vector<jit::Module> switched_;  ///< between training and evaluation
+  std::vector<jit::Module> switched_;                      ///< between training and evaluation
+  std::vector<std::unique_ptr<jit::Function>> functions_;  ///< of methods that are copies
   std::vector<jit::Method> methods_;
   std::vector<ScriptTensor> buffers_;
   std::optional<ModuleBinding> binding_;

@@ -28,6 +28,15 @@ auto in_step(Step step, const Body& body) {
   }
 }
 
+/// LibTorch names an operation that cannot be deterministic, and then gives advice for Python.
+inline std::string cause_of(const std::exception& error) {
+  std::string cause = headline_of(error);
+  const std::size_t end_of_name = cause.find(" does not have a deterministic implementation, but");
+  if (end_of_name == cause.npos) return cause;
+  return cause.substr(0, end_of_name) +
+         " has no deterministic form on a GPU; replace it, or turn train.reproducible off";
+}
+
 /// Runs the user's code, which is called `what`, and turns whatever it throws into a `UserError`.
 template <class Body>
 auto run_user_code(const std::string& what, const Body& body) {
@@ -38,7 +47,7 @@ auto run_user_code(const std::string& what, const Body& body) {
   } catch (const UserError&) {
     throw;
   } catch (const std::exception& error) {
-    throw UserError(concat(what, " threw: ", printable(headline_of(error))));
+    throw UserError(concat(what, " threw: ", printable(cause_of(error))));
   } catch (...) {
     throw UserError(what + " threw something that is not a std::exception");
   }

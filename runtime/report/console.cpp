@@ -69,6 +69,7 @@ void Console::log(const std::string& line) {
 void Console::show(const events::Planned& planned) {
   first_.reset();
   job_.train.uses_tables() ? show_tables(planned) : show_mesh(planned);
+  if (!planned.gpus.empty()) say("  " + planned.gpus);
 }
 
 std::string Console::extent(const events::Planned& planned) const {

@@ -93,7 +93,8 @@ RowValues CachedTable::pull(const Bags* bags) {
   const at::Tensor wanted = blocks_of(workers, block_, keys_of);
   positions_ = wanted.nonzero().flatten().to(shop_.device);
   asked_ = exchange(wanted.to(shop_.device));
-  places_ = at::searchsorted(keys_, asked_);
+  // After an aborted exchange the keys are garbage, and must still lead to rows.
+  places_ = at::searchsorted(keys_, asked_).clamp_max_(keys_.numel() - 1);
 
   const auto width = static_cast<std::int64_t>(spec_.width);
   const at::Tensor found = records_.narrow(1, 0, record_head + width).index_select(0, places_);

@@ -135,7 +135,8 @@ class DeviceCache : public Routine {
     for (const Lane::Held& held : lane_.held()) sums.push_back(held.has_gradient ? 1 : 0);
     const at::Tensor on_host = view_of(sums.data(), {std::ssize(sums)}, at::kDouble);
     const at::Tensor on_device = on_host.to(shop_.device);
-    workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).wait();
+    workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).order_before_compute();
+    shop_.groups.confirm(workers());
     on_host.copy_(on_device);
     const auto first_use = sums.begin() + 3 + std::ssize(trip.losses);
     trip.losses.assign(sums.begin() + 3, first_use);

@@ -38,7 +38,8 @@ Lane::Lane(const Workshop& shop, tables::Client& client, std::optional<int> stag
     : shop_(shop),
       network_(shop.materials.model, plan_for(shop, stage), {.precision = shop.job.train.precision},
                shop.device),
-      weights_(network_.state(), shop.job.model, shop.device) {
+      weights_(network_.state(), shop.job.model, shop.device),
+      idle_(shop.groups.device()) {
   models::State& state = network_.state();
   std::int64_t size = weights_.layout().size;
   for (const models::Variable& buffer : state.buffers())

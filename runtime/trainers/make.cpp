@@ -51,7 +51,7 @@ class TableTrainer : public engine::Trainer {
     halt_ = {};
     on_stop_.emplace(stop, [halt = halt_]() mutable { halt.request_stop(); });
     premises_.activity.show_step(order.step);
-    engine::adopt_threads(order.plan);
+    engine::adopt_plan(job_.train, order.plan);
     open_device();
     const auto open_as_leader = find_tables();
     if (order.plan.rank != 0) return;

@@ -15,7 +15,8 @@ NamedTensors Workshop::read(engine::DataSet set, const plan::Slice& slice) const
   const data::IndexedSource& source =
       is_training ? *materials.sources.train : *materials.sources.test;
   const auto seed = is_training ? shuffle_seed() : std::nullopt;
-  if (const auto fetch = engine::from_samplers(materials.exchange.get(), set);
+  if (const auto fetch =
+          engine::from_samplers(materials.exchange.get(), set, data::PixelType::floats);
       fetch && job.cluster.samplers > 0) {
     NamedTensors batch;
     for (const data::Field& field : source.fields())

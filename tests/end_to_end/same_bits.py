@@ -68,7 +68,11 @@ class Ordeal:
         alone = {key: None for key in self.job if key.startswith(("cluster.", "checkpoint."))}
         device = "cpu" if self.job["cluster.device"] == "cpu" else "cuda"
         calm = self.troupe.launch(
-            self.job | steps | alone | {"cluster.device": device, "output": "calm"}, name="calm"
+            self.job
+            | steps
+            | alone
+            | {"cluster.device": device, "cluster.workers": 1, "output": "calm"},
+            name="calm",
         )
         self.launch(steps).process.expect(0)
         calm.expect(0)

@@ -20,6 +20,9 @@ torch::Tensor wave(std::int64_t size, double frequency) {
   return (torch::arange(size, torch::kDouble) * frequency).sin().to(torch::kFloat);
 }
 
+/// Has LibTorch look for CUDA before `main`, as a user's global module or tensor may.
+[[maybe_unused]] const bool has_cudnn = at::Context::hasCuDNN();
+
 struct Net : torch::nn::Module {
   torch::Tensor weight = register_parameter("weight", wave(12, 0.7).view({3, 4}));
   torch::Tensor rare = register_parameter("rare", torch::ones(4));

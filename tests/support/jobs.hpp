@@ -25,6 +25,12 @@ inline job::Job small_job(const std::vector<std::string>& overrides = {}) {
   return job::parse(small_job_text, "/jobs/small.toml", overrides).job;
 }
 
+inline std::vector<Gpu> some_gpus(int count) {
+  std::vector<Gpu> gpus(count, {.model = "H100"});
+  for (int index = 0; index < count; ++index) gpus[index].uuid = std::to_string(index);
+  return gpus;
+}
+
 /// 100 training samples, so an epoch of `small_job` has 7 steps and a short last batch.
 inline engine::JobFacts small_facts(int layers = 8) {
   engine::JobFacts facts{.train_samples = 100, .test_samples = 37, .metrics = {"loss"}};

@@ -64,8 +64,8 @@ TEST_CASE("the rank table is by role, host and local index, whatever the order o
 }
 
 TEST_CASE("cores and GPUs that a launcher gives to one process are that one's alone") {
-  std::vector<Member> workers = {{1, worker_role, "a", 0, 1, 8, 1, {.core_set = 1, .gpu_set = 1}},
-                                 {2, worker_role, "a", 1, 2, 8, 1, {.core_set = 2, .gpu_set = 2}}};
+  std::vector<Member> workers = {{1, worker_role, "a", 0, 1, 8, {{"one"}}, {.core_set = 1}},
+                                 {2, worker_role, "a", 1, 2, 8, {{"other"}}, {.core_set = 2}}};
   const auto second_plan = [&] {
     return control::lay_out(small_job({"cluster.workers=2"}), small_facts(),
                             plan::rank_in_order(workers))
@@ -74,7 +74,8 @@ TEST_CASE("cores and GPUs that a launcher gives to one process are that one's al
   CHECK((second_plan().threads == 8 && second_plan().gpu == 0 && !second_plan().shares_gpu));
 
   for (Member& worker : workers)
-    worker = {worker.id, worker_role, "a", 0, 1, 8, 4, {.gpu = 4 - static_cast<int>(worker.id)}};
+    worker = {worker.id, worker_role, "a",          0,
+              1,         8,           some_gpus(4), {.gpu = 4 - static_cast<int>(worker.id)}};
   CHECK((second_plan().threads == 4 && second_plan().gpu == 2));
 }
 

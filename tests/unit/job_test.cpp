@@ -96,7 +96,7 @@ TEST_CASE("a mistake is reported with its place and its cause") {
       {"steps = 0", "must be at least 1 and at most 1000000000000, not 0"},
       {"clip_norm = nan", "must be a finite number"},
       {"micro_batch = 17", "must be at most train.batch (16)"},
-      {"precision = \"bfloat\"", "is not one of float32, bfloat16; did you mean 'bfloat16'?"},
+      {"precision = \"bfloat\"", "is not one of float32, bfloat16, tf32; did you mean 'bfloat16'?"},
       {"[optimizer]\nbetas = [0.9, 0.9]", "does not apply when optimizer.kind is 'sgd'"},
       {"[optimizer]\nnesterov = true", "needs a momentum"},
       {"[optimizer]\nschedule = \"step\"", "job.toml: optimizer.step_size: is missing"},

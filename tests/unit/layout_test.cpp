@@ -8,9 +8,18 @@ namespace troupe::tests {
 namespace {
 
 control::Layout two_workers(int cores, int gpus, const std::string& setting = "seed=0") {
-  return control::lay_out(small_job({"cluster.workers=2", setting}), small_facts(),
-                          plan::assign_ranks({{1, worker_role, "a", 0, 1, cores, gpus},
-                                              {2, worker_role, "a", 1, 2, cores, gpus}}));
+  return control::lay_out(
+      small_job({"cluster.workers=2", setting}), small_facts(),
+      plan::assign_ranks({{1, worker_role, "a", 0, 1, cores, some_gpus(gpus)},
+                          {2, worker_role, "a", 1, 2, cores, some_gpus(gpus)}}));
+}
+
+control::GpuChoice choice_among(const std::vector<std::vector<Gpu>>& seen,
+                                const std::vector<std::string>& settings = {},
+                                const control::Precedent& precedent = {}) {
+  std::vector<Member> workers;
+  for (const std::vector<Gpu>& gpus : seen) workers.push_back({.host = "a", .gpus = gpus});
+  return control::choose_gpus(small_job(settings), plan::rank_in_order(workers), precedent);
 }
 
 TEST_CASE("workers divide their host's cores") {
@@ -20,26 +29,76 @@ TEST_CASE("workers divide their host's cores") {
   CHECK(two_workers(8, 0, "cluster.threads=3").plans[1].spare_core);
 }
 
-TEST_CASE("GPUs are used when each worker can have one, and never dropped in silence") {
+TEST_CASE("GPUs are used when each worker sees one, and never dropped in silence") {
   CHECK(two_workers(8, 2).plans[1].gpu == 1);
+  CHECK(two_workers(8, 2).gpus == "2 GPUs (H100): cuda:0, cuda:1");
+  CHECK(two_workers(8, 2).notices.empty());
   CHECK(two_workers(8, 2, "cluster.transport=gloo").plans[1].gpu == -1);
   CHECK(two_workers(8, 0).notices.empty());
+  check_contains(two_workers(8, 8).notices.at(0), "uses 2 of 8 GPUs");
 
   const control::Layout too_few = two_workers(8, 1);
-  CHECK(too_few.plans[0].gpu == -1);
-  check_contains(too_few.notices.at(0), "a has 1 GPU for 2 workers");
-  check_contains(message_from<InputError>([] { two_workers(8, 1, "cluster.device=cuda"); }),
-                 "worker 1 needs cuda:1, but a has 1 usable GPU");
+  CHECK((too_few.plans[1].gpu == 0 && too_few.plans[1].shares_gpu));
+  check_contains(too_few.notices.at(0), "2 workers take turns on 1 GPU");
 
+  const control::GpuChoice uneven = choice_among({some_gpus(1), {}});
+  CHECK(uneven.ordinals == std::vector{-1, -1});
+  check_contains(uneven.notices.at(0), "worker 1 on a has no GPU");
+}
+
+TEST_CASE("a job may name its GPUs") {
   CHECK(two_workers(8, 4, "cluster.device=['cuda:3', 'cuda:2']").plans[0].gpu == 3);
   CHECK(two_workers(8, 1, "cluster.device=['cuda:0', 'cuda:0']").plans[0].shares_gpu);
+  check_contains(message_from<InputError>([] { two_workers(8, 1, "cluster.device=cuda:1"); }),
+                 "worker 0 needs cuda:1, but a has 1 usable GPU");
+  check_contains(message_from<InputError>([] { two_workers(8, 0, "cluster.device=cuda"); }),
+                 "worker 0 needs cuda:0, but a has 0 usable GPUs");
+}
+
+TEST_CASE("GPUs are told apart by their ids, whatever their ordinals") {
+  const std::vector<Gpu> gpus = some_gpus(2);
+  const control::GpuChoice one_each = choice_among({{gpus[0]}, {gpus[1]}});
+  CHECK(one_each.ordinals == std::vector{0, 0});
+  CHECK((!one_each.is_shared && one_each.summary == "2 GPUs (H100)"));
+  CHECK(choice_among({{gpus[1]}, {gpus[1]}}).is_shared);
+  CHECK(choice_among({gpus, {gpus[1], gpus[0]}}).ordinals == std::vector{0, 0});
+  CHECK(choice_among({gpus, {gpus[0]}}).ordinals == std::vector{1, 0});
 }
 
 TEST_CASE("a newcomer gets the GPU that is free, whatever its rank") {
-  std::vector<Member> workers(3, {1, worker_role, "a", 0, 1, 8, 4});
-  const job::Job job = small_job({"cluster.workers=4", "cluster.device=cuda"});
-  CHECK(control::choose_gpus(job, plan::rank_in_order(workers), {1, 3, -1}) ==
-        std::vector{1, 3, 0});
+  const std::vector seen(3, some_gpus(4));
+  CHECK(choice_among(seen, {}, {.opened_gpus = {1, 3, -1}}).ordinals == std::vector{1, 3, 0});
+  CHECK(choice_among(seen, {"cluster.workers=3", "cluster.device=['cuda:3', 'cuda:2', 'cuda:1']"},
+                     {.opened_gpus = {2, 1, -1}})
+            .ordinals == std::vector{2, 1, 3});
+}
+
+TEST_CASE("a reproducible run that began on CPUs stays on them") {
+  const std::vector<std::string> settings = {"train.reproducible=true", "train.micro_batch=4"};
+  CHECK(choice_among({some_gpus(1)}, settings).ordinals.at(0) == 0);
+  CHECK(choice_among({some_gpus(1)}, settings, {.began_on_cpus = true}).ordinals.at(0) == -1);
+  CHECK(choice_among({some_gpus(1)}, {}, {.began_on_cpus = true}).ordinals.at(0) == 0);
+}
+
+TEST_CASE("without cluster.workers there is one for each GPU that has work") {
+  const auto workers_with = [](const std::string& setting, int gpus = 8) {
+    return control::workers_on(small_job({setting}), small_facts(), gpus);
+  };
+  CHECK(workers_with("seed=0") == 8);
+  CHECK(workers_with("seed=0", 0) == 1);
+  CHECK(workers_with("train.batch=3") == 3);
+  CHECK(workers_with("train.micro_batch=8") == 2);
+  CHECK(workers_with("train.batch=9") == 5);
+  CHECK(control::workers_on(small_job({"train.reproducible=true", "train.micro_batch=2"}),
+                            small_facts(), 8, true) == 1);
+  CHECK(workers_with("cluster.workers=2") == 2);
+  CHECK(workers_with("cluster.cpu_workers=2", 1) == 1);
+  CHECK(workers_with("cluster.cpu_workers=2", 0) == 2);
+  CHECK(workers_with("cluster.stages=3") == 6);
+  CHECK(workers_with("cluster.stages=3", 1) == 3);
+  CHECK(workers_with("cluster.device=cpu") == 1);
+  CHECK(workers_with("cluster.device=cuda:5") == 1);
+  CHECK(workers_with("train.trainer=hogwild") == 1);
 }
 
 TEST_CASE("equal hosts are one run, and any order of hosts can be told") {

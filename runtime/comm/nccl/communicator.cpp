@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view digits = "0123456789abcdef";
 
-void check(ncclResult_t result) {
+void throw_if_failed(ncclResult_t result) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string_view detail = ncclGetLastError(nullptr);
   const auto message = concat("NCCL failed: ", ncclGetErrorString(result),
@@ -24,6 +24,13 @@ void check(ncclResult_t result) {
     throw Error(Error::Kind::peer_failed, message);
   }
   throw std::runtime_error(message);
+}
+
+bool is_in_progress(ncclComm_t handle) {
+  ncclResult_t status = ncclSuccess;
+  throw_if_failed(ncclCommGetAsyncError(handle, &status));
+  throw_if_failed(status);
+  return status == ncclInProgress;
 }
 
 ncclUniqueId parse_unique_id(const std::string& text) {
@@ -109,7 +116,7 @@ ncclResult_t enqueue(const Request& request, ncclComm_t handle, cudaStream_t str
 
 std::string create_unique_id() {
   ncclUniqueId id;
-  check(ncclGetUniqueId(&id));
+  throw_if_failed(ncclGetUniqueId(&id));
   std::string text;
   for (const char character : id.internal) {
     const auto byte = static_cast<unsigned char>(character);
@@ -124,48 +131,62 @@ void check_unique_id(const std::string& id) {
   }
 }
 
+// An abort and a destroy block, even on a non-blocking communicator: they wait for every kernel on
+// the GPU, other communicators' too, and may wait for ever on a frozen peer. So they have a thread,
+// which nobody has to join. It selects its GPU now, as by then the driver may let no call through.
+Communicator::Communicator(const Place& place) : place_(place) {
+  std::promise<void> selected;
+  std::promise<void> released;
+  const std::future<void> is_ready = selected.get_future();
+  released_ = released.get_future();
+  std::thread([gpu = place.gpu, shared = shared_, order = order_->get_future(),
+               selected = std::move(selected), released = std::move(released)]() mutable {
+    // If a call here fails there is nothing better left to try.
+    cudaSetDevice(gpu);
+    selected.set_value();
+    const auto function = order.get() == Release::abort ? ncclCommAbort : ncclCommDestroy;
+    std::unique_lock lock(shared->in_use);
+    shared->is_released = true;
+    ncclComm_t handle = std::exchange(shared->handle, nullptr);
+    lock.unlock();
+    if (handle != nullptr) function(handle);
+    shared.reset();
+    released.set_value();
+  }).detach();
+  is_ready.wait();
+}
+
 void Communicator::join(const std::string& id) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   if (place_.max_blocks > 0) config.maxCTAs = place_.max_blocks;
-  check(ncclCommInitRankConfig(&handle_, place_.size, parse_unique_id(id), place_.rank, &config));
+  const std::scoped_lock lock(shared_->in_use);
+  if (shared_->is_released) return;
+  throw_if_failed(ncclCommInitRankConfig(&shared_->handle, place_.size, parse_unique_id(id),
+                                         place_.rank, &config));
+}
+
+void Communicator::check() {
+  const std::unique_lock lock(shared_->in_use, std::try_to_lock);
+  if (lock && shared_->handle != nullptr) is_in_progress(shared_->handle);
 }
 
 bool Communicator::is_settled() {
-  ncclResult_t status = ncclSuccess;
-  check(ncclCommGetAsyncError(handle_, &status));
-  check(status);
-  if (status == ncclInProgress) return false;
+  const std::scoped_lock lock(shared_->in_use);
+  if (shared_->handle == nullptr || is_in_progress(shared_->handle)) return false;
   is_launching_ = false;
   return true;
 }
 
 void Communicator::call(const Request& request) {
-  if (request.call.count == 0) return;
+  const std::scoped_lock lock(shared_->in_use);
+  if (shared_->is_released || request.call.count == 0) return;
   is_launching_ = true;
-  check(enqueue(request, handle_, stream_->handle()));
+  throw_if_failed(enqueue(request, shared_->handle, stream().handle()));
 }
 
-void Communicator::abort() { release(ncclCommAbort); }
-
-void Communicator::destroy() { release(ncclCommDestroy); }
-
-// Both calls block, even on a non-blocking communicator: they wait for every kernel on the GPU,
-// other communicators' too, and may wait for ever on a frozen peer. So each gets a thread, which
-// nobody has to join.
-template <class Release>
-void Communicator::release(Release function) {
-  if (handle_ == nullptr) return;
-  std::promise<void> released;
-  released_ = released.get_future();
-  std::thread([function, gpu = place_.gpu, handle = std::exchange(handle_, nullptr),
-               stream = stream_, released = std::move(released)]() mutable {
-    // If either fails there is nothing better left to try.
-    cudaSetDevice(gpu);
-    function(handle);
-    stream.reset();
-    released.set_value();
-  }).detach();
+void Communicator::release(Release how) {
+  if (order_) std::exchange(order_, std::nullopt)->set_value(how);
 }
 
 bool Communicator::is_quiet() const {
@@ -173,11 +194,11 @@ bool Communicator::is_quiet() const {
   if (is_launching_ && released_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
     return false;
   }
-  return stream_->has_stopped();
+  return shared_->stream.has_stopped();
 }
 
 void Communicator::wait_until_released(std::chrono::steady_clock::time_point limit) const {
-  if (released_.valid()) released_.wait_until(limit);
+  released_.wait_until(limit);
 }
 
 }  // namespace troupe::comm::nccl

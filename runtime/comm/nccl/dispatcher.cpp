@@ -1,6 +1,7 @@
 #include "runtime/comm/nccl/dispatcher.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "messages/text.hpp"
 #include "runtime/comm/failure.hpp"
@@ -43,6 +44,7 @@ Dispatcher::Dispatcher(int gpu, cuda::Stream& compute, Patience patience)
     : gpu_(gpu),
       compute_(compute),
       patience_(std::move(patience)),
+      launcher_([this] { launch_in_background(); }),
       watchdog_([this] { watch(); }) {}
 
 Dispatcher::~Dispatcher() {
@@ -50,7 +52,8 @@ Dispatcher::~Dispatcher() {
     const Lock lock(mutex_);
     closing_ = true;
   }
-  wake_watchdog_.notify_one();
+  wake_.notify_all();
+  launcher_.join();
   watchdog_.join();
 }
 
@@ -74,7 +77,10 @@ void Dispatcher::close(GroupState& group) {
     fail(group, {aborted_error(group.options.rank, "it was closed with operations in flight")});
   }
   advance_until(lock, [&] { return !abort_deadline_; });
-  std::erase(groups_, &group);
+  {
+    const Lock lanes = take_lanes(lock);
+    groups_.remove(&group);
+  }
   lock.unlock();
 
   const auto limit = Clock::now() + patience_.release;
@@ -104,17 +110,18 @@ std::shared_ptr<Operation> Dispatcher::submit(GroupState& group, Lane& lane,
     operation->number = group.collectives++;
     operation->turn = turns_given_++;
   }
-  const bool was_idle = most_urgent().operation == nullptr;
+  const bool was_idle = is_idle();
   last_submission_ = Clock::now();
   lane.push(operation);
-  advance();
-  if (was_idle || holds_back_work()) wake_watchdog_.notify_one();
+  if (was_idle) wake_.notify_all();  // first, as CUDA may block this thread
+  advance(lock);
+  if (holds_back_work()) wake_.notify_all();
   return operation;
 }
 
 bool Dispatcher::poll(GroupState& group, const Operation& operation) {
   Lock lock(mutex_);
-  advance();
+  advance(lock);
   if (operation.stage == Stage::complete) return true;
   if (group.cause) raise(lock, group);
   return false;
@@ -144,12 +151,12 @@ void Dispatcher::wait_for(const cuda::Event& event, Clock::time_point deadline,
   bool is_complete = false;
   Lock lock(mutex_);
   advance_until(lock, [&] {
-    is_complete = event.is_complete();
+    is_complete = unlocked(lock, [&] { return event.is_complete(); });
     return is_complete || stop.stop_requested() || Clock::now() >= deadline ||
            failed_group() != groups_.end();
   });
   // The event may have passed only because NCCL gave up on a kernel.
-  advance();
+  advance(lock);
 
   if (const auto late = most_urgent(); !is_complete && late.group != nullptr) {
     if (stop.stop_requested()) {
@@ -167,7 +174,7 @@ void Dispatcher::wait_for(const cuda::Event& event, Clock::time_point deadline,
 template <class Condition>
 void Dispatcher::advance_until(Lock& lock, const Condition& is_met) {
   const auto start = Clock::now();
-  for (advance(); !is_met(); advance()) {
+  for (advance(lock); !is_met(); advance(lock)) {
     lock.unlock();
     if (const auto pause = pause_since(start); pause < shortest_sleep) {
       std::this_thread::yield();
@@ -178,24 +185,32 @@ void Dispatcher::advance_until(Lock& lock, const Condition& is_met) {
   }
 }
 
-void Dispatcher::advance() {
+void Dispatcher::advance(Lock& lock) {
+  const Lock lanes = take_lanes(lock);
   // A launch may pass the turn to a group that was visited before.
   std::uint64_t turn_before = 0;
   do {
     turn_before = turn_;
-    for (GroupState* group : groups_) advance(*group);
+    for (GroupState* group : groups_) {
+      visit_lanes(*group, [&](Lane& lane) { lane.advance(turn_, lock); });
+    }
   } while (turn_ != turn_before);
 
-  const auto next = most_urgent();
-  if (next.group != nullptr && Clock::now() >= next.operation->deadline) {
-    time_out(next, next.operation->deadline);
-  }
-  if (abort_deadline_) watch_aborted_kernels();
+  enforce_deadline();
+  const auto is_aborting = [](GroupState* group) {
+    return any_lane(*group, std::mem_fn(&Lane::is_aborting));
+  };
+  if (std::ranges::none_of(groups_, is_aborting)) abort_deadline_.reset();
 }
 
-void Dispatcher::advance(GroupState& group) {
+Lock Dispatcher::take_lanes(Lock& lock) {
+  return unlocked(lock, [this] { return Lock(advancing_); });
+}
+
+template <class Visit>
+void Dispatcher::visit_lanes(GroupState& group, const Visit& visit) {
   try {
-    for (Lane& lane : group.lanes) lane.advance(turn_);
+    for (Lane& lane : group.lanes) visit(lane);
   } catch (const Error& error) {
     fail(group, {error});
   } catch (const std::exception& fault) {
@@ -204,19 +219,33 @@ void Dispatcher::advance(GroupState& group) {
   }
 }
 
-void Dispatcher::watch() {
+void Dispatcher::launch_in_background() {
   cuda::select_gpu(gpu_);
   Lock lock(mutex_);
-  while (!closing_) {
-    advance();
-    if (holds_back_work()) {
-      const auto pause = std::clamp(pause_since(last_submission_), shortest_sleep, watchdog_period);
-      wake_watchdog_.wait_for(lock, pause);
-    } else if (most_urgent().group != nullptr || abort_deadline_) {
-      wake_watchdog_.wait_for(lock, watchdog_period);
+  for (; !closing_; advance(lock)) {
+    if (is_idle()) {
+      wake_.wait(lock);
+    } else if (holds_back_work()) {
+      wake_.wait_for(lock,
+                     std::clamp(pause_since(last_submission_), shortest_sleep, watchdog_period));
     } else {
-      wake_watchdog_.wait(lock);
+      wake_.wait_for(lock, watchdog_period);
     }
+  }
+}
+
+void Dispatcher::watch() {
+  Lock lock(mutex_);
+  while (!closing_) {
+    for (GroupState* group : groups_) {
+      visit_lanes(*group, [](Lane& lane) {
+        if (has_work(lane)) lane.communicator().check();
+      });
+    }
+    enforce_deadline();
+    if (abort_deadline_ && Clock::now() >= *abort_deadline_) patience_.last_resort();
+    wake_.wait(lock, [this] { return closing_ || !is_idle(); });
+    wake_.wait_for(lock, watchdog_period, [this] { return closing_; });
   }
 }
 
@@ -248,6 +277,13 @@ std::shared_ptr<cuda::Event> Dispatcher::spare_event() {
   return events_.emplace_back(std::make_shared<cuda::Event>());
 }
 
+void Dispatcher::enforce_deadline() {
+  const InFlight next = most_urgent();
+  if (next.group != nullptr && Clock::now() >= next.operation->deadline) {
+    time_out(next, next.operation->deadline);
+  }
+}
+
 void Dispatcher::time_out(const InFlight& late, Clock::time_point deadline) {
   const GroupOptions& options = late.group->options;
   const Call& call = late.operation->request.call;
@@ -262,6 +298,11 @@ void Dispatcher::time_out(const InFlight& late, Clock::time_point deadline) {
 }
 
 void Dispatcher::fail(GroupState& culprit, const Failure& failure) {
+  if (culprit.cause) return;
+  // All of them first: an abort on one lane lets the kernels that are queued on the others run.
+  for (GroupState* group : groups_) {
+    for (const Lane& lane : group->lanes) lane.withdraw_tokens();
+  }
   const auto open_inquest = [&](GroupState& group, const Failure& known) {
     group.inquest =
         std::make_shared<Inquest>(group.options, known, group.collectives, patience_.inquest);
@@ -275,19 +316,7 @@ void Dispatcher::fail(GroupState& culprit, const Failure& failure) {
   }
   turn_ = turns_given_;
   abort_deadline_ = Clock::now() + patience_.abort;
-  wake_watchdog_.notify_one();
-}
-
-void Dispatcher::watch_aborted_kernels() {
-  const bool some_run = std::any_of(groups_.begin(), groups_.end(), [](GroupState* group) {
-    return group->cause &&
-           any_lane(*group, [](Lane& lane) { return !lane.communicator().is_quiet(); });
-  });
-  if (!some_run) {
-    abort_deadline_.reset();
-  } else if (Clock::now() >= *abort_deadline_) {
-    patience_.last_resort();
-  }
+  wake_.notify_all();
 }
 
 void Dispatcher::raise(Lock& lock, const GroupState& group) {

@@ -27,11 +27,11 @@ struct GroupState {
   std::shared_ptr<Inquest> cause;    ///< that of the group which failed first
 };
 
-/// Drives all the groups of one GPU. Whoever waits moves every lane on, and a watchdog thread does
-/// so meanwhile, because the device's thread may be blocked in LibTorch behind a stuck kernel.
+/// Drives all the groups of one GPU. Whoever waits moves every lane on, and a launcher thread does
+/// so meanwhile. A watchdog thread looks for deadlines and lost peers.
 ///
-/// 1. Every call on a communicator is made under one lock, and none of them waits. Calls on the
-///    compute stream can, so they are made outside it.
+/// 1. A thread that waits in CUDA behind a stuck kernel can hold up all other calls into CUDA. So
+///    none is made under the lock, and none by the watchdog or by `abort`.
 /// 2. Collectives are launched in the order of their calls, across all groups.
 /// 3. Groups fail together: an abort waits for every kernel on the GPU, so all must be stopped.
 /// 4. An error is thrown only once the aborted kernels have ended.
@@ -58,8 +58,6 @@ class Dispatcher {
   void wait_for(const cuda::Event& event, Clock::time_point deadline, const std::stop_token& stop);
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
   struct InFlight {
     GroupState* group = nullptr;
     const Operation* operation = nullptr;
@@ -67,17 +65,23 @@ class Dispatcher {
 
   template <class Condition>
   void advance_until(Lock& lock, const Condition& is_met);
-  void advance();
-  void advance(GroupState& group);
+  void advance(Lock& lock);
+  /// Keeps other threads from advancing for as long as the result lives.
+  Lock take_lanes(Lock& lock);
+  /// Visits a group's lanes, and fails it with what that throws.
+  template <class Visit>
+  void visit_lanes(GroupState& group, const Visit& visit);
+  void launch_in_background();
   void watch();
+  bool is_idle() const { return most_urgent().group == nullptr && !abort_deadline_; }
 
   InFlight most_urgent() const;
   bool holds_back_work() const;
   std::shared_ptr<cuda::Event> spare_event();
 
+  void enforce_deadline();
   void time_out(const InFlight& late, Clock::time_point deadline);
   void fail(GroupState& culprit, const Failure& failure);
-  void watch_aborted_kernels();
   [[noreturn]] void raise(Lock& lock, const GroupState& group);
 
   int gpu_;
@@ -85,14 +89,16 @@ class Dispatcher {
   Patience patience_;
   std::vector<std::shared_ptr<cuda::Event>> events_;  ///< spare where nobody else holds them
 
+  std::mutex advancing_;  ///< taken before `mutex_`, and held across calls into CUDA
   std::mutex mutex_;
-  std::condition_variable wake_watchdog_;
-  std::vector<GroupState*> groups_;
+  std::condition_variable wake_;
+  std::list<GroupState*> groups_;
   std::uint64_t turns_given_ = 0;
   std::uint64_t turn_ = 0;
   Clock::time_point last_submission_;
   std::optional<Clock::time_point> abort_deadline_;  ///< while aborted kernels may still run
   bool closing_ = false;
+  std::thread launcher_;
   std::thread watchdog_;
 };
 

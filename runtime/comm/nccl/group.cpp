@@ -9,11 +9,11 @@ namespace {
 /// on it at once, beside compute.
 constexpr int blocks_per_transfer = 8;
 
-/// What `Lane::Setup::scratch` takes, in calls, for a group and for its lanes to and from each
-/// peer.
-constexpr std::size_t scratch_calls(int ranks) { return ranks + 1; }
-constexpr std::size_t all_scratch_calls(int ranks) {
-  return scratch_calls(ranks) + scratch_calls(2) * 2 * (ranks - 1);
+/// A group's pinned memory holds its tokens, and then the scratch of its lane for collectives and
+/// of those to and from each peer.
+constexpr std::size_t token_bytes = Lane::max_launched * sizeof(std::uint64_t);
+constexpr std::size_t pinned_bytes(int ranks) {
+  return token_bytes + (ranks + 2 * 2 * (ranks - 1)) * sizeof(Call);
 }
 
 class Handle final : public Work::Operation {
@@ -40,7 +40,7 @@ NcclGroup::NcclGroup(std::shared_ptr<Dispatcher> dispatcher, const GroupOptions&
     : BasicGroup(options.rank, static_cast<int>(options.hosts.size())),
       dispatcher_(std::move(dispatcher)),
       state_(std::make_shared<GroupState>(GroupState{options})),
-      scratch_(cuda::allocate_pinned(all_scratch_calls(size()) * sizeof(Call))) {
+      scratch_(cuda::allocate_pinned(pinned_bytes(size()))) {
   dispatcher_->open(*state_);
   abort_on_stop_.emplace(options.stop, [this] { abort("it was told to stop"); });
 }
@@ -73,7 +73,8 @@ Lane::Setup NcclGroup::collective_lane() {
           .id = std::async(std::launch::deferred, [id = state_->options.id] { return id; }),
           .group_rank = rank(),
           .check_calls = state_->options.check_calls,
-          .scratch = take_scratch(size())};
+          .scratch = take_scratch(size()),
+          .tokens = {reinterpret_cast<std::uint64_t*>(scratch_.get()), Lane::max_launched}};
 }
 
 Lane::Setup NcclGroup::transfer_lane(const Call& call) {
@@ -99,8 +100,8 @@ Lane::Setup NcclGroup::transfer_lane(const Call& call) {
 
 // All from one allocation, because pinning memory may wait for the kernels in flight.
 std::span<Call> NcclGroup::take_scratch(int ranks) {
-  const std::span<Call> taken(reinterpret_cast<Call*>(scratch_.get()) + scratch_taken_,
-                              scratch_calls(ranks));
+  const std::span<Call> taken(
+      reinterpret_cast<Call*>(scratch_.get() + token_bytes) + scratch_taken_, ranks);
   scratch_taken_ += taken.size();
   return taken;
 }

@@ -54,8 +54,8 @@ Framing::Framing(const job::Job& job)
       throw job.error_at("data.mean", concat("applies to pixels from 0 to 1, so it cannot be ",
                                              means[channel], "; divide it and data.std by 255"));
     }
-    const auto mean = static_cast<float>(means[channel]);
-    const auto deviation = static_cast<float>(deviations[channel]);
+    const float mean = means_.emplace_back(static_cast<float>(means[channel]));
+    const float deviation = deviations_.emplace_back(static_cast<float>(deviations[channel]));
     float level = 0;
     for (float& value : values_.emplace_back()) value = (level++ / 255 - mean) / deviation;
   }

@@ -36,6 +36,8 @@ class Framing {
   /// Without a turn, the centre. Throws `InputError` if resizing takes it past the limit.
   Frame frame(Size upright, std::optional<Turn> turn) const;
 
+  const std::vector<float>& means() const { return means_; }
+  const std::vector<float>& deviations() const { return deviations_; }
   /// What each level of a channel becomes.
   const std::array<float, 256>& values(std::int64_t channel) const { return values_[channel]; }
 
@@ -47,6 +49,8 @@ class Framing {
   std::int64_t shorter_side_ = 0;
   bool crops_at_random_;
   bool flips_;
+  std::vector<float> means_;
+  std::vector<float> deviations_;
   std::vector<std::array<float, 256>> values_;
 };
 

@@ -1,10 +1,22 @@
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "runtime/device/open.hpp"
 
 namespace troupe::device {
 namespace {
+
+class HostTimer final : public Timer {
+ public:
+  void start() override { start_ = comm::Clock::now(); }
+  void stop() noexcept override { total_ += comm::Clock::now() - start_; }
+  std::chrono::duration<double> take() override { return std::exchange(total_, {}); }
+
+ private:
+  comm::Clock::time_point start_;
+  comm::Clock::duration total_{};
+};
 
 /// The calling thread is its compute stream, so every call is complete when it returns.
 class CpuDevice final : public Device {
@@ -28,6 +40,14 @@ class CpuDevice final : public Device {
   void download(void* to_host, const void* from_device, std::size_t bytes) override {
     copy(to_host, from_device, bytes);
   }
+
+  void prefetch(void* to_device, const void* from_host, std::size_t bytes) override {
+    copy(to_device, from_host, bytes);
+  }
+
+  void order_prefetches_before_compute() override {}
+
+  std::unique_ptr<Timer> make_timer() override { return std::make_unique<HostTimer>(); }
 
   // A CPU group has reported its failure by now: ordering its work before compute waits for it.
   void synchronize(comm::Clock::time_point /*deadline*/, const std::stop_token& /*stop*/) override {

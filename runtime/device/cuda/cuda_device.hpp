@@ -20,6 +20,9 @@ class CudaDevice : public Device {
   std::shared_ptr<std::byte> allocate_host(std::size_t bytes) override;
   void upload(void* to_device, const void* from_host, std::size_t bytes) override;
   void download(void* to_host, const void* from_device, std::size_t bytes) override;
+  void prefetch(void* to_device, const void* from_host, std::size_t bytes) override;
+  void order_prefetches_before_compute() override;
+  std::unique_ptr<Timer> make_timer() override;
   void synchronize(comm::Clock::time_point deadline, const std::stop_token& stop) override;
 
   cuda::Stream& compute_stream() { return compute_; }
@@ -28,6 +31,8 @@ class CudaDevice : public Device {
   int index_;
   cuda::Stream compute_{cuda::Stream::Priority::normal};
   cuda::Event end_of_compute_;
+  cuda::Stream copies_{cuda::Stream::Priority::normal};
+  cuda::Event end_of_copies_;
   comm::nccl::NcclBackend backend_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "runtime/device/module.hpp"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "runtime/device/cuda/cuda_device.hpp"
@@ -27,3 +28,5 @@ class TorchDevice final : public CudaDevice {
 troupe::device::Device* troupe_open_cuda(int index) {
   return new troupe::device::TorchDevice(index);
 }
+
+bool troupe_libtorch_has_cuda() { return at::detail::getCUDAHooks().isBuilt(); }

@@ -17,9 +17,10 @@ void check(cudaError_t result, std::string_view action) {
   throw std::runtime_error(concat("CUDA failed to ", action, ": ", cudaGetErrorString(result)));
 }
 
-cudaEvent_t create_event() {
+cudaEvent_t create_event(Event::Timing timing) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  const unsigned flags = timing == Event::Timing::on ? cudaEventDefault : cudaEventDisableTiming;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
   return event;
 }
 
@@ -42,7 +43,8 @@ int select_gpu(int gpu) {
   return gpu;
 }
 
-Event::Event() : handle_(create_event(), [](cudaEvent_t event) { cudaEventDestroy(event); }) {}
+Event::Event(Timing timing)
+    : handle_(create_event(timing), [](cudaEvent_t event) { cudaEventDestroy(event); }) {}
 
 bool Event::is_complete() const {
   const cudaError_t result = cudaEventQuery(handle_.get());
@@ -52,6 +54,12 @@ bool Event::is_complete() const {
   }
   check(result, "run the work queued on this GPU");
   return true;
+}
+
+std::chrono::duration<double> Event::since(const Event& earlier) const {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, earlier.handle_.get(), handle_.get()), "time its work");
+  return std::chrono::duration<double, std::milli>(milliseconds);
 }
 
 Stream::Stream(Priority priority)

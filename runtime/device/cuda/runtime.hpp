@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -18,10 +19,14 @@ int select_gpu(int gpu);
 /// A mark in a stream. Recording it again does not affect the waits already queued.
 class Event {
  public:
-  Event();
+  enum class Timing { off, on };
+
+  explicit Event(Timing timing = Timing::off);
 
   /// Whether the stream has passed the latest mark. Never blocks.
   bool is_complete() const;
+  /// Both must be timed, and complete.
+  std::chrono::duration<double> since(const Event& earlier) const;
 
  private:
   friend class Stream;

@@ -12,7 +12,9 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/staging.hpp"
 #include "runtime/models/embedding.hpp"
+#include "runtime/models/keyed_draws.hpp"
 #include "runtime/models/linear.hpp"
 
 namespace troupe::models::gpt2 {
@@ -33,9 +35,14 @@ at::Tensor activate(const at::Tensor& input, Activation activation) {
   return at::gelu(input, activation == Activation::tanh_gelu ? "tanh" : "none");
 }
 
-/// The fused kernels can draw only from the process's own generator, so dropout goes without them.
 at::Tensor attention_with_dropout(const at::Tensor& queries, const at::Tensor& keys,
                                   const at::Tensor& values, double rate, Context& context) {
+  if (data::takes_gpu_paths(queries.device())) {
+    // The fused kernel takes no generator. The block's other masks come from the key itself.
+    const KeyedDraws draws(~context.key, queries.device());
+    return at::scaled_dot_product_attention(queries, keys, values, {}, rate, /*is_causal=*/true);
+  }
+  // A CPU's fused kernel has no dropout.
   const std::int64_t length = queries.size(-2);
   const at::Tensor future =
       at::full({length, length}, -std::numeric_limits<float>::infinity(), queries.options())
@@ -133,7 +140,7 @@ Head::Head(State& state, const Config& config)
     : norm_(state, "transformer.ln_f", config), tokens_(state.parameter(token_table(config))) {}
 
 at::Tensor Head::operator()(const at::Tensor& input, const Context& context) const {
-  return linear(norm_(input), tokens_, nullptr, context);
+  return padded_linear(norm_(input), tokens_, context);
 }
 
 at::Tensor Head::transform(const at::Tensor& input, Context& context) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <dlfcn.h>
 #include <doctest/doctest.h>
 
@@ -39,8 +40,8 @@ bool is_loaded(std::string_view library) {
 }
 
 std::string try_gpu(int index) {
-  auto found = concat(counted(count_gpus(), "GPU"),
-                      is_loaded("libtroupe_cuda") || is_loaded("libnccl") ? ", module; " : "; ");
+  std::string found = counted(std::ssize(usable_gpus()), "GPU");
+  found += is_loaded("libtroupe_cuda") || is_loaded("libnccl") ? ", module; " : "; ";
   try {
     open_gpu(index);
   } catch (const InputError& error) {
@@ -98,6 +99,33 @@ TEST_CASE("with a GPU the module is loaded, or its absence is explained") {
   } else {
     CHECK(answer == Contains("0 GPUs; cannot use GPU 2: this build has no CUDA module"));
   }
+}
+
+TEST_CASE("GPUs have their own ids" * doctest::skip(!HAS_CUDA_MODULE)) {
+  CHECK(in_a_process([] {
+          use_fake_driver(0, 2);
+          const std::vector<Gpu> gpus = usable_gpus();
+          return gpus.at(0).uuid == gpus.at(1).uuid ? "one id" : gpus[1].model;
+        }) == "Fake GPU");
+}
+
+TEST_CASE("a LibTorch that has looked for CUDA too early is explained" *
+          doctest::skip(!HAS_CUDA_MODULE)) {
+  CHECK(in_a_process([] {
+          use_fake_driver(0, 1);
+          at::detail::getCUDAHooks();
+          return try_gpu(0);
+        }) == Contains("0 GPUs, module; cannot use GPU 0: LibTorch was used before"));
+}
+
+TEST_CASE("NVRTC's builtins are loaded from beside LibTorch" * doctest::skip(!HAS_CUDA_MODULE)) {
+  const auto wheels = cuda_module_path().parent_path() / "troupe/libtorch/../nvidia/cu13/lib";
+  if (!std::filesystem::exists(wheels)) return;  // a LibTorch from a zip holds them itself
+  CHECK(in_a_process([&] {
+          load_module(cuda_module_path());
+          const auto builtins = std::filesystem::canonical(wheels) / "libnvrtc-builtins.so";
+          return is_loaded(builtins.string()) ? "loaded" : "missing";
+        }) == "loaded");
 }
 
 TEST_CASE("the module resolves every symbol with no GPU, and its errors reach us" *

@@ -27,7 +27,7 @@ at::TensorOptions on_gpu(const device::Device& gpu) {
 }
 
 std::unique_ptr<device::Device> open_gpu_for(int rank, int ranks) {
-  const int gpus = device::count_gpus();
+  const int gpus = static_cast<int>(device::usable_gpus().size());
   if (gpus < ranks) {
     // NCCL refuses two ranks on one GPU, unless it takes them to be on two hosts.
     setenv("NCCL_HOSTID", concat("troupe-test-", rank).c_str(), 1);
@@ -177,6 +177,23 @@ TEST_CASE("a stop ends two stuck groups, and a new one works on the same GPUs") 
     groups.clear();
     const auto group = rank.connect();
     check_sum(rank, *group);
+    rank.meet();
+  });
+}
+
+TEST_CASE("a barrier fails behind the kernels that a peer has aborted") {
+  check_all_ranks(2, [](Rank& rank) {
+    const auto group = rank.connect();
+    const auto data = at::ones(1 << 20, on_gpu(rank.device()));
+    group->all_reduce(buffer_of(data), Reduction::sum).wait();
+    if (rank.is_last()) rank.meet();
+    error_of([&] {
+      group->all_reduce(buffer_of(data), Reduction::sum).order_before_compute();
+      group->barrier().order_before_compute();
+      if (!rank.is_last()) group->abort("enough");
+      rank.device().synchronize(Clock::now() + std::chrono::seconds(5), {});
+    });
+    if (!rank.is_last()) rank.meet();
     rank.meet();
   });
 }

@@ -16,21 +16,6 @@ using namespace std::chrono_literals;
 using enum Error::Kind;
 using stand_in::Gate;
 
-/// Connecting shares the timeout, so a short one is tried again, longer, on a busy machine.
-std::unique_ptr<Group> connect_impatiently(Rank& rank) {
-  for (auto timeout = 200ms;; timeout *= 2) {
-    auto options = rank.options();
-    options.timeout = timeout;
-    std::unique_ptr<Group> group;
-    try {
-      group = rank.connect(options);
-    } catch (const Error&) {
-      if (timeout > generous) throw;
-    }
-    if (rank.all_agree(group != nullptr)) return group;
-  }
-}
-
 /// Calls `action` on another thread once that many NCCL kernels are on the GPUs.
 std::jthread once_in_flight(const stand_in::Machine& machine, int kernels,
                             std::function<void()> action) {
@@ -63,7 +48,7 @@ TEST_CASE_FIXTURE(Gpus, "a timeout tells a frozen GPU from a rank that made no c
     }
     rank.meet();
     gate.open();
-    if (rank.is_last()) error_of([&] { work.wait(); });
+    if (rank.is_last()) error_of([&] { group->barrier().wait(); });
   });
 }
 
@@ -92,20 +77,6 @@ TEST_CASE_FIXTURE(Gpus, "a deadline is enforced while the device's thread is els
       check_error(error_of([&] { work.poll(); }), timed_out, "rank 1 never arrived");
     }
     rank.meet();
-  });
-}
-
-TEST_CASE_FIXTURE(Gpus, "a lost peer frees a thread that is blocked inside CUDA") {
-  run(2, [](Rank& rank) {
-    const auto group = rank.connect();
-    Floats data = {1};
-    auto pinned = rank.device().allocate_host(1);
-    if (!rank.is_last()) group->all_reduce(buffer_of(data), Reduction::sum).order_before_compute();
-    rank.meet();
-    if (rank.is_last()) return group->abort("enough");
-    pinned.reset();
-    CHECK(is_poisoned(data));
-    check_error(error_of([&] { rank.synchronize(); }), peer_failed, "enough");
   });
 }
 

@@ -31,6 +31,21 @@ void Gpus::run(int ranks, const std::function<void(Rank&)>& body) {
   }
 }
 
+// Connecting shares the timeout, so a short one is tried again, longer, on a busy machine.
+std::unique_ptr<comm::Group> connect_impatiently(Rank& rank) {
+  for (std::chrono::milliseconds timeout(200);; timeout *= 2) {
+    auto options = rank.options();
+    options.timeout = timeout;
+    std::unique_ptr<comm::Group> group;
+    try {
+      group = rank.connect(options);
+    } catch (const comm::Error&) {
+      if (timeout > generous) throw;
+    }
+    if (rank.all_agree(group != nullptr)) return group;
+  }
+}
+
 CUstream_st* compute_of(const Rank& rank) {
   return dynamic_cast<device::CudaDevice&>(rank.device()).compute_stream().handle();
 }

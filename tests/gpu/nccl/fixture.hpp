@@ -20,6 +20,9 @@ struct Gpus {
   comm::nccl::Patience patience = {.inquest = generous, .release = generous};
 };
 
+/// With a timeout that is as short as the machine's load allows.
+std::unique_ptr<comm::Group> connect_impatiently(Rank& rank);
+
 CUstream_st* compute_of(const Rank& rank);
 
 /// Device memory that a test can look at directly.

@@ -175,6 +175,57 @@ TEST_CASE_FIXTURE(Gpus, "a long backlog stays on the host, and cannot fill a str
   });
 }
 
+TEST_CASE_FIXTURE(Gpus, "a prefetch runs beside compute, and before what is ordered behind it") {
+  run(1, [](Rank& rank) {
+    device::Device& gpu = rank.device();
+    const auto host = gpu.allocate_host(1);
+    *host = std::byte{7};
+    std::array<std::byte, 3> copies{};
+    {
+      const Gate gate(compute_of(rank));
+      gpu.prefetch(copies.data(), host.get(), 1);
+      stand_in::run_until_stuck();
+      CHECK(copies[0] == *host);
+    }
+    rank.synchronize();
+    std::byte seen{};
+    for (std::byte& copy : copies) gpu.prefetch(&copy, host.get(), 1);
+    gpu.order_prefetches_before_compute();
+    stand_in::launch(compute_of(rank), [&] { seen = copies.back(); });
+    rank.synchronize();
+    CHECK(seen == *host);
+  });
+}
+
+TEST_CASE_FIXTURE(Gpus, "a timer counts the wait for a slow GPU, and not that GPU's own work") {
+  using namespace std::chrono_literals;
+  run(2, [&](Rank& rank) {
+    const auto group = rank.connect();
+    const auto timer = rank.device().make_timer();
+    Gate work(compute_of(rank));
+    if (!rank.is_last()) work.open();
+    timer->start();
+    group->barrier().order_before_compute();
+    timer->stop();
+    stand_in::run_until_stuck();
+    CHECK(timer->take() == 0s);
+    rank.meet();
+    if (rank.is_last()) machine.let_pass(3s);
+    work.open();
+    rank.synchronize();
+    CHECK(timer->take() == (rank.is_last() ? 0s : 3s));
+  });
+}
+
+TEST_CASE_FIXTURE(Gpus, "more barriers than a stream takes can be queued at once") {
+  run(2, [](Rank& rank) {
+    const auto group = rank.connect();
+    Work last;
+    for (int count = 0; count < 300; ++count) last = group->barrier();
+    CHECK_NOTHROW(last.wait());
+  });
+}
+
 TEST_CASE_FIXTURE(Gpus, "closing a group lets what was ordered before compute finish") {
   run(2, [](Rank& rank) {
     Floats data = {1};

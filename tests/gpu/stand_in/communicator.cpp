@@ -9,6 +9,13 @@
 
 using namespace troupe::stand_in;
 
+namespace {
+
+/// What a rank can hand its peers without waiting for any of them.
+constexpr std::size_t message_bytes = 64;
+
+}  // namespace
+
 std::set<ncclComm*>& troupe::stand_in::open_communicators() {
   static std::set<ncclComm*> open;
   return open;
@@ -80,15 +87,29 @@ void ncclComm::launch(const std::shared_ptr<Meeting>& meeting, cudaStream_t stre
     }
     if (++steps < kernel_steps) return false;
     if (released) {
+      if (!state().conditions.lost_peers_are_noticed) give_up(*meeting, kernel, started);
       poison_output(kernel, rank, size());
     } else {
       meeting->exchange.finish(kernel, rank, size());
+      if (meeting->is_spoiled) poison_output(kernel, rank, size());
+      const Bytes& input = meeting->exchange.input_of(rank);
+      if (input.size() <= message_bytes) last_message = input;
       meeting->finished.insert(rank);
       meetings.pop_front();
     }
     --state().counts.kernels_in_flight;
     return true;
   });
+}
+
+// An abort only ends a kernel's waits. It goes on to send whatever it has, and to signal that.
+void ncclComm::give_up(Meeting& meeting, Kernel kernel, bool has_started) {
+  const std::size_t bytes = kernel.input_bytes(rank, size());
+  const bool is_old = state().conditions.aborts_send_old_data && last_message.size() == bytes;
+  if (is_old) kernel.input = last_message.data();
+  if (is_old || !has_started) meeting.exchange.start(kernel, rank, size());
+  meeting.is_spoiled |= bytes > message_bytes;
+  meeting.finished.insert(rank);
 }
 
 void ncclComm::check_launch_order(Meeting& meeting) {

@@ -20,6 +20,7 @@ struct Meeting {
   std::vector<int> ranks;
   std::map<int, Kernel> calls;  ///< by rank
   bool mismatched = false;      ///< then it never ends
+  bool is_spoiled = false;      ///< by an aborted kernel: the others end well, with garbage
   Exchange exchange;
   std::set<int> finished;
   /// How many collectives of each clique the ranks that launched this one had launched before.
@@ -56,6 +57,7 @@ struct ncclComm {
 
   std::map<troupe::stand_in::Channel, std::uint64_t> calls;
   std::uint64_t collectives_launched = 0;
+  troupe::stand_in::Bytes last_message;  ///< the input of the last small operation that ended well
   /// Called and not ended, in order: kernels of one communicator run one after the other.
   std::deque<std::shared_ptr<Meeting>> meetings;
 
@@ -70,6 +72,7 @@ struct ncclComm {
   std::shared_ptr<Meeting> meet(const troupe::stand_in::Kernel& kernel,
                                 troupe::stand_in::Channel channel, std::uint64_t number);
   void launch(const std::shared_ptr<Meeting>& meeting, cudaStream_t stream);
+  void give_up(Meeting& meeting, troupe::stand_in::Kernel kernel, bool has_started);
   void check_launch_order(Meeting& meeting);
   void check_opposing_send(const troupe::stand_in::Kernel& kernel) const;
 };

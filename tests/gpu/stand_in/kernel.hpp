@@ -46,6 +46,7 @@ class Exchange {
  public:
   /// Takes a copy of the input, and leaves garbage in the output.
   void start(const Kernel& kernel, int rank, int ranks);
+  const Bytes& input_of(int rank) const { return inputs_.at(rank); }
   std::size_t started() const { return inputs_.size(); }
   /// Writes the output, once every rank has started.
   void finish(const Kernel& kernel, int rank, int ranks);

@@ -73,6 +73,10 @@ bool wait_for_gpu(Lock& lock, int gpu) {
   return true;
 }
 
+void await_driver(Lock& lock) {
+  while (state().locked_gpus.contains(selected_gpu)) pause(lock);
+}
+
 void linger(Lock& lock, bool Conditions::*condition) {
   if (!(state().conditions.*condition)) return;
   ++state().counts.lingering_threads;
@@ -95,6 +99,11 @@ Machine::~Machine() {
 void Machine::set(const Conditions& conditions) {
   const Lock lock = lock_machine();
   state().conditions = conditions;
+}
+
+void Machine::let_pass(std::chrono::milliseconds time) {
+  const Lock lock = lock_machine();
+  state().time += time;
 }
 
 Counts Machine::counts() const {

@@ -15,7 +15,8 @@ struct CUstream_st;
 /// It does the least that the real ones promise. Queued work runs only while somebody polls, and
 /// communication overtakes compute wherever no event forbids it. Every NCCL call is first in
 /// progress; first use waits for the peers; no send is buffered; outputs hold garbage while an
-/// operation runs and after an abort; and freeing anything waits for the whole GPU.
+/// operation runs and after an abort; and freeing anything waits for the whole GPU. Freeing memory
+/// holds the driver's lock meanwhile, so all other calls for that GPU wait too.
 namespace troupe::stand_in {
 
 enum class Rule {
@@ -42,11 +43,14 @@ enum class Rule {
 inline constexpr unsigned char poison = 0xdb;
 
 struct Conditions {
-  bool lost_peers_are_noticed = true;  ///< as over sockets; over NVLink they are not
-  bool aborts_hang = false;            ///< before they stop any kernel
-  bool releases_hang = false;          ///< after that, as when a peer on the same host is frozen
-  bool calls_linger = false;           ///< threads stay inside ncclCommGetAsyncError
-  bool gpus_have_faulted = false;      ///< as after an illegal address in a kernel
+  /// As over sockets. Over NVLink they are not, and an aborted kernel still signals its peers: they
+  /// end well, with its input if that is one small message, and otherwise with garbage.
+  bool lost_peers_are_noticed = true;
+  bool aborts_send_old_data = false;  ///< that small message is the communicator's previous one
+  bool aborts_hang = false;           ///< before they stop any kernel
+  bool releases_hang = false;         ///< after that, as when a peer on the same host is frozen
+  bool calls_linger = false;          ///< threads stay inside ncclCommGetAsyncError
+  bool gpus_have_faulted = false;     ///< as after an illegal address in a kernel
   std::chrono::milliseconds deadlock_after = std::chrono::seconds(20);
 };
 
@@ -57,6 +61,7 @@ struct Counts {
   int open_communicators = 0;
   int open_streams = 0;
   int kernels_in_flight = 0;  ///< NCCL's
+  int freeing_threads = 0;    ///< that hold the driver's lock
   int lingering_threads = 0;  ///< held up by one of the `Conditions`
 };
 
@@ -69,6 +74,8 @@ class Machine {
   ~Machine();
 
   void set(const Conditions& conditions);
+  /// The GPUs' clock moves only so.
+  void let_pass(std::chrono::milliseconds time);
   Counts counts() const;
   std::vector<Rule> take_breaches();
   /// Counts each communicator that is still open as a breach, as the destructor does.

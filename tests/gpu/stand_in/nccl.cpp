@@ -59,7 +59,8 @@ bool is_ready(ncclComm_t comm) {
 }
 
 ncclResult_t call(ncclComm_t comm, cudaStream_t stream, const Kernel& kernel) {
-  const Visit visit(comm);
+  Visit visit(comm);
+  await_driver(visit.lock);
   if (!is_ready(comm)) return ncclInvalidUsage;
   if (stream->gpu != comm->gpu) breach(Rule::select_a_gpu_first, "another GPU's stream");
   if (kernel.count == 0 && !kernel.is_transfer()) return ncclSuccess;
@@ -103,7 +104,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  const Lock lock = lock_machine();
+  Lock lock = lock_machine();
+  await_driver(lock);
   if (config->blocking != 0) {
     breach(Rule::use_non_blocking_communicators, "a blocking communicator cannot be interrupted");
   }

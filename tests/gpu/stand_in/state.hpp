@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,6 +41,8 @@ struct State {
   std::vector<std::pair<Rule, std::string>> breaches;
   std::list<CUstream_st> streams;
   std::map<const std::byte*, std::size_t> pinned;  ///< sizes by address
+  std::set<int> locked_gpus;
+  std::chrono::milliseconds time{};
 };
 
 /// Everything below needs this lock.
@@ -60,6 +63,9 @@ void pause(Lock& lock);
 
 /// Blocks until what is queued on `gpu` has run, as cudaFree does. False if that looks endless.
 bool wait_for_gpu(Lock& lock, int gpu);
+
+/// Blocks while another thread holds the driver's lock on the calling thread's GPU.
+void await_driver(Lock& lock);
 
 /// Blocks for as long as the condition holds.
 void linger(Lock& lock, bool Conditions::*condition);
