@@ -1,5 +1,8 @@
 #include "actors/network.hpp"
 
+#include <algorithm>
+#include <random>
+
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/scoped_actor.hpp>
@@ -11,6 +14,30 @@ namespace {
 /// CAF files what it offers under a port, which we have none of.
 constexpr std::uint16_t no_port = 1;
 constexpr std::chrono::seconds time_to_meet{10};
+
+/// CAF makes a node's id of the pid and the hardware, which two containers can share. This module
+/// replaces it by a random one, after the middleman has set it and before any actor exists.
+class RandomNodeId : public caf::actor_system::module {
+ public:
+  explicit RandomNodeId(caf::actor_system& system) : system_(system) {}
+  static module* make(caf::actor_system& system, caf::detail::type_list<> /*options*/) {
+    return new RandomNodeId(system);
+  }
+
+  void init(caf::actor_system_config& /*config*/) override {
+    std::random_device entropy;
+    caf::node_id::default_data::host_id_type host{};
+    std::ranges::generate(host, std::ref(entropy));
+    const_cast<caf::node_id&>(system_.node()) = caf::make_node_id(1, host);
+  }
+  void start() override {}
+  void stop() override {}
+  id_t id() const override { return opencl_manager; }  // a slot that is free
+  void* subtype_ptr() override { return this; }
+
+ private:
+  caf::actor_system& system_;
+};
 
 caf::actor broker_of(caf::actor_system& system) {
   return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
@@ -39,6 +66,7 @@ caf::io::scribe_ptr scribe_for(caf::actor_system& system, net::Link link) {
 Network::NetworkConfig::NetworkConfig(
     const std::function<void(caf::actor_system_config&)>& configure) {
   load<caf::io::middleman>();
+  load<RandomNodeId>();
   if (configure) configure(*this);
 }
 

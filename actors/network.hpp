@@ -73,7 +73,7 @@ Contact<Handle> find_actor(Network& network, const os::Endpoint& endpoint,
                            const std::function<void(const std::string&)>& log = nullptr) {
   const auto start = std::chrono::steady_clock::now();
   const auto left = [&] { return patience - (std::chrono::steady_clock::now() - start); };
-  for (net::Seconds limit = patience;; limit = left()) {
+  for (net::Seconds limit = patience;; limit = std::max<net::Seconds>(left(), net::Seconds(1))) {
     net::Link link = network.door().await(endpoint, service, limit, log);
     Contact<Handle> contact{Handle(), link.own_address, link.peer_address};
     try {

@@ -149,6 +149,9 @@ struct Staffing {
   std::vector<Member> ready;
   std::vector<Member> lost;  ///< they count no longer, even if their processes last
   std::vector<Member> left;
+
+  /// Since this scheduler started. Members of the last one that have not come back are then lost.
+  bool has_had_a_lease = false;
 };
 
 }  // namespace troupe::events

@@ -52,8 +52,9 @@ auto fields_of(T& value) {
   TROUPE_TIE(10, a, b, c, d, e, f, g, h, i, j)
   TROUPE_TIE(11, a, b, c, d, e, f, g, h, i, j, k)
   TROUPE_TIE(12, a, b, c, d, e, f, g, h, i, j, k, l)
+  TROUPE_TIE(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
 #undef TROUPE_TIE
-  static_assert(count <= 12, "add a line above");
+  static_assert(count <= 13, "add a line above");
 }
 
 }  // namespace troupe

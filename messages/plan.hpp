@@ -165,6 +165,7 @@ struct WorkerPlan {
   bool spare_core = false;  ///< its host has cores that no worker computes on
   std::int64_t uses = 0;    ///< of parameters by all layers, counted as for `Chunk::first_use`
   Split split;
+  bool cuts_evenly = false;  ///< see `plan::Deal`
 
   /// How many workers read the data, and take steps of their own if the trainer deals those out.
   std::int32_t readers() const {

@@ -4,6 +4,7 @@
 // dropped. Tensors never travel here.
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -405,6 +406,9 @@ struct job_status {
   Step saved_step = 0;  ///< of the newest checkpoint that this scheduler knows of
   double samples_per_second = 0;
   std::vector<MemberStatus> members;
+  double loss = std::numeric_limits<double>::quiet_NaN();  ///< of `step`
+  double seconds_left = -1;                                ///< if it is training
+  std::string cause;                                       ///< of its end
 };
 
 // -- End ------------------------------------------------------------------------------------------
@@ -414,6 +418,9 @@ struct notice {
   Generation generation = 0;
   std::string text;
 };
+
+/// The reason in the `stop_request` of a user's command.
+inline constexpr const char* stop_command = "cluster-ctl asked for it";
 
 enum class Fault : std::uint8_t {
   input,   ///< the user's files or settings

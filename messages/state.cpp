@@ -1,6 +1,7 @@
 #include "messages/state.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace troupe {
 
@@ -18,19 +19,20 @@ void Total::add(const Total& part) {
 }
 
 double Total::mean() const {
-  if (bins.empty()) return sum / static_cast<double>(count);
+  if (bins.empty()) return sum / count;
   // The share of pairs of a positive and a negative that are in the right order. A tie is half.
   double negatives = 0;
   double positives = 0;
   double in_order = 0;
   for (const ScoreBin& bin : bins) {
-    in_order +=
-        static_cast<double>(bin.positives) * (negatives + static_cast<double>(bin.negatives) / 2);
-    negatives += static_cast<double>(bin.negatives);
-    positives += static_cast<double>(bin.positives);
+    in_order += bin.positives * (negatives + bin.negatives / 2);
+    negatives += bin.negatives;
+    positives += bin.positives;
   }
   return in_order / (negatives * positives);
 }
+
+bool Total::has_one_label() const { return !bins.empty() && std::isnan(mean()); }
 
 void add_to(std::vector<Total>& totals, const Total& part) {
   auto total = std::ranges::find(totals, part.name, &Total::name);

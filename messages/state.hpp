@@ -22,23 +22,24 @@ struct Vote {
 
 enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
 
-/// How many samples of each label had a score in one narrow range.
+/// How many samples of each label, by weight, had a score in one narrow range.
 struct ScoreBin {
   std::int32_t place = 0;  ///< higher scores have higher places
-  std::int64_t negatives = 0;
-  std::int64_t positives = 0;
+  double negatives = 0;
+  double positives = 0;
 };
 
 /// A loss or a metric, not yet divided.
 struct Total {
   std::string name;
   double sum = 0;
-  std::int64_t count = 0;
+  double count = 0;
   std::vector<ScoreBin> bins;  ///< in place of those, for an area under the ROC curve; by place
 
   void add(const Total& part);
   /// NaN if it is of nothing, or of one label only.
   double mean() const;
+  bool has_one_label() const;
 };
 
 /// Adds `part` to the total of its name.

@@ -13,8 +13,8 @@ cmake --install "$build" --prefix "$kit/troupe" --component gpu-kit >/dev/null
 tools/bundle_libraries.sh "$kit/troupe"
 rm "$kit/troupe/lib/troupe/libtorch"
 
-find pyproject.toml bench tests -name '*.py' -o -name pyproject.toml |
-  xargs cp --parents --target-directory "$kit"
+find pyproject.toml bench tests \( -name '*.py' -o -name pyproject.toml \) \
+  -exec cp --parents --target-directory "$kit" {} +
 install tools/run_gpu_kit.py "$kit/run"
 sed -E 's/.*-torch([0-9.]+)-.*/\1/' "$build/package-files/name" >"$kit/torch-version"
 git describe --always --dirty >"$kit/commit" 2>/dev/null || echo unknown >"$kit/commit"

@@ -6,10 +6,11 @@ cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
 build_packages=(
   g++ cmake ninja-build ccache python3-venv libcaf-dev libgloo-dev libboost-context-dev
   libboost-program-options-dev libtomlplusplus-dev nlohmann-json3-dev zlib1g-dev doctest-dev
-  libpcre2-dev libssl-dev libabsl-dev libjpeg-dev libpng-dev libprotozero-dev
+  libpcre2-dev libssl-dev libabsl-dev libjpeg-dev libpng-dev libprotozero-dev libutfcpp-dev
 )
 data_packages=(dataset-fashion-mnist)
 lint_packages=(clang-format clang-tidy-22 shellcheck)
+slurm_packages=(slurmctld slurmd slurm-client munge iproute2 procps)
 peer_packages=(libopenmpi-dev openmpi-bin iproute2 openssl git)
 
 fail() {

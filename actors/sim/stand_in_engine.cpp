@@ -143,7 +143,7 @@ class StandInEngine : public engine::Engine {
       }
     }
     const double loss = loss_of_evaluating(state_) * static_cast<double>(evaluation.samples);
-    evaluation.totals = {{"loss", loss, evaluation.samples}};
+    evaluation.totals = {{"loss", loss, static_cast<double>(evaluation.samples)}};
     return evaluation;
   }
 

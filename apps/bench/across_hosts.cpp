@@ -41,7 +41,7 @@ void run_one_of_many(const Settings& settings, const std::function<void(const Pl
   net::Door door(net::Key::read(settings.key));
   os::Endpoint host = *launch.meeting_point;
   if (settings.start == Start::by_launcher && launch.rank == 0) {
-    host.port = host_rendezvous(door, host).port;
+    host.port = host_rendezvous(door, cluster::place_to_listen(launch)).port;
   }
 
   const auto rendezvous = std::make_shared<NetRendezvous>(door, host, settings.timeout);

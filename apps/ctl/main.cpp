@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "apps/cli.hpp"
+#include "apps/ctl/predict.hpp"
 #include "apps/ctl/runs.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
@@ -36,6 +37,8 @@ constexpr std::string_view usage = R"(Usage:
       Has it save and end. The command that started it resumes it.
   cluster-ctl export CHECKPOINT FOLDER
       Writes the model of a checkpoint, or of a run's newest, into a folder.
+  cluster-ctl predict RUN FILE... [--output FOLDER] [--set KEY=VALUE]...
+      Scores each row or image with that run's model, reading them as the run read its own.
 
 Examples:
   cluster-ctl check examples/fashion.toml --set cluster.workers=4
@@ -46,6 +49,7 @@ struct Given {
   std::vector<std::string> operands;
   std::vector<std::string> overrides;
   std::string key;
+  std::string output;
   bool json = false;
 
   Run run() const { return {{operands.front()}, key}; }
@@ -56,12 +60,14 @@ struct Subcommand {
   std::vector<std::string> operands;  ///< what each is, in words
   std::vector<std::string> options;
   std::function<ExitStatus(const Given&)> run;
+  bool repeats_last_operand = false;
 };
 
 /// What needs models and data is left to cluster-node, so that this program loads no LibTorch.
-[[noreturn]] ExitStatus become_node(const std::string& option, const Given& given) {
+[[noreturn]] ExitStatus become_node(const std::string& option, const std::string& job,
+                                    const Given& given) {
   std::vector<std::string> words = {os::own_program().replace_filename("cluster-node"), option,
-                                    "--job=" + given.operands.front()};
+                                    "--job=" + job};
   for (const std::string& assignment : given.overrides) words.push_back("--set=" + assignment);
   std::vector<char*> pointers;
   pointers.reserve(words.size() + 1);
@@ -89,6 +95,12 @@ ExitStatus export_model(const Given& given) {
   return ExitStatus::done;
 }
 
+ExitStatus predict(const Given& given) {
+  const std::vector<std::string> files(given.operands.begin() + 1, given.operands.end());
+  become_node("--role=local", write_scoring_job(given.operands.front(), files, given.output),
+              given);
+}
+
 ExitStatus make_key(const Given& given) {
   net::Key::generate().write(given.operands.front());
   std::cout << "wrote " << printable(given.operands.front())
@@ -102,11 +114,11 @@ std::vector<Subcommand> subcommands() {
       {"check",
        {"a job file"},
        {"set"},
-       [](const Given& given) { return become_node("--check", given); }},
+       [](const Given& given) { return become_node("--check", given.operands.front(), given); }},
       {"plan",
        {"a job file"},
        {"set"},
-       [](const Given& given) { return become_node("--plan", given); }},
+       [](const Given& given) { return become_node("--plan", given.operands.front(), given); }},
       {"status",
        {run},
        {"json", "key"},
@@ -121,6 +133,7 @@ std::vector<Subcommand> subcommands() {
       {"stop", {run}, {"key"}, [](const Given& given) { return stop_run(given.run()); }},
       {"keygen", {"a file to write to"}, {}, make_key},
       {"export", {"a checkpoint or a run", "a folder to write to"}, {}, export_model},
+      {"predict", {"a checkpoint or a run", "a file to score"}, {"output", "set"}, predict, true},
   };
 }
 
@@ -135,11 +148,12 @@ Subcommand find_subcommand(const std::string& name) {
 
 ExitStatus run(int argc, char** argv) {
   Given given;
-  Command command{.name = "cluster-ctl", .usage = usage, .most_words = 3};
+  Command command{.name = "cluster-ctl", .usage = usage, .most_words = 1'000'000};
   // clang-format off
   command.shown.add_options()
       ("set", options::value(&given.overrides)->value_name("KEY=VALUE"), "replace one key of the job file")
       ("key", options::value(&given.key)->value_name("FILE"), "the run's key, if it is not where its scheduler read it")
+      ("output", options::value(&given.output)->value_name("FOLDER"), "for predictions; default: a new one under predictions/")
       ("json", options::bool_switch(&given.json), "print one JSON object");
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
@@ -149,7 +163,7 @@ ExitStatus run(int argc, char** argv) {
   if (words.empty()) throw InputError("a command is missing; see cluster-ctl --help");
   const Subcommand subcommand = find_subcommand(words.front());
   given.operands.assign(words.begin() + 1, words.end());
-  if (given.operands.size() > subcommand.operands.size()) {
+  if (given.operands.size() > subcommand.operands.size() && !subcommand.repeats_last_operand) {
     throw InputError("unexpected argument " + quote(words.back()));
   }
   if (given.operands.size() < subcommand.operands.size() || std::ranges::count(words, "") > 0) {

@@ -10,6 +10,8 @@
 #include "actors/network.hpp"
 #include "actors/shell.hpp"
 #include "runtime/checkpoint/shelf.hpp"
+#include "runtime/os/addresses.hpp"
+#include "runtime/os/host.hpp"
 #include "runtime/report/records.hpp"
 #include "runtime/report/run_folder.hpp"
 #include "runtime/report/status.hpp"
@@ -39,7 +41,10 @@ job_status stored_status(const job::RunFiles& run) {
               report::read_members(run.members()).value_or(report::StoredMembers{}).generation,
           .phase = history.end ? report::name_of(history.end->status) : "interrupted",
           .step = history.step,
-          .saved_step = saved_step_of(run)};
+          .last_step = history.last_step,
+          .saved_step = saved_step_of(run),
+          .loss = history.loss,
+          .cause = history.end ? history.end->reason : ""};
 }
 
 /// A connection to the scheduler of a run.
@@ -89,10 +94,19 @@ class Client {
     self_.reset();
     network_.emplace(net::Key::read(named.empty() ? run_.key() : os::Path(named)));
     self_.emplace(network_->system());
-    const auto endpoint = os::Endpoint::parse(run_.members().string(), members->address);
-    scheduler_ = actors::find_actor<actors::scheduler_actor>(*network_, endpoint,
-                                                             actors::scheduler_service, 1s)
-                     .actor;
+    auto endpoint = os::Endpoint::parse(run_.members().string(), members->address);
+    const bool is_elsewhere = members->host != os::host_name();
+    if (is_elsewhere && os::is_wildcard(endpoint.host)) endpoint.host = members->host;
+    try {
+      scheduler_ = actors::find_actor<actors::scheduler_actor>(*network_, endpoint,
+                                                               actors::scheduler_service, 1s)
+                       .actor;
+    } catch (const PeerError& error) {
+      if (!is_elsewhere || !os::is_loopback(endpoint.host)) throw;
+      throw PeerError(concat(error.what(),
+                             "; the job listens only on its own host, so run this on ",
+                             printable(members->host)));
+    }
   }
 
   const Run& run_;
@@ -140,7 +154,7 @@ ExitStatus show_status(const Run& run, Format format) {
 
 ExitStatus stop_run(const Run& run) {
   Client client(run);
-  client.tell({ExitStatus::stopped, "cluster-ctl asked for it"});
+  client.tell({ExitStatus::stopped, stop_command});
   const auto deadline = std::chrono::steady_clock::now() + long_wait(run);
   while (report::is_in_use(run)) {
     if (std::chrono::steady_clock::now() > deadline) throw PeerError("the job did not end in time");

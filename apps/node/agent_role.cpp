@@ -93,6 +93,7 @@ class Engagement {
 
   void lead(const actors::supervisor_actor& supervisor, const init_supervisor& job) {
     dismiss_supervisor();
+    pool_.pause();
     supervisor_ = supervisor;
     job_ = job;
     heard_ = Clock::now();

@@ -47,7 +47,7 @@ ExitStatus run_automatic(NodeArguments arguments) {
     std::cerr << concat("notice: cluster.workers is ", workers, ", as ", launch.launcher,
                         " has it, and not ", job.cluster.workers, '\n');
   }
-  arguments.listen = launch.meeting_point;
+  arguments.listen = cluster::place_to_listen(launch);
   return run_local(arguments);
 }
 

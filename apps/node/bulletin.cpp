@@ -39,7 +39,8 @@ void post(int descriptor, const Bulletin& bulletin) {
                            [](const events::Staffing& staffing) {
                              return Json{{"wanted", staffing.wanted},
                                          {"ready", pids_of(staffing.ready)},
-                                         {"lost", pids_of(staffing.lost)}};
+                                         {"lost", pids_of(staffing.lost)},
+                                         {"has_had_a_lease", staffing.has_had_a_lease}};
                            }};
   const std::string line = std::visit(to_json, bulletin).dump() + '\n';
   for (std::string_view left = line; !left.empty();) {
@@ -65,7 +66,8 @@ std::vector<Bulletin> BulletinReader::read() {
     } else {
       bulletins.emplace_back(events::Staffing{.wanted = record.at("wanted"),
                                               .ready = members_of(record.at("ready")),
-                                              .lost = members_of(record.at("lost"))});
+                                              .lost = members_of(record.at("lost")),
+                                              .has_had_a_lease = record.at("has_had_a_lease")});
     }
   }
   return bulletins;

@@ -184,7 +184,7 @@ class MemberProcess {
     std::visit(
         Overloaded{[this](const worker_admitted& admission) {
                      network_.door().set_longest_outage(longest_outage(admission.lease_seconds));
-                     cluster::updates::lose_place();
+                     lose_place();
                      job_text_ = admission.job;
                    },
                    [this](const worker_accepted& place) {
@@ -192,9 +192,15 @@ class MemberProcess {
                      cluster::updates::take_place(place);
                      start_role();
                    },
-                   [](const freeze& /*order*/) { cluster::updates::lose_place(); },
+                   [this](const freeze& /*order*/) { lose_place(); },
                    [](const barrier_passed& barrier) { cluster::updates::pass(barrier); }},
         news);
+  }
+
+  /// That also ends any wait for a sampler, which may be frozen.
+  void lose_place() {
+    exchange_->use_samplers({});
+    cluster::updates::lose_place();
   }
 
   void finish(ExitStatus status, const std::string& reason) {
@@ -203,7 +209,7 @@ class MemberProcess {
                                 : status == ExitStatus::stopped ? "stopped"
                                                                 : "error";
     feed_.push(reason.empty() ? outcome : outcome + ": " + reason);
-    feed_.push(status);
+    feed_.push(status_for_launcher(status, reason));
   }
 
   ExitStatus serve_feed() {

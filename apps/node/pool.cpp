@@ -2,6 +2,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/report/log.hpp"
 
 namespace troupe::apps {
 
@@ -23,7 +24,7 @@ void Pool::fill(const Recipe& recipe) {
   for (auto& [role, crew] : crews_) {
     for (const int index : crew.vacancies()) {
       const os::Path log = recipe.logs / concat(role, '-', index, ".log");
-      const os::OutputFile output(log, os::OutputFile::Mode::append);
+      const os::OutputFile output = report::open_log(log);
       const os::ChildOptions options{
           .program = os::own_program(),
           .arguments = {"--role=" + role, "--scheduler=" + recipe.scheduler, "--key=" + recipe.key,

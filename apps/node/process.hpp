@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "messages/protocol.hpp"
+#include "runtime/cluster/launcher.hpp"
 #include "runtime/os/host.hpp"
 #include "runtime/os/signals.hpp"
 
@@ -29,6 +30,13 @@ namespace troupe::apps {
   std::cout.flush();
   std::fflush(nullptr);
   std::_Exit(static_cast<int>(status));
+}
+
+/// A launcher that restarts whatever fails would undo a user's stop.
+inline ExitStatus status_for_launcher(ExitStatus status, const std::string& reason) {
+  const bool was_asked = status == ExitStatus::stopped && reason.starts_with(stop_command);
+  return was_asked && cluster::restarts_on_failure(cluster::own_environment) ? ExitStatus::done
+                                                                             : status;
 }
 
 /// A stop, from an agent that is stopping: the worker leaves a vacancy, for when that is back.

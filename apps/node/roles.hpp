@@ -46,7 +46,7 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv);
 /// Supervises a scheduler and its members, which all die with it. As a launcher's rank 0, it has
 /// only one worker of its own.
 ExitStatus run_local(const NodeArguments& arguments);
-ExitStatus run_scheduler(const NodeArguments& arguments);
+ExitStatus run_scheduler(NodeArguments arguments);
 /// A worker, or a process of any other role that a job has.
 ExitStatus run_member(const NodeArguments& arguments);
 /// A server that belongs to no job.

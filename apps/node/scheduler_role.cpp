@@ -241,8 +241,8 @@ class SchedulerProcess {
       caf::anon_send(foreman, supervisor_end{});
       publish_until(Quit::foreman, writer);
     }
-    ensure(writer.status().has_value(), "the scheduler ends the job before it quits");
-    return *writer.status();
+    ensure(writer.end().has_value(), "the scheduler ends the job before it quits");
+    return status_for_launcher(writer.end()->status, writer.end()->reason);
   }
 
   void publish_until(Quit awaited, report::Publisher& writer) {
@@ -271,7 +271,11 @@ class SchedulerProcess {
 
 }  // namespace
 
-ExitStatus run_scheduler(const NodeArguments& arguments) {
+ExitStatus run_scheduler(NodeArguments arguments) {
+  if (arguments.overwrite && cluster::is_restart(cluster::own_environment)) {
+    std::cerr << "notice: --overwrite is ignored, as the launcher has restarted this job\n";
+    arguments.overwrite = false;
+  }
   using Early = StopSignals::Early;
   StopSignals::instance(arguments.job_is_run ? Early::is_kept : Early::ends_process);
   os::allow_many_connections();

@@ -23,8 +23,10 @@ constexpr const char* own_format = "1";
 /// 0 for a type that we do not know.
 std::size_t element_bytes(const std::string& dtype) {
   static const std::map<std::string, std::size_t> sizes = {
-      {"BOOL", 1}, {"U8", 1},  {"I8", 1},  {"U16", 2}, {"I16", 2}, {"F16", 2}, {"BF16", 2},
-      {"U32", 4},  {"I32", 4}, {"F32", 4}, {"U64", 8}, {"I64", 8}, {"F64", 8}};
+      {"BOOL", 1},    {"U8", 1},          {"I8", 1},         {"U16", 2},     {"I16", 2},
+      {"F16", 2},     {"BF16", 2},        {"U32", 4},        {"I32", 4},     {"F32", 4},
+      {"U64", 8},     {"I64", 8},         {"F64", 8},        {"F8_E4M3", 1}, {"F8_E5M2", 1},
+      {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}};
   const auto found = sizes.find(dtype);
   return found == sizes.end() ? 0 : found->second;
 }

@@ -20,10 +20,24 @@ struct TypeName {
 };
 
 constexpr TypeName type_names[] = {
-    {"BOOL", at::kBool},  {"U8", at::kByte},   {"I8", at::kChar},       {"U16", at::kUInt16},
-    {"I16", at::kShort},  {"F16", at::kHalf},  {"BF16", at::kBFloat16}, {"U32", at::kUInt32},
-    {"I32", at::kInt},    {"F32", at::kFloat}, {"U64", at::kUInt64},    {"I64", at::kLong},
+    {"BOOL", at::kBool},
+    {"U8", at::kByte},
+    {"I8", at::kChar},
+    {"U16", at::kUInt16},
+    {"I16", at::kShort},
+    {"F16", at::kHalf},
+    {"BF16", at::kBFloat16},
+    {"U32", at::kUInt32},
+    {"I32", at::kInt},
+    {"F32", at::kFloat},
+    {"U64", at::kUInt64},
+    {"I64", at::kLong},
     {"F64", at::kDouble},
+    {"F8_E4M3", at::kFloat8_e4m3fn},
+    {"F8_E5M2", at::kFloat8_e5m2},
+    {"F8_E8M0", at::kFloat8_e8m0fnu},
+    {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+    {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
 };
 
 template <class Value, class Field>

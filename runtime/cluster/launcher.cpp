@@ -8,6 +8,7 @@
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
+#include "runtime/os/addresses.hpp"
 
 namespace troupe::cluster {
 namespace {
@@ -66,13 +67,21 @@ std::vector<std::string> split(const std::string& list) {
   return items;
 }
 
-/// MASTER_PORT is torchrun's own, so the scheduler takes the one beside it.
+/// MASTER_PORT is torchrun's own, and the ports near it are often those of other jobs.
 os::Endpoint beside_master(const Variables& variables) {
+  constexpr int distance = 9973;
+  constexpr int privileged_ports = 1024;
   const int port = variables.number("MASTER_PORT", 1, most_ports);
   std::string host = variables.text("MASTER_ADDR");
   if (host.find(':') != std::string::npos && !host.starts_with('[')) host = '[' + host + ']';
-  return os::Endpoint::parse("MASTER_ADDR",
-                             concat(host, ':', port < most_ports ? port + 1 : port - 1));
+  const int own = port - distance >= privileged_ports ? port - distance : port + distance;
+  return os::Endpoint::parse("MASTER_ADDR", concat(host, ':', own));
+}
+
+bool is_own(const std::string& host) {
+  return std::ranges::any_of(os::addresses_of(host), [](const std::string& address) {
+    return os::is_loopback(address) || os::interface_with(address);
+  });
 }
 
 Launch from_torchrun(const Variables& variables) {
@@ -134,6 +143,13 @@ std::string first_of_nodes(const std::string& list) {
 Launch from_slurm(const Variables& variables) {
   Launch launch = variables.launch(
       "SLURM_PROCID", variables.either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), "SLURM_LOCALID");
+  const bool is_batch_script = !variables.has("SLURM_STEP_ID") && variables.has("ENVIRONMENT") &&
+                               variables.text("ENVIRONMENT") == "BATCH";
+  if (is_batch_script && launch.size > 1) {
+    throw InputError(concat("the Slurm job has ", launch.size,
+                            " tasks, but its script has started only this one; "
+                            "put srun before the command"));
+  }
   launch.is_on_one_host =
       launch.size == 1 ||
       variables.number_or(variables.either("SLURM_STEP_NUM_NODES", "SLURM_NNODES"), 0) == 1;
@@ -182,8 +198,30 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
     throw InputError(concat("the variables of ", launch.launcher, " do not say where rank 0 is; ",
                             "give its host and a free port with --scheduler HOST:PORT"));
   }
-  if (!given && launch.is_on_one_host) launch.meeting_point->host = "127.0.0.1";
+  // Slurm's users give their commands on another host than the job's.
+  std::string& host = launch.meeting_point->host;
+  if (!given && launch.is_on_one_host && !(environment("SLURM_JOB_ID") && is_own(host)))
+    host = "127.0.0.1";
+  launch.is_given = given.has_value();
   return launch;
+}
+
+os::Endpoint place_to_listen(const Launch& launch) {
+  os::Endpoint place = *launch.meeting_point;
+  if (launch.is_given || is_own(place.host)) return place;
+  const std::vector<std::string> addresses = os::addresses_of(place.host);
+  place.host =
+      !addresses.empty() && addresses.front().find(':') != std::string::npos ? "::" : "0.0.0.0";
+  return place;
+}
+
+bool is_restart(const Environment& environment) {
+  return environment("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0" ||
+         environment("SLURM_RESTART_COUNT").value_or("0") != "0";
+}
+
+bool restarts_on_failure(const Environment& environment) {
+  return environment("TORCHELASTIC_MAX_RESTARTS").value_or("0") != "0";
 }
 
 }  // namespace troupe::cluster

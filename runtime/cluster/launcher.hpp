@@ -17,6 +17,7 @@ struct Launch {
   bool is_on_one_host = true;  ///< as far as is known
   int gpu = -1;                ///< the one that the launcher chose, if it did
   std::optional<os::Endpoint> meeting_point;
+  bool is_given = false;  ///< the meeting point is the user's own choice
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string&)>;
@@ -27,5 +28,14 @@ std::optional<std::string> own_environment(const std::string& name);
 /// Of nested launchers the inner wins: torchrun, then Paddle, Open MPI and Slurm. `given` replaces
 /// the meeting point that the variables lead to. Throws `InputError`, also if there is none.
 Launch read_launch(const Environment& environment, const std::optional<os::Endpoint>& given);
+
+/// Where rank 0 listens: at the meeting point, or on all addresses if others reach that through a
+/// proxy or a translation, so that it is none of this host's.
+os::Endpoint place_to_listen(const Launch& launch);
+
+/// Whether a launcher has run this command before, and now repeats it.
+bool is_restart(const Environment& environment);
+/// Whether it would, after any exit status but 0.
+bool restarts_on_failure(const Environment& environment);
 
 }  // namespace troupe::cluster

@@ -37,6 +37,7 @@ Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Pas
                  facts_.data},
       now_(now),
       last_tick_(now),
+      start_(now),
       roster_(job_, admission_.job_digest),
       wanted_(job_.cluster.workers),
       journal_(past.journal),
@@ -49,7 +50,8 @@ Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Pas
   if (std::exchange(journal_.job_hash, job_hash) != job_hash) journal_.members.clear();
   if (journal_.members.empty()) return;
   wanted_ = journal_.wanted_workers;
-  job_.cluster.net_map = journal_.net_map;  // layer times are measured anew on each start
+  // Layer times are measured anew on each start, and would move a pipeline's cuts.
+  if (job_.cluster.stages > 1) job_.cluster.net_map = journal_.net_map;
   for (const Journal::Entry& entry : journal_.members) veterans_[entry.member.id] = entry.member;
 }
 
@@ -88,6 +90,7 @@ void Coordinator::on(const Tick& /*tick*/) {
   if (const auto gap = now_ - std::exchange(last_tick_, now_); gap > 2 * tick_period()) {
     roster_.renew_all(now_);
     phase_start_ += gap;
+    start_ += gap;
     if (assembly_) assembly_->postpone(gap);
     if (progress_) progress_->postpone(gap);
   }

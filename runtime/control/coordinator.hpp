@@ -168,6 +168,7 @@ class Coordinator {
   const worker_admitted admission_;
   Instant now_;
   Instant last_tick_;
+  Instant start_;
 
   Roster roster_;
   std::int64_t wanted_;                  ///< how many workers the job aims for
@@ -183,6 +184,7 @@ class Coordinator {
   bool is_under_way_ = false;
   /// Whether the servers hold the state of the history. A new scheduler learns it from its workers.
   std::optional<bool> tables_are_live_;
+  bool user_code_threw_ = false;
   Muster muster_;
   Decision decision_;
   std::optional<Assembly> assembly_;

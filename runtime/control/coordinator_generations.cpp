@@ -125,6 +125,7 @@ void Coordinator::on(const checkpoint_found& found) {
   if (found.generation != generation_) return;
   decision_.step = found.step;
   decision_.checkpoint = found.folder;
+  incidents_.note_going_back();
   write_journal();
 }
 
@@ -186,9 +187,9 @@ void Coordinator::note_headway() {
   const bool has_finished = !stop_ && progress_->is_at_end() && progress_->has_settled();
   if (history_.step() == decision_.step && !has_finished) return;
   if (const auto outage = incidents_.end_outage()) {
-    actions_.push_back(Publish{events::Recovered{
-        generation_, decision_.step, decision_.mesh().size(), !decision_.from_memory,
-        Seconds(now_ - outage->since).count(), outage->cause}});
+    actions_.push_back(Publish{
+        events::Recovered{generation_, decision_.step, decision_.mesh().size(), outage->went_back,
+                          Seconds(now_ - outage->since).count(), outage->cause}});
   }
 }
 

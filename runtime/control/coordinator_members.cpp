@@ -236,9 +236,8 @@ void Coordinator::on(const member_failed& failure) {
     case Fault::input:
       return end(status, reason);
     case Fault::user:
-      // Tables hold exactly one step only after a pause, for which workers write their part back.
-      if (!job_.train.uses_tables()) return give_up(failure.cause);
-      [[fallthrough]];
+      user_code_threw_ = true;
+      return give_up(failure.cause);
     case Fault::job:
       // Each rank reports the steps before it first, and those belong in the history.
       if (++ranks_with_job_fault_ == decision_.mesh().size() || !job_.train.is_in_lockstep())
@@ -357,6 +356,7 @@ void Coordinator::report_staffing() {
   }
   events::Staffing counts{job_.cluster.helpers(), is_under_way_ ? fewest_workers_ : 0};
   counts.wanted[worker_role] = capacity();
+  counts.has_had_a_lease = last_tick_ - start_ > Seconds(job_.cluster.lease);
   for (auto& [role, count] : counts.wanted) {
     // Servers stay to the end, as a stop has yet to be saved.
     const bool is_ending = phase_ >= Phase::leaving || (stop_ && role != server_role);
@@ -364,12 +364,13 @@ void Coordinator::report_staffing() {
         is_ending ? 0 : std::max<std::int64_t>(0, count - roster_.headcount_of(role).volunteers);
   }
   events::Staffing& last = staffing_;
-  const bool has_news = !last.ready.empty() || !last.lost.empty() || !last.left.empty();
+  const bool has_news = !last.ready.empty() || !last.lost.empty() || !last.left.empty() ||
+                        last.has_had_a_lease != counts.has_had_a_lease;
   if (!has_news && last.wanted == counts.wanted && last.fewest_workers == counts.fewest_workers) {
     return;
   }
   actions_.push_back(Staff{{counts.wanted, counts.fewest_workers, std::move(last.ready),
-                            std::move(last.lost), std::move(last.left)}});
+                            std::move(last.lost), std::move(last.left), counts.has_had_a_lease}});
   last = counts;
 }
 

@@ -13,6 +13,8 @@ job_status Coordinator::status(Instant now) const {
   const plan::Timeline& timeline = history_.timeline();
   job_status status{journal_.generation, describe_phase(), history_.step(), timeline.last_step,
                     saver_.saved_step()};
+  status.loss = history_.loss();
+  if (stop_) status.cause = stop_->reason;
   const auto add = [&](MemberId member) -> MemberStatus& {
     const Roster::Entry& entry = *roster_.find(member);
     return status.members.emplace_back(
@@ -25,9 +27,10 @@ job_status Coordinator::status(Instant now) const {
   std::vector<std::string> waits;
   if (phase_ == Phase::training) {
     waits = describe_waits(activities(), decision_.mesh());
-    status.samples_per_second = progress_->pace().steps_per_second(now) *
-                                static_cast<double>(timeline.samples) /
+    const double pace = progress_->pace().steps_per_second(now);
+    status.samples_per_second = pace * static_cast<double>(timeline.samples) /
                                 static_cast<double>(timeline.steps_per_epoch());
+    if (pace > 0) status.seconds_left = static_cast<double>(status.last_step - status.step) / pace;
   }
   for (const RankedMember& row : roster_.rows()) {
     const Roster::Entry* entry = roster_.find(row.member.id);

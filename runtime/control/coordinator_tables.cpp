@@ -3,6 +3,8 @@
 // 1. Workers hold nothing that the job cannot do without. While all servers last, it goes on from
 //    its history, and the steps that nobody has reported are dealt out again.
 // 2. Once a server has gone, all of them go back to a checkpoint, which rank 0 loads.
+// 3. The one worker of `hogwild` is its own server. Those of `device_cache` hold rows for a whole
+//    pass, but write them back when the user's code throws.
 
 #include <algorithm>
 
@@ -29,10 +31,12 @@ bool is_server(const Roster& roster, MemberId member) {
 std::optional<LiveState> Coordinator::live_tables(const std::set<MemberId>& without) {
   const bool loses_server =
       std::ranges::any_of(without, [&](MemberId id) { return is_server(roster_, id); });
-  if (loses_server || !outlives_workers(job_.train) ||
-      !(tables_are_live_ ? *tables_are_live_ : muster_.has_veteran_of(journal_))) {
-    return std::nullopt;
-  }
+  const bool are_whole = job_.train.uses_servers()
+                             ? !loses_server &&
+                                   (outlives_workers(job_.train) || user_code_threw_) &&
+                                   tables_are_live_.value_or(muster_.has_veteran_of(journal_))
+                             : without.empty() && muster_.has_veteran_of(journal_);
+  if (!are_whole) return std::nullopt;
   for (const StepReport& report : muster_.reported_steps()) history_.hold(report);
   history_.add_held_up_to(history_.timeline().last_step);
   return LiveState{history_.step()};

@@ -11,7 +11,16 @@ void Crew::on(const events::Staffing& staffing) {
     if (!processes_.contains(member.pid)) continue;
     processes_[member.pid].was_ready = true;
     lost_.erase(member.pid);
+    awaited_.erase(member.pid);
     false_starts_ = 0;
+  }
+  if (staffing.has_had_a_lease) lost_.merge(std::exchange(awaited_, {}));
+}
+
+void Crew::on_scheduler_gone() {
+  wanted_ = 0;
+  for (const auto& [pid, process] : processes_) {
+    if (process.was_ready) awaited_.insert(pid);
   }
 }
 
@@ -21,6 +30,7 @@ void Crew::on_exit(int pid, std::optional<int> status) {
   if (!processes_.at(pid).was_ready && !was_sent_away) ++false_starts_;
   processes_.erase(pid);
   lost_.erase(pid);
+  awaited_.erase(pid);
 }
 
 std::vector<int> Crew::vacancies() const {

@@ -24,7 +24,7 @@ class Crew {
 
   void on(const events::Staffing& staffing);
   /// Nothing is started until a scheduler asks again.
-  void on_scheduler_gone() { wanted_ = 0; }
+  void on_scheduler_gone();
   void on_start(int pid, int index) { processes_[pid] = {index}; }
   /// `status` is empty if a signal ended it.
   void on_exit(int pid, std::optional<int> status);
@@ -46,6 +46,7 @@ class Crew {
   std::int64_t false_starts_ = 0;
   std::map<int, Process> processes_;  ///< by pid
   std::set<int> lost_;
+  std::set<int> awaited_;  ///< members of an earlier scheduler, which this one has yet to hear from
 };
 
 }  // namespace troupe::control

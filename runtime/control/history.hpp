@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/control/actions.hpp"
 #include "runtime/control/scoreboard.hpp"
@@ -23,10 +24,13 @@ class History {
   const plan::Timeline& timeline() const { return timeline_; }
   const Scoreboard& scores() const { return scores_; }
   Step step() const { return step_; }
+  /// Of that step; NaN unless this scheduler has added it.
+  double loss() const { return last_.step == step_ && step_ > 0 ? last_.loss : NAN; }
   /// The last step that it has ever had.
   Step furthest_step() const { return furthest_step_; }
 
   void add(const StepReport& report) {
+    last_ = report;
     step_ = report.step;
     furthest_step_ = std::max(furthest_step_, step_);
     actions_.push_back(Publish{events::Stepped{
@@ -70,6 +74,7 @@ class History {
   Actions& actions_;
   Step step_;
   Step furthest_step_;
+  StepReport last_;
   Scoreboard scores_;
   std::map<Step, StepReport> held_;
 };

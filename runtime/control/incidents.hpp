@@ -16,6 +16,7 @@ class Incidents {
   struct Outage {
     Instant since;
     std::string cause;
+    bool went_back = false;  ///< to a checkpoint, in any of its generations
   };
 
   enum class Kind { loss, exception };
@@ -37,6 +38,10 @@ class Incidents {
 
   void begin_outage(const std::string& cause, Instant now) {
     if (!outage_) outage_ = {now, cause};
+  }
+
+  void note_going_back() {
+    if (outage_) outage_->went_back = true;
   }
 
   bool in_outage() const { return outage_.has_value(); }

@@ -8,6 +8,7 @@ namespace troupe::control {
 
 void Postings::on(const events::Staffing& staffing) {
   wanted_ = {staffing.wanted, staffing.fewest_workers};
+  for (Host& host : hosts_) host.news.has_had_a_lease |= staffing.has_had_a_lease;
   const auto host_of = [this](const Member& member) {
     const int host = member.site.agent;
     return host >= 0 && host < std::ssize(hosts_) ? &hosts_[host] : nullptr;

@@ -99,7 +99,9 @@ void Progress::advance(Aim aim, Instant now) {
   aim_ = std::max(aim_, aim);
   while (evaluate_if_due() && save_if_due(now) && aim_ == Aim::train && !is_at_end()) {
     const Step limit = history_.step() + std::max(pace_.window(), least_window_);
-    if (granted_ >= limit || (job_.train.uses_tables() && saver_.is_busy())) return;
+    const bool waits_for_save =
+        job_.train.uses_tables() ? saver_.is_busy() : saver_.is_saving_best();
+    if (granted_ >= limit || waits_for_save) return;
     const Step first = granted_ + 1;
     grant_up_to(std::min({limit, timeline_.next_boundary(first), saver_.next_due(first)}));
     history_.add_held_up_to(granted_);  // that an earlier generation took

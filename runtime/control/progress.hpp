@@ -19,7 +19,8 @@ namespace troupe::control {
 /// 2. A step or an evaluation is published once, in order, when every rank has reported it.
 /// 3. No step is granted past an evaluation until that is written. It could not be made up for once
 ///    the weights have moved on, and it may end the run or call for a checkpoint.
-/// 4. No step is granted past a checkpoint that is due while the last is still being written.
+/// 4. No step is granted past a checkpoint that is due while the last is still being written,
+///    or past the best one until that is: after a failure only its own step could write it again.
 /// 5. With tables a step counts once any rank has reported it, and none is granted during a
 ///    checkpoint, which is read from the tables themselves.
 class Progress {

@@ -19,6 +19,7 @@ class Saver {
   Step saved_step() const { return saved_step_; }
   Step best_step() const { return best_step_; }
   bool is_busy() const { return open_.has_value(); }
+  bool is_saving_best() const { return open_ && open_->saved.is_best; }
   /// Whether this generation has saved `step`, is saving it or has failed to.
   bool has_tried(Step step) const { return step == saved_step_ || step == tried_step_; }
   /// Why the last attempt failed.

@@ -1,8 +1,11 @@
 #include "runtime/data/heritage.hpp"
 
+#include <set>
+
 #include "messages/text.hpp"
 #include "runtime/checkpoint/strict_json.hpp"
 #include "runtime/job/heritage_file.hpp"
+#include "runtime/job/job_file.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/os/files.hpp"
 
@@ -31,10 +34,7 @@ fs::path origin_of(const job::Job& job) {
   return from;
 }
 
-}  // namespace
-
-Heritage Heritage::left_to(const job::Job& job) {
-  const fs::path origin = origin_of(job);
+Heritage heritage_in(const fs::path& origin) {
   const fs::path file = origin / job::heritage_file;
   if (origin.empty() || !fs::exists(file)) return {};
   const std::string text = os::read_input(file, most_bytes);
@@ -51,6 +51,54 @@ Heritage Heritage::left_to(const job::Job& job) {
   } catch (const Json::exception&) {
     throw InputError(printable(file.string()) + ": is damaged");
   }
+}
+
+}  // namespace
+
+Heritage Heritage::left_to(const job::Job& job) { return heritage_in(origin_of(job)); }
+
+Heritage Heritage::kept_by(const job::Job& job) {
+  try {
+    const job::Path earlier = job::load(job::RunFiles{job.output}.job(), {}).job.checkpoint.from;
+    return !earlier.empty() && earlier == job.checkpoint.from ? heritage_in(job.output)
+                                                              : Heritage();
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+std::vector<std::string> number_classes(const job::Job& job,
+                                        const std::vector<std::string>& in_order,
+                                        std::vector<std::string>& notices) {
+  std::vector<std::string> classes = Heritage::left_to(job).classes;
+  if (classes.empty() || classes == in_order) return in_order;
+  if (Heritage::kept_by(job).classes == in_order) {
+    notices.emplace_back(
+        "the classes keep the numbers that this run began with, which are not those of "
+        "checkpoint.from");
+    return in_order;
+  }
+  const std::set known(classes.begin(), classes.end());
+  const std::set present(in_order.begin(), in_order.end());
+  std::vector<std::string> changes;
+  std::size_t place = 0;
+  for (const std::string& name : in_order) {
+    if (known.contains(name)) continue;
+    while (place < classes.size() && present.contains(classes[place])) ++place;
+    changes.push_back(quote(name) + (place < classes.size()
+                                         ? " takes the place of " + quote(classes[place])
+                                         : " is new"));
+    classes.resize(std::max(classes.size(), place + 1));
+    classes[place] = name;
+  }
+  constexpr std::size_t most_named = 10;
+  if (changes.size() > most_named) {
+    changes[most_named] = concat("and ", changes.size() - most_named, " more");
+    changes.resize(most_named + 1);
+  }
+  if (!changes.empty())
+    notices.push_back("the model was trained on other classes: " + join(changes));
+  return classes;
 }
 
 std::string Heritage::to_json() const {

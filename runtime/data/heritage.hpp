@@ -19,9 +19,18 @@ struct Heritage {
   /// beside `model.init`. Empty if there is none. Throws `InputError`.
   static Heritage left_to(const job::Job& job);
 
+  /// The job's own, if an earlier start of it has left one in its output folder.
+  static Heritage kept_by(const job::Job& job);
+
   bool empty() const { return means.empty() && classes.empty() && columns.empty(); }
   std::string to_json() const;
 };
+
+/// The classes that a set has, by their numbers. Those that the model was trained on keep theirs,
+/// and new ones take the places of those that are gone, with a notice.
+std::vector<std::string> number_classes(const job::Job& job,
+                                        const std::vector<std::string>& in_order,
+                                        std::vector<std::string>& notices);
 
 /// A training set that has one.
 class Heir {

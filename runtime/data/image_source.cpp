@@ -163,7 +163,10 @@ class ImageSource : public IndexedSource, public Heir {
 
 Sources open_images(const job::Job& job) {
   const Framing framing(job);
-  Catalog train(job, job.train.infer ? Heritage::left_to(job).classes : std::vector<std::string>());
+  std::vector<std::string> notices;
+  Catalog train(job, [&](const std::vector<std::string>& found) {
+    return job.train.infer ? Heritage::left_to(job).classes : number_classes(job, found, notices);
+  });
   std::optional<Catalog> test;
   if (!job.data.test.empty()) test.emplace(job, train);
   const auto id_bytes =
@@ -172,6 +175,7 @@ Sources open_images(const job::Job& job) {
   Sources sources{std::make_shared<ImageSource>(
       std::move(train), framing, job.train.infer ? Variation::none : Variation::by_epoch, id_bytes,
       job.data.train.front())};
+  sources.notices = std::move(notices);
   if (test) {
     sources.test = std::make_shared<ImageSource>(std::move(*test), framing, Variation::none,
                                                  id_bytes, job.data.test.front());

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
 #include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/data/heritage.hpp"
 #include "runtime/data/records/record_set.hpp"
+#include "runtime/data/records/survey.hpp"
 #include "runtime/job/data_files.hpp"
 #include "runtime/job/heritage_file.hpp"
+#include "runtime/plan/shares.hpp"
 
 namespace troupe::data {
 namespace {
@@ -84,56 +87,82 @@ std::vector<std::string> columns_of(const job::Data& data) {
   return names;
 }
 
-/// Neither is an error: a slot may have a quiet day, and numbered columns may have moved.
-std::vector<std::string> notices_about(const job::Job& job, const records::Census& census,
-                                       const Heritage& heritage) {
-  const auto listed = [](std::vector<std::string> names) {
-    for (std::string& name : names) name = quote(name);
-    return join(names);
+/// A model knows its columns by their order, so named ones are put in that of its training.
+void inherit_order(job::Job& job, const std::vector<std::string>& trained,
+                   std::vector<std::string>& notices) {
+  const std::vector<std::string> given = columns_of(job.data);
+  if (given == trained || !std::ranges::is_permutation(given, trained)) return;
+  std::vector<std::string> quoted(trained.size());
+  std::ranges::transform(trained, quoted.begin(), quote);
+  // Numbered columns may have moved in the file, and a run that has begun cannot change.
+  const auto is_number = [](const std::string& name) {
+    return records::place_named(name).has_value();
   };
-  std::vector<std::string> notices;
-  if (!census.empty_columns().empty()) {
-    notices.push_back("no instance of data.train has a value for " +
-                      listed(census.empty_columns()));
-  }
-  const std::vector<std::string> columns = columns_of(job.data);
-  if (columns != heritage.columns && std::ranges::is_permutation(columns, heritage.columns)) {
+  if (std::ranges::any_of(given, is_number) || Heritage::kept_by(job).columns == given) {
     notices.push_back(
         "a model knows data.dense and data.sparse by their order, and this one was trained on " +
-        listed(heritage.columns));
+        join(quoted));
+    return;
   }
-  return notices;
+  if (job.data.kind == "slots") job.data.columns = records::slot_order(job);
+  for (std::vector<std::string>* names : {&job.data.dense, &job.data.sparse}) {
+    std::ranges::sort(*names, {},
+                      [&](const std::string& name) { return std::ranges::find(trained, name); });
+  }
+  notices.push_back(
+      "data.dense and data.sparse are read in the order that the model was trained on: " +
+      join(quoted));
 }
 
+std::vector<records::Input> inputs_of(const job::Job& job, const std::string& key,
+                                      const std::vector<job::Path>& paths) {
+  std::vector<records::Input> inputs;
+  for (const job::Path& file : job::files_matching(job, key, paths))
+    inputs.push_back(records::Input::of_file(file));
+  return inputs;
+}
+
+/// What the training set and the test set share.
+struct Reading {
+  job::Job job;  ///< with the order and the classes that it inherits
+  records::Shape shape;
+  std::vector<float> extreme_labels;
+  bool has_inherited = false;  ///< an order or classes
+  std::deque<records::RecordSet> sets;
+};
+
+/// Some of the records of a set.
 class RecordSource : public IndexedSource, public Heir {
  public:
-  RecordSource(job::Job job, const std::string& key, const std::vector<job::Path>& paths,
-               records::Census& census)
-      : job_(std::move(job)),
-        origin_(printable(paths.front().string())),
-        set_(job_, inputs_of(key, paths), census) {
-    census.end_set(key);
+  RecordSource(std::shared_ptr<const Reading> reading, plan::Span records, const job::Path& origin,
+               const records::RecordSet& set)
+      : reading_(std::move(reading)),
+        set_(set),
+        records_(records),
+        fields_(fields_of(reading_->job.data, reading_->shape, printable(origin.string()))) {
+    const auto target = std::ranges::find(fields_, "target", &Field::name);
+    if (target != fields_.end()) target->extremes = reading_->extreme_labels;
   }
 
-  /// It is known only once both sets have been scanned.
-  void take_shape(records::Shape shape) {
-    shape_ = std::move(shape);
-    fields_ = fields_of(job_.data, shape_, origin_);
-  }
-
-  std::int64_t size() const override { return set_.size(); }
+  std::int64_t size() const override { return records_.size(); }
   const std::vector<Field>& fields() const override { return fields_; }
 
   Heritage heritage() const override {
-    const bool is_known =
-        std::ranges::none_of(shape_.fills, [](double x) { return std::isnan(x); });
-    return is_known ? Heritage{.means = shape_.fills, .columns = columns_of(job_.data)}
-                    : Heritage{};
+    const std::vector<double>& means = reading_->shape.fills;
+    if (std::ranges::any_of(means, [](double x) { return std::isnan(x); })) return {};
+    return {means, reading_->job.data.classes, columns_of(reading_->job.data)};
   }
-  bool depends_on_heritage() const override { return shape_.incomplete_slot.has_value(); }
+  bool depends_on_heritage() const override {
+    return reading_->shape.incomplete_slot || reading_->has_inherited;
+  }
 
   void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const override {
-    set_.read(indices, shape_,
+    std::vector<std::int64_t> shifted;
+    if (records_.begin > 0) {
+      for (const std::int64_t index : indices) shifted.push_back(records_.begin + index);
+      indices = shifted;
+    }
+    set_.read(indices, reading_->shape,
               {values_of<float>(batch, "input"), values_of<std::int64_t>(batch, "keys"),
                values_of<float>(batch, "target"), values_of<float>(batch, "weight"),
                values_of<std::uint8_t>(batch, "id")});
@@ -146,38 +175,67 @@ class RecordSource : public IndexedSource, public Heir {
   }
 
  private:
-  std::vector<records::Input> inputs_of(const std::string& key,
-                                        const std::vector<job::Path>& paths) const {
-    std::vector<records::Input> inputs;
-    for (const job::Path& file : job::files_matching(job_, key, paths)) {
-      inputs.push_back(records::Input::of_file(file));
-    }
-    return inputs;
-  }
-
-  job::Job job_;
-  std::string origin_;
-  records::RecordSet set_;
-  records::Shape shape_;
+  std::shared_ptr<const Reading> reading_;
+  const records::RecordSet& set_;
+  plan::Span records_;
   std::vector<Field> fields_;
 };
 
+/// How many records come before those that `data.validation` holds out. None if it holds none.
+std::optional<std::int64_t> records_to_train_on(const job::Job& job,
+                                                const std::vector<records::Input>& inputs) {
+  if (job.data.validation.value_or(0) == 0 || job.train.infer) return std::nullopt;
+  const std::int64_t all = records::count_records(job, inputs);
+  const std::int64_t held = std::llround(static_cast<double>(all) * *job.data.validation);
+  if (held > 0 && held < all) return all - held;
+  throw job.error_at("data.validation",
+                     concat("leaves ", all - held, " of ", counted(all, "sample"),
+                            " to train on and ", held, " to test on"));
+}
+
 }  // namespace
 
-Sources open_records(const job::Job& job) {
-  if (job.data.train.empty()) throw job.error_at("data.train", "is missing");
-  records::Census census(job);
-  const auto train = std::make_shared<RecordSource>(job, "data.train", job.data.train, census);
-  std::shared_ptr<RecordSource> test;
-  if (!job.data.test.empty()) {
-    test = std::make_shared<RecordSource>(job, "data.test", job.data.test, census);
-  }
-  records::Shape shape = census.shape();
+Sources open_records(const job::Job& given) {
+  if (given.data.train.empty()) throw given.error_at("data.train", "is missing");
+  records::check_keys(given);
+  Sources sources;
+  const auto reading = std::make_shared<Reading>(Reading{given});
+  job::Job& job = reading->job;
   const Heritage heritage = Heritage::left_to(job);
-  inherit_fills(job, heritage.means, shape);
-  if (test) test->take_shape(shape);
-  train->take_shape(std::move(shape));
-  return {train, test, notices_about(job, census, heritage)};
+  const std::vector<records::Input> inputs = inputs_of(job, "data.train", job.data.train);
+  inherit_order(job, heritage.columns, sources.notices);
+  if (job.data.classes.empty() && job.data.positive.empty() && job.train.infer)
+    job.data.classes = heritage.classes;
+  if (job.data.classes.empty()) {
+    const std::vector<std::string> found = records::classes_in(job, inputs);
+    if (!found.empty()) job.data.classes = number_classes(job, found, sources.notices);
+  }
+  reading->has_inherited =
+      columns_of(job.data) != columns_of(given.data) || !job.data.classes.empty();
+
+  records::Census census(job);
+  const std::optional<std::int64_t> cut = records_to_train_on(job, inputs);
+  if (cut) census.hold_out_after(*cut);
+  records::RecordSet& first = reading->sets.emplace_back(job, inputs, census);
+  if (cut) first.hold_out_after(*cut);
+  census.end_set("data.train");
+  if (!job.data.test.empty()) {
+    reading->sets.emplace_back(job, inputs_of(job, "data.test", job.data.test), census);
+    census.end_set("data.test");
+  }
+  reading->shape = census.shape();
+  reading->extreme_labels.assign(census.extreme_labels().begin(), census.extreme_labels().end());
+  inherit_fills(job, heritage.means, reading->shape);
+
+  const job::Path& origin = job.data.train.front();
+  sources.train = std::make_shared<RecordSource>(reading, plan::Span{0, cut.value_or(first.size())},
+                                                 origin, first);
+  if (const records::RecordSet& last = reading->sets.back(); cut || &last != &first) {
+    sources.test = std::make_shared<RecordSource>(reading, plan::Span{cut.value_or(0), last.size()},
+                                                  cut ? origin : job.data.test.front(), last);
+  }
+  std::ranges::copy(census.notices(), std::back_inserter(sources.notices));
+  return sources;
 }
 
 }  // namespace troupe::data

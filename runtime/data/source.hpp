@@ -41,6 +41,7 @@ struct Field {
   std::int64_t vocabulary = 0;   ///< optional: its values are token ids below this
   std::vector<Column> columns;   ///< optional: in order, and as wide as the field together
   std::optional<Pixels> pixels;  ///< if it has these, `read` takes a tensor of bytes for it too
+  std::vector<float> extremes;   ///< optional, in place of `stored`: values that stand for all
 
   at::ScalarType type_in(PixelType batch) const {
     return pixels && batch == PixelType::bytes ? at::kByte : type;

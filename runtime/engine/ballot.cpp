@@ -76,7 +76,7 @@ void Ballot::measure_gradients() {
   for (const at::Tensor& run : measured_) squared_norm_.add_(run.dot(run));
 }
 
-Vote Ballot::cast(const Groups& groups, IdleClock& idle) {
+void Ballot::sum_over_job(const Groups& groups, IdleClock& idle) {
   comm::Group& job = groups.job();
   if (job.size() > 1) {
     idle.during([&] {
@@ -85,8 +85,24 @@ Vote Ballot::cast(const Groups& groups, IdleClock& idle) {
   }
   device_.download(staged_.data_ptr(), entries_.data_ptr(), entries_.nbytes());
   groups.confirm(job);
+}
 
+// All ranks have the same sums, so all or none of them come here.
+void Ballot::measure_again(const Groups& groups, IdleClock& idle) {
+  double squares = 0;
+  for (const at::Tensor& run : measured_) squares += squared_norm_of(run);
+  if (groups.job().rank() > 0) entries_.zero_();
+  entries_.slice(0, 1 + squared_norm, first_slot_, entries_per_set).zero_();
+  squared_norm_.fill_(squares);
+  sum_over_job(groups, idle);
+}
+
+Vote Ballot::cast(const Groups& groups, IdleClock& idle) {
+  sum_over_job(groups, idle);
   const double* entries = staged_.const_data_ptr<double>();
+  const auto is_infinite = [](double entry) { return std::isinf(entry); };
+  if (std::any_of(entries + 1, entries + first_slot_, is_infinite)) measure_again(groups, idle);
+
   const double* own = entries + 1 + own_set_ * entries_per_set;
   const double squares =
       std::accumulate(entries + first_slot_, entries + staged_.numel(), own[squared_norm]);

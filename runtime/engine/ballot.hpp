@@ -28,6 +28,10 @@ class Ballot {
   /// then any slots of an `ExactNorm`.
   enum Entry { count, squared_norm, entries_per_set };
 
+  void sum_over_job(const Groups& groups, IdleClock& idle);
+  /// For when the squares have overflowed float32.
+  void measure_again(const Groups& groups, IdleClock& idle);
+
   device::Device& device_;
   std::int64_t own_set_;
   std::int64_t first_slot_;

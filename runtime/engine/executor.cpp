@@ -34,7 +34,8 @@ Executor::Executor(Workbench bench, const data::Sources& sources, cluster::Batch
       last_chunk_(static_cast<int>(plan.net_map.size()) - 1),
       // Deferring a part of a micro-batch's gradient would change the order of its sum.
       splits_backward_(plan.schedule == Schedule::zero_bubble && !bench.job.train.reproducible),
-      deal_(plan::training_deal(plan, sources.train->size(), bench.job.train.batch)) {
+      deal_(plan::training_deal(plan, job::samples_per_epoch(bench.job, sources.train->size()),
+                                bench.job.train.batch)) {
   for (const GroupPlan& group : bench.groups.connection().groups) {
     if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
     links_.try_emplace(group.use == GroupUse::link ? group.number : targets_link, bench.groups,

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/linalg_vector_norm.h>
 
 #include "runtime/os/host.hpp"
 #include "runtime/plan/shares.hpp"
@@ -28,6 +29,13 @@ inline at::Tensor alias(const at::Tensor& flat, std::int64_t byte_offset, at::In
 
 inline at::Tensor part_of(const at::Tensor& flat, plan::Span elements) {
   return flat.narrow(0, elements.begin, elements.size());
+}
+
+/// Of a flat array. It is summed in float32, which is quicker, unless that overflows.
+inline double squared_norm_of(const at::Tensor& values) {
+  const auto quick = values.dot(values).item<double>();
+  if (!std::isinf(quick)) return quick;
+  return at::linalg_vector_norm(values, 2, {}, false, at::kDouble).square().item<double>();
 }
 
 /// Both ends of a range are finite only if all of it is, and finding them takes no temporary.

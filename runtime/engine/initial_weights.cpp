@@ -1,6 +1,7 @@
 #include "runtime/engine/initial_weights.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
@@ -8,6 +9,7 @@
 #include "messages/text.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/checkpoint/tensor_file.hpp"
+#include "runtime/data/text/json_file.hpp"
 #include "runtime/engine/flat.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/plan/random.hpp"
@@ -24,21 +26,39 @@ std::string some_of(std::vector<std::string> names) {
   return join(names) + (total > shown ? concat(" and ", total - shown, " more") : "");
 }
 
+/// The file itself, or those that an index of Hugging Face's names.
+std::set<job::Path> files_of(const job::Path& file) {
+  if (!file.native().ends_with(".index.json")) return {file};
+  std::set<job::Path> files;
+  for (const auto& entry :
+       data::JsonFile(file).get<std::map<std::string, std::string>>("weight_map")) {
+    files.insert(file.parent_path() / job::Path(entry.second).filename());
+  }
+  return files;
+}
+
 }  // namespace
 
 InitialWeights::InitialWeights(const job::Job& job, const models::Model& model)
     : job_(job), file_(job.model.init.empty() ? model.pretrained : job.model.init) {
   if (file_.empty()) return;
-  const checkpoint::SafetensorsFile file(file_);
-  for (const auto& entry : file.tensors()) {
-    const auto name = model.variable_of ? model.variable_of(entry.first) : entry.first;
-    if (!name) continue;
-    if (is_drawn(*name)) {
-      left_out_.push_back(*name);
-    } else {
-      stored_names_.emplace(*name, entry.first);
+  for (const job::Path& path : files_of(file_)) {
+    const checkpoint::SafetensorsFile file(path);
+    for (const auto& entry : file.tensors()) {
+      const auto name = model.variable_of ? model.variable_of(entry.first) : entry.first;
+      if (!name) continue;
+      files_[entry.first] = path;
+      if (is_drawn(*name)) {
+        left_out_.push_back(*name);
+      } else {
+        stored_names_.emplace(*name, entry.first);
+      }
     }
   }
+}
+
+at::Tensor InitialWeights::read(const std::string& stored_name) const {
+  return checkpoint::read_tensor(files_.at(stored_name), stored_name);
 }
 
 bool InitialWeights::is_drawn(const std::string& name) const {
@@ -65,7 +85,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
       if (!variable->name.ends_with(".num_batches_tracked")) missing.push_back(variable->name);
       continue;
     }
-    const at::Tensor stored = checkpoint::read_tensor(file_, first->second);
+    const at::Tensor stored = read(first->second);
     if (stored.sizes() != variable->shape) {
       throw error(quote(variable->name), " has shape [", join(stored.sizes()),
                   "], but the model needs [", join(variable->shape),
@@ -76,7 +96,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
       throw error(quote(variable->name), " holds NaN or infinity");
     }
     for (auto twin = std::next(first); twin != end; ++twin) {
-      if (checkpoint::read_tensor(file_, twin->second).to(stored.dtype()).equal(stored)) continue;
+      if (read(twin->second).to(stored.dtype()).equal(stored)) continue;
       throw error(quote(first->second), " and ", quote(twin->second),
                   " differ, but are one tensor in the model");
     }
@@ -100,7 +120,7 @@ void InitialWeights::check(const std::vector<models::Variable*>& variables) cons
 
 at::Tensor InitialWeights::value_of(const models::Variable& variable) const {
   if (const auto stored = stored_names_.find(variable.name); stored != stored_names_.end()) {
-    return checkpoint::read_tensor(file_, stored->second);
+    return read(stored->second);
   }
   at::Generator generator =
       at::detail::createCPUGenerator(plan::parameter_key(job_.seed, variable.name));

@@ -23,11 +23,13 @@ class InitialWeights {
   at::Tensor value_of(const models::Variable& variable) const;
 
  private:
+  at::Tensor read(const std::string& stored_name) const;
   bool is_drawn(const std::string& name) const;
   void check_reinit(const std::vector<models::Variable*>& variables) const;
 
   const job::Job& job_;
-  job::Path file_;
+  job::Path file_;                                        ///< of weights, or an index of such files
+  std::map<std::string, job::Path> files_;                ///< by stored name
   std::vector<std::string> left_out_;                     ///< of the file, by `model.reinit`
   std::multimap<std::string, std::string> stored_names_;  ///< by variable; tied ones have several
 };

@@ -6,14 +6,15 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/heritage.hpp"
+#include "runtime/engine/column_checks.hpp"
 #include "runtime/engine/initial_weights.hpp"
+#include "runtime/engine/memory_checks.hpp"
 #include "runtime/engine/sampling.hpp"
 #include "runtime/engine/trial.hpp"
 #include "runtime/job/heritage_file.hpp"
 #include "runtime/job/mesh.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/models/loss.hpp"
-#include "runtime/os/host.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::engine {
@@ -59,36 +60,35 @@ LayerFacts facts_of(const job::Job& job, const models::LayerRecipe& recipe) {
   recipe.make(state);
   LayerFacts facts{recipe.name};
   for (const models::Parameter& parameter : state.parameters()) {
-    const std::int64_t size = facts.parameters[parameter.name] =
-        c10::multiply_integers(parameter.shape);
-    // Most likely a slip in a size, which would otherwise bring the host to its knees.
-    if (size > os::memory_bytes() / std::int64_t{2 * sizeof(float)}) {
-      throw job.error_at("model.kind",
-                         concat(quote(parameter.name), " has shape [", join(parameter.shape),
-                                "], and with its gradient exceeds this host's memory"));
-    }
+    check_size(job, parameter);
+    facts.parameters[parameter.name] = c10::multiply_integers(parameter.shape);
   }
   return facts;
 }
 
-void add_layer_times(const job::Job& job, const models::Model& model,
-                     const data::IndexedSource& train, JobFacts& facts) {
-  const job::Cluster& cluster = job.cluster;
+/// The first that training has, near enough.
+std::int64_t micro_batch_of(const job::Job& job, std::int64_t samples) {
+  const std::int64_t batch = std::min(job.train.batch, samples);
+  if (!job.train.is_in_lockstep()) return batch;
+  return job.train.micro_batch.value_or(
+      plan::default_micro_batch(batch, job::mesh_of(job.cluster, job.cluster.workers)));
+}
+
+void add_layer_times(const job::Cluster& cluster, Trials& trials, const data::IndexedSource& train,
+                     JobFacts& facts) {
   if (cluster.stages == 1 || !cluster.net_map.empty() || cluster.balance != job::Balance::time)
     return;
-  const std::int64_t micro_batch = job.train.micro_batch.value_or(
-      plan::default_micro_batch(job.train.batch, job::mesh_of(cluster, cluster.workers)));
-  const std::vector<double> seconds = time_layers(job, model, train, micro_batch);
+  const std::vector<double> seconds = trials.time_layers(train);
   for (std::size_t layer = 0; layer < seconds.size(); ++layer) {
     facts.layers[layer].seconds = seconds[layer];
   }
 }
 
-JobFacts facts_of(const job::Job& job, const data::Sources& sources) {
+JobFacts facts_of(const job::Job& job, data::Sources sources) {
   const auto loss = models::make_loss(job, sources);
   const models::Model model = models::make_model(job, *sources.train);
 
-  JobFacts facts{.train_samples = sources.train->size(),
+  JobFacts facts{.train_samples = job::samples_per_epoch(job, sources.train->size()),
                  .test_samples = sources.test ? sources.test->size() : 0,
                  .notices = sources.notices};
   models::State state(0, static_cast<int>(job.cluster.shards));
@@ -101,20 +101,36 @@ JobFacts facts_of(const job::Job& job, const data::Sources& sources) {
   for (const models::Lookup& lookup : model.lookups) facts.tables[lookup.table] = lookup.width;
   InitialWeights(job, model).check(state.variables());
 
+  const auto note = [&](const std::vector<std::string>& notices) {
+    for (const std::string& text : notices) {
+      if (std::ranges::count(facts.notices, text) == 0) facts.notices.push_back(text);
+    }
+  };
+  note(model.notices);
+  note(unread_columns(job, model, *loss));
+  note(unknown_columns(job, model, *sources.train));
+  if (const auto lack = lack_of_memory(job, state)) note({*lack});
+
+  const std::int64_t micro_batch = micro_batch_of(job, facts.train_samples);
+  Trials trials(job, model, micro_batch);
   for (const auto& source : {sources.train, sources.test}) {
     if (!source) continue;
     for (const std::string& name : loss->targets()) source->field(name);
     if (model.check) model.check(*source);
-    const NamedTensors outputs = try_model(job, model, *source);
-    loss->check(outputs, *source);
+    check_size(job, *source, micro_batch);
+    const models::Sampled trial = trials.run(*source, loss->targets());
+    note(loss->check(trial));
+    if (models::has_built_in_loss(job) && !job.train.infer && trial.outputs.contains("loss")) {
+      note({"the model's own loss is not used: train.loss is taken of its scores"});
+    }
     if (source != sources.test) continue;
     facts.metrics = {"loss"};
-    for (const models::Tally& metric : loss->metrics(outputs, first_samples(*source, 1))) {
+    for (const models::Tally& metric : loss->metrics(trial.outputs, trial.batch)) {
       facts.metrics.push_back(metric.name);
     }
   }
   if (watch::sees_tensors(job)) {
-    watch::check_names(job, model, *sources.train, state, try_layers(job, model, *sources.train));
+    watch::check_names(job, model, *sources.train, state, trials.shapes(*sources.train));
   }
   for (const models::Variable* variable : state.variables()) {
     facts.shapes[variable->name] = variable->shape;
@@ -125,7 +141,7 @@ JobFacts facts_of(const job::Job& job, const data::Sources& sources) {
   }
   facts.files = job::fingerprints_of(job);
   facts.data = describe_data(facts.files, sources);
-  add_layer_times(job, model, *sources.train, facts);
+  add_layer_times(job.cluster, trials, *sources.train, facts);
   return facts;
 }
 

@@ -9,7 +9,9 @@ using watch::Work;
 
 Membership::Membership(Replica& own, const WorkerPlan& plan, const Connection& connection)
     : own_(own),
-      deal_(plan::training_deal(plan, own.materials.sources.train->size(), own.job.train.batch)),
+      deal_(plan::training_deal(
+          plan, job::samples_per_epoch(own.job, own.materials.sources.train->size()),
+          own.job.train.batch)),
       plan_(plan),
       idle_(own.device),
       watcher_(own.job, own.materials.model, *own.materials.sources.train,

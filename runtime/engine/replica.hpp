@@ -14,7 +14,7 @@ struct Materials {
   Materials(job::Job settings, std::shared_ptr<cluster::BatchExchange> batches);
 
   const job::Job job;
-  const data::Sources sources;
+  data::Sources sources;
   const models::Model model;
   const std::unique_ptr<models::Loss> loss;
   const std::shared_ptr<cluster::BatchExchange> exchange;  ///< may be null

@@ -35,31 +35,6 @@ NamedTensors first_inputs(const job::Job& job, const models::Model& model,
   return inputs;
 }
 
-/// Passes `tensors` through `run(layer, state, tensors)` for each layer in turn.
-template <class Run>
-NamedTensors walk(const job::Job& job, const models::Model& model, NamedTensors tensors, Run run) {
-  for (const models::LayerRecipe& recipe : model.layers) {
-    try {
-      models::State state;
-      const auto layer = recipe.make(state);
-      for (models::Variable* variable : state.variables()) {
-        variable->value = at::zeros(variable->shape, variable->type);
-        // The values of a mask or of indices can decide shapes.
-        if (variable->value.is_floating_point()) continue;
-        at::Generator generator = at::detail::createCPUGenerator();
-        variable->initializer(variable->value, generator);
-      }
-      tensors = run(*layer, state, tensors);
-    } catch (const c10::Error& error) {
-      throw job.error_at("model.kind", concat("layer ", quote(recipe.name), " fails on the data: ",
-                                              printable(error.what_without_backtrace())));
-    } catch (const models::UserError& error) {
-      throw job.error_at("model.kind", concat("in a trial on the data, ", error.what()));
-    }
-  }
-  return tensors;
-}
-
 /// The same values, with a graph of their own.
 NamedTensors cut_loose(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) {
@@ -75,14 +50,63 @@ double thread_seconds() {
   return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
 }
 
-std::vector<double> time_once(const job::Job& job, const models::Model& model,
-                              const NamedTensors& inputs) {
+NamedTensors forward(models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
+  const c10::NoGradGuard no_gradients;
+  models::Context context;
+  return layer.forward(tensors, context);
+}
+
+}  // namespace
+
+template <class Attempt>
+auto Trials::with_fallback(const data::IndexedSource& source, std::int64_t samples,
+                           const Attempt& attempt) {
+  if (!weights_) {
+    try {
+      return attempt(std::min(samples, source.size()));
+    } catch (const InputError&) {
+      weights_.emplace(job_, model_);
+    }
+  }
+  return attempt(std::min(micro_batch_, source.size()));
+}
+
+NamedTensors Trials::walk(const data::IndexedSource& source, std::int64_t samples,
+                          const Pass& pass) const {
+  NamedTensors tensors = first_inputs(job_, model_, source, samples);
+  for (const models::LayerRecipe& recipe : model_.layers) {
+    try {
+      models::State state;
+      const auto layer = recipe.make(state);
+      for (models::Variable* variable : state.variables()) {
+        variable->value = at::zeros(variable->shape, variable->type);
+        if (weights_) {
+          variable->value.copy_(weights_->value_of(*variable));
+        } else if (!variable->value.is_floating_point()) {
+          // The values of a mask or of indices can decide shapes.
+          at::Generator generator = at::detail::createCPUGenerator();
+          variable->initializer(variable->value, generator);
+        }
+      }
+      tensors = pass(*layer, state, tensors);
+    } catch (const c10::Error& error) {
+      throw job_.error_at("model.kind", concat("layer ", quote(recipe.name), " fails on the data: ",
+                                               printable(error.what_without_backtrace())));
+    } catch (const models::UserError& error) {
+      throw job_.error_at("model.kind", concat("in a trial on the data, ", error.what()));
+    }
+  }
+  return tensors;
+}
+
+std::vector<double> Trials::time_once(const data::IndexedSource& source,
+                                      std::int64_t samples) const {
   constexpr double long_enough_seconds = 0.02;
   constexpr int most_repeats = 5;
   std::vector<double> seconds;
   const auto time = [&](models::Layer& layer, models::State& state, const NamedTensors& tensors) {
     for (models::Parameter& parameter : state.parameters()) {
-      if (models::is_frozen(job.model, parameter)) continue;
+      if (models::is_frozen(job_.model, parameter)) continue;
       parameter.gradient = at::zeros_like(parameter.value);
       parameter.value.requires_grad_();
     }
@@ -100,57 +124,53 @@ std::vector<double> time_once(const job::Job& job, const models::Model& model,
       }
       std::vector<at::Tensor> gradients(roots.size());
       std::ranges::transform(roots, gradients.begin(), &at::Tensor::detach);
-      models::backward(job, roots, gradients);
+      models::backward(job_, roots, gradients);
       best = std::min(best, thread_seconds() - start);
     }
     return cut_loose(outputs);
   };
-  walk(job, model, inputs, time);
+  walk(source, samples, time);
   return seconds;
 }
 
-}  // namespace
-
-NamedTensors try_model(const job::Job& job, const models::Model& model,
-                       const data::IndexedSource& source) {
-  const c10::NoGradGuard no_gradients;
-  return walk(job, model, first_inputs(job, model, source, 1),
-              [](models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
-                models::Context context;
-                return layer.forward(tensors, context);
-              });
+models::Sampled Trials::run(const data::IndexedSource& source,
+                            const std::vector<std::string>& targets) {
+  // With one sample, a `squeeze()` would take the samples' axis.
+  return with_fallback(source, std::min<std::int64_t>(2, micro_batch_), [&](std::int64_t samples) {
+    return models::Sampled{source, samples, models::select(first_samples(source, samples), targets),
+                           walk(source, samples, forward)};
+  });
 }
 
-watch::Trial try_layers(const job::Job& job, const models::Model& model,
-                        const data::IndexedSource& source) {
-  const c10::NoGradGuard no_gradients;
+watch::Trial Trials::shapes(const data::IndexedSource& source) {
   // Few other axes have this length, so the samples' is told apart by it.
-  watch::Trial trial{.samples = std::min<std::int64_t>(3, source.size())};
-  walk(job, model, first_inputs(job, model, source, trial.samples),
-       [&](models::Layer& layer, models::State& /*state*/, const NamedTensors& tensors) {
-         models::Context context;
-         NamedTensors outputs = layer.forward(tensors, context);
-         watch::Trial::Shapes& shapes = trial.outputs.emplace_back();
-         for (const auto& [name, tensor] : outputs) {
-           if (tensor.defined()) shapes[name] = tensor.sizes().vec();
-         }
-         return outputs;
-       });
-  return trial;
+  return with_fallback(source, 3, [&](std::int64_t samples) {
+    watch::Trial trial{.samples = samples};
+    walk(source, samples,
+         [&](models::Layer& layer, models::State& state, const NamedTensors& tensors) {
+           NamedTensors outputs = forward(layer, state, tensors);
+           watch::Trial::Shapes& shapes = trial.outputs.emplace_back();
+           for (const auto& [name, tensor] : outputs) {
+             if (tensor.defined()) shapes[name] = tensor.sizes().vec();
+           }
+           return outputs;
+         });
+    return trial;
+  });
 }
 
-std::vector<double> time_layers(const job::Job& job, const models::Model& model,
-                                const data::IndexedSource& source, std::int64_t micro_batch) {
+std::vector<double> Trials::time_layers(const data::IndexedSource& source) {
   constexpr double budget_seconds = 0.5;
   const int usual_threads = at::get_num_threads();
-  const int share = std::max(1, usual_threads / static_cast<int>(job.cluster.workers));
-  at::set_num_threads(static_cast<int>(job.cluster.threads.value_or(share)));
+  const int share = std::max(1, usual_threads / static_cast<int>(job_.cluster.workers));
+  at::set_num_threads(static_cast<int>(job_.cluster.threads.value_or(share)));
 
-  std::vector<double> seconds = time_once(job, model, first_inputs(job, model, source, 1));
+  const auto time = [&](std::int64_t samples) { return time_once(source, samples); };
+  std::vector<double> seconds = with_fallback(source, 1, time);
   const double affordable = budget_seconds / std::reduce(seconds.begin(), seconds.end());
   const auto samples =
-      static_cast<std::int64_t>(std::min(affordable, static_cast<double>(micro_batch)));
-  if (samples > 1) seconds = time_once(job, model, first_inputs(job, model, source, samples));
+      static_cast<std::int64_t>(std::min(affordable, static_cast<double>(micro_batch_)));
+  if (samples > 1 && !weights_) seconds = with_fallback(source, samples, time);
   at::set_num_threads(usual_threads);
   return seconds;
 }

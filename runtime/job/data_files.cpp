@@ -55,13 +55,15 @@ bool is_hidden(const Path& path) {
 bool is_image(const Path& path) {
   std::string ending = path.extension();
   for (char& letter : ending) letter = static_cast<char>(std::tolower(letter & 0xff));
-  for (const char* other :
-       {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}) {
+  for (const char* other : {".arw",  ".avif", ".bmp", ".cr2", ".cr3", ".dng",  ".exr", ".gif",
+                            ".heic", ".heif", ".hif", ".j2k", ".jp2", ".jxl",  ".nef", ".pbm",
+                            ".pgm",  ".pnm",  ".ppm", ".tga", ".tif", ".tiff", ".webp"}) {
     if (ending != other) continue;
     throw InputError(printable(path.string()) +
                      ": is neither JPEG nor PNG; convert it or move it away");
   }
-  return ending == ".jpg" || ending == ".jpeg" || ending == ".jfif" || ending == ".png";
+  return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif" ||
+         ending == ".png";
 }
 
 std::vector<std::string> images_in(const Path& folder, std::size_t room) {

@@ -22,11 +22,34 @@ std::string_view line_of(std::string_view text, std::size_t number) {
   return trim(text.substr(0, text.find_first_of("\r\n")));
 }
 
+/// toml++ limits the nesting of values, but recurses through the parts of a dotted key.
+void refuse_deep_keys(std::string_view text, const std::string& origin) {
+  constexpr int most_parts = 1000;
+  int parts = 1;
+  char open = 0;  // the quote or the comment
+  for (std::size_t place = 0; place < text.size(); ++place) {
+    const char letter = text[place];
+    if (letter == '\n' || (open == 0 && letter == ',')) {
+      parts = 1;
+      open = 0;
+    } else if (open != 0) {
+      if (open == '"' && letter == '\\') ++place;
+      if (open != '#' && letter == open) open = 0;
+    } else if (letter == '"' || letter == '\'' || letter == '#') {
+      open = letter;
+    } else if (letter == '.' && ++parts > most_parts) {
+      throw InputError(concat(origin, ':', std::ranges::count(text.substr(0, place), '\n') + 1,
+                              ": a key has more than the limit of ", most_parts, " parts"));
+    }
+  }
+}
+
 toml::table parse_file(std::string_view text, const Path& file) {
   const std::string name = printable(file.string());
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw InputError(name + ": is UTF-16 text; save it as UTF-8");
   }
+  refuse_deep_keys(text, name);
   try {
     return toml::parse(text, file.string());
   } catch (const toml::parse_error& error) {
@@ -38,6 +61,7 @@ toml::table parse_file(std::string_view text, const Path& file) {
 
 /// A table whose one entry, "value", is what an override's right side stands for.
 toml::table parse_value(const std::string& assignment, std::string_view text) {
+  refuse_deep_keys(text, std::string(override_origin));
   try {
     toml::table holder = toml::parse(concat("value = ", text));
     if (holder.size() == 1) return holder;

@@ -64,6 +64,17 @@ void shorten(std::vector<Fingerprint>& parts) {
   parts = {whole};
 }
 
+/// A file of weights, or an index and the files beside it that it is of.
+std::vector<Path> weight_files_of(const Path& file) {
+  std::vector<Path> files = {file};
+  if (!file.native().ends_with(".index.json") || !std::filesystem::exists(file)) return files;
+  for (const Path& other : std::filesystem::directory_iterator(file.parent_path())) {
+    if (matches({"*-of-*.safetensors"}, other.filename())) files.push_back(other);
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
 /// `model.path` may also be a file itself.
 std::vector<Path> model_files_in(const Path& folder) {
   if (folder.empty()) return {};
@@ -97,8 +108,12 @@ Fingerprints fingerprints_of(const Job& job) {
   add_data("data.train", job.data.train);
   add_data("data.test", job.data.test);
   add("data.tokenizer_path", model_files_in(job.data.tokenizer_path));
-  add("model.init", {job.model.init});
+  add("model.init", weight_files_of(job.model.init));
   add("model.path", model_files_in(job.model.path));
+  if (job.model.init.empty() && !job.model.path.empty() &&
+      !std::filesystem::exists(job.model.path / "model.safetensors")) {
+    add("model.path", weight_files_of(job.model.path / "model.safetensors.index.json"));
+  }
   add("model.plugin", {job.model.plugin});
   return files;
 }

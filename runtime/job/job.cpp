@@ -40,4 +40,11 @@ const OptimizerOptions& options_of(const Optimizer& optimizer, std::size_t group
   return group == 0 ? optimizer.options : optimizer.groups[group - 1].options;
 }
 
+std::int64_t samples_per_epoch(const Job& job, std::int64_t samples) {
+  if (!job.data.drop_last) return samples;
+  if (samples >= job.train.batch) return samples - samples % job.train.batch;
+  throw job.error_at("data.drop_last", concat("leaves nothing of ", counted(samples, "sample"),
+                                              ", as train.batch is ", job.train.batch));
+}
+
 }  // namespace troupe::job

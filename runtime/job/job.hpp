@@ -65,7 +65,8 @@ struct Data {
   std::vector<Path> train;
   std::vector<Path> test;
   bool shuffle = true;
-  std::string options;  ///< TOML, for the user's own code
+  std::optional<bool> drop_last;  ///< true, or not set
+  std::string options;            ///< TOML, for the user's own code
 
   // text
   TextFormat format = TextFormat::automatic;
@@ -83,6 +84,7 @@ struct Data {
   std::string weight;
   std::string id;  ///< for MultiSlot, any name says that lines open with one
   std::vector<std::string> positive;
+  std::vector<std::string> classes;  ///< labels that are words, by their numbers
   std::vector<std::string> missing;
   std::string comment;
   std::string separator;  ///< default: as the file shows
@@ -151,6 +153,8 @@ struct Train {
   std::vector<NamedLoss> losses;         ///< in place of `loss`
   std::vector<std::string> hooks;
   bool infer = false;
+  std::optional<std::int64_t>
+      class_axis;  ///< of cross_entropy's scores; default: as their shape shows
 
   Mode mode = Mode::async;             ///< parameter_server
   std::int64_t geo_steps = 10;         ///< of a worker, between its exchanges
@@ -289,6 +293,9 @@ struct Job {
   /// An error that points at `key`, or at the file if the key was left out.
   InputError error_at(const std::string& key, const std::string& cause) const;
 };
+
+/// Of a training set of that size: all, or with `data.drop_last` those that fill whole batches.
+std::int64_t samples_per_epoch(const Job& job, std::int64_t samples);
 
 /// Whether a name fits one of the shell-style patterns.
 bool matches(const std::vector<std::string>& patterns, const std::string& name);

@@ -71,6 +71,8 @@ void settle_inference(Job& job, std::vector<std::string>& notices) {
   train.average_every = 1;
   train.average = Average::gradients;
   job.data.shuffle = false;
+  job.data.drop_last.reset();
+  job.checkpoint.best.clear();
 }
 
 void validate_observing(const Job& job) {

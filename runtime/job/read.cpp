@@ -2,6 +2,8 @@
 #include <charconv>
 #include <cmath>
 
+#include <utf8.h>
+
 #include "messages/text.hpp"
 #include "runtime/job/document.hpp"
 #include "runtime/job/job_file.hpp"
@@ -25,17 +27,6 @@ std::string describe(const Range& range) {
   std::string low = (range.above_low ? "above " : "at least ") + number(range.low);
   if (range.high == Range{}.high) return low;
   return low + (range.below_high ? " and below " : " and at most ") + number(range.high);
-}
-
-/// Workers get the job as TOML, which holds nothing else.
-bool is_utf8(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char byte) { return byte < 0x80; }, ' ');
-  try {
-    return toml::parse('#' + text).empty();
-  } catch (const toml::parse_error&) {
-    return false;
-  }
 }
 
 /// The seconds in "90s", "1.5 h" or "10min", from a millisecond to a year.
@@ -156,6 +147,14 @@ class Reader {
   // `--set` cannot remove a key, so changing a kind with it must not trip over the file's options.
   void reject_meaningless(const Key& key) {
     const Condition& condition = key.only_with;
+    // Users register kinds of their own, so any word has passed for one.
+    if (condition.key == "model.kind" || condition.key == "data.kind") {
+      const std::string kind = value_for(condition, job_keys_);
+      if (const auto meant = likely_meant(kind, condition.values)) {
+        throw job_.error_at(condition.key, concat(quote(kind), " takes no ", key.name,
+                                                  "; did you mean ", quote(*meant), '?'));
+      }
+    }
     const std::string cause =
         concat("does not apply when ", condition.key, " is ",
                quote(value_for(condition, job_keys_)), "; it is for ", join(condition.values));
@@ -226,7 +225,9 @@ class Reader {
     if (text.starts_with("~/") && home) text.replace(0, 1, home);
     const bool beside_file = !is_override && key.name != "output";
     *slot = std::filesystem::absolute(beside_file ? file_.parent_path() / text : Path(text));
-    if (!is_utf8(slot->native())) throw job_.error_at(key.name, "the path is not valid UTF-8");
+    // Workers get the job as TOML, which holds nothing else.
+    if (!utf8::is_valid(slot->native()))
+      throw job_.error_at(key.name, "the path is not valid UTF-8");
   }
 
   template <class Value>

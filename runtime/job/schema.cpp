@@ -22,14 +22,21 @@ void take_default_sizes(Model& model) {
   model.context = 1024;
 }
 
-std::vector<Key> model_keys(Model& model) {
+std::vector<Key> model_keys(Model& model, Train& train) {
   const Condition mlp{"model.kind", {"mlp"}};
   const Condition resnet{"model.kind", {"resnet"}};
   const Condition gpt2{"model.kind", {"gpt2"}};
   const Condition wide_deep{"model.kind", {"wide_deep"}};
   const Condition data_norm{"model.normalize", {"data_norm"}};
   return {
-      required({"model.kind", identity, &model.kind}),
+      {.name = "model.kind",
+       .key_class = identity,
+       .slot = &model.kind,
+       .required = true,
+       .once_read =
+           [&] {
+             if (model.kind == "wide_deep") train.loss = "binary_cross_entropy";
+           }},
       {"model.plugin", placement, &model.plugin},
       {.name = "model.path",
        .key_class = placement,
@@ -117,6 +124,7 @@ std::vector<Key> train_keys(Train& train) {
       {"train.micro_batch", shapes_bits(train), &train.micro_batch, size},
       {"train.loss", identity, &train.loss},
       {"train.losses", identity, &train.losses},
+      {"train.class_axis", tunable, &train.class_axis, {-1, 1}},
       {"train.hooks", tunable, &train.hooks},
       {"train.clip_norm", tunable, &train.clip_norm, positive},
       {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16", "tf32"})},
@@ -236,7 +244,7 @@ std::vector<Key> keys_of(Job& job) {
       {"seed", identity, &job.seed},
       {"output", placement, &job.output},
   };
-  append(keys, model_keys(job.model));
+  append(keys, model_keys(job.model, job.train));
   append(keys, data_keys(job.data));
   append(keys, train_keys(job.train));
   append(keys, optimizer_keys(job.optimizer));

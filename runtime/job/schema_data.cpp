@@ -15,12 +15,23 @@ std::vector<Key> data_keys(Data& data) {
       {"data.train", placement, &data.train},
       {"data.test", placement, &data.test},
       {"data.shuffle", identity, &data.shuffle},
+      {.name = "data.drop_last",
+       .key_class = identity,
+       .slot = &data.drop_last,
+       .once_read =
+           [&data] {
+             if (data.drop_last == false) data.drop_last.reset();
+           }},
 
       {"data.format", identity, choice(data.format, {"auto", "utf8", "uint16"}), any, text},
       {"data.tokenizer", identity, choice(data.tokenizer, {"auto", "characters", "bytes", "bpe"}),
        any, text},
       {"data.tokenizer_path", placement, &data.tokenizer_path, any, text},
-      {"data.validation", identity, &data.validation, fraction, text},
+      {"data.validation",
+       identity,
+       &data.validation,
+       fraction,
+       {"data.kind", {"text", "csv", "slots"}}},
       {"data.stride", identity, &data.stride, size, text},
 
       {"data.columns", identity, Words{&data.columns}, any, records},
@@ -31,6 +42,7 @@ std::vector<Key> data_keys(Data& data) {
       {"data.id", identity, Word{&data.id}, any, records},
       {"data.comment", identity, &data.comment, any, records},
       {"data.positive", identity, Words{&data.positive}, any, csv},
+      {"data.classes", identity, Words{&data.classes}, any, csv},
       {"data.missing", identity, Words{&data.missing}, any, csv},
       {"data.separator", identity, &data.separator, any, csv},
       {"data.decimal", identity, &data.decimal, any, csv},

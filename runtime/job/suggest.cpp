@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -53,17 +54,25 @@ double difference(std::string_view a, std::string_view b) {
 std::string nearest(std::string_view word, const std::vector<std::string>& known) {
   word = word.substr(0, 100);
   return *std::ranges::min_element(known, {}, [&](const std::string& candidate) {
+    if (candidate.empty()) return std::numeric_limits<double>::max();
     return difference(in_our_words(last_part(word)), last_part(candidate)) +
            0.3 * difference(table_of(word), table_of(candidate));
   });
 }
 
+std::optional<std::string> likely_meant(std::string_view word,
+                                        const std::vector<std::string>& known) {
+  if (known.empty()) return std::nullopt;
+  std::string guess = nearest(word, known);
+  if (difference(word.substr(0, 100), guess) > 0.4) return std::nullopt;
+  return guess;
+}
+
 std::string not_one_of(std::string_view word, const std::vector<std::string>& known) {
   if (known.empty()) return quote(word) + " is not registered, and nor is any other name";
-  const std::string guess = nearest(word, known);
-  const bool close = difference(word.substr(0, 100), guess) <= 0.4;
+  const auto guess = likely_meant(word, known);
   return concat(quote(word), " is not one of ", join(known),
-                close ? concat("; did you mean ", quote(guess), '?') : "");
+                guess ? concat("; did you mean ", quote(*guess), '?') : "");
 }
 
 }  // namespace troupe::job

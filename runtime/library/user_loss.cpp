@@ -3,7 +3,6 @@
 
 #include <troupe/loss.hpp>
 
-#include "runtime/data/feeder.hpp"
 #include "runtime/job/validate.hpp"
 #include "runtime/library/adapters.hpp"
 #include "runtime/library/settings.hpp"
@@ -40,12 +39,11 @@ class UserLoss : public models::Loss {
     return tallies;
   }
 
-  void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {
-    const NamedTensors batch =
-        models::select(data::read_batch(source, {.count = 1}, std::nullopt), targets_);
+  std::vector<std::string> check(const models::Sampled& trial) const override {
     try {
-      loss(outputs, batch);
-      metrics(outputs, batch);
+      loss(trial.outputs, trial.batch);
+      metrics(trial.outputs, trial.batch);
+      return {};
     } catch (const models::UserError& error) {
       throw job_.error_at("train.loss", concat("in a trial on the data, ", error.what()));
     }

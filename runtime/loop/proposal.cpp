@@ -83,17 +83,21 @@ void Proposal::reduce(const engine::Groups& groups) const {
 
 Vote Proposal::vote(const engine::Groups& groups, double loss) const {
   comm::Group& job = groups.job();
-  ballot_[summed_loss].fill_(count_ > 0 ? loss * static_cast<double>(count_) : 0);
-  ballot_[samples].fill_(count_);
-  const at::Tensor squares = ballot_[squared_norm].zero_();
   const plan::Span share = plan::share_of(gradients_.numel(), job.size(), job.rank());
-  for (const at::Tensor& run : engine::part_of(gradients_, share).split(longest_run)) {
-    squares.add_(run.dot(run));
-  }
-  job.all_reduce(comm::buffer_of(ballot_), comm::Reduction::sum).order_before_compute();
-  groups.confirm(job);
+  const auto cast = [&](const auto& squares_of) {
+    ballot_[summed_loss].fill_(count_ > 0 ? loss * static_cast<double>(count_) : 0);
+    ballot_[samples].fill_(count_);
+    const at::Tensor squares = ballot_[squared_norm].zero_();
+    for (const at::Tensor& run : engine::part_of(gradients_, share).split(longest_run)) {
+      squares.add_(squares_of(run));
+    }
+    job.all_reduce(comm::buffer_of(ballot_), comm::Reduction::sum).order_before_compute();
+    groups.confirm(job);
+    return ballot_.cpu();
+  };
+  at::Tensor on_host = cast([](const at::Tensor& run) { return run.dot(run); });
+  if (std::isinf(on_host[squared_norm].item<double>())) on_host = cast(engine::squared_norm_of);
 
-  const at::Tensor on_host = ballot_.cpu();
   const double* totals = on_host.const_data_ptr<double>();
   const std::int64_t count = std::llround(totals[samples]);
   return {totals[summed_loss], count, engine::is_finite(on_host), std::sqrt(totals[squared_norm]),

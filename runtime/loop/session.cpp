@@ -144,7 +144,7 @@ void Session::report(const std::string& name, double sum, std::int64_t count) {
   if (!job::is_plain_name(name)) {
     throw std::invalid_argument("the figure " + quote(name) + job::not_a_plain_name);
   }
-  add_to(figures_, {name, sum, count});
+  add_to(figures_, {name, sum, static_cast<double>(count)});
   if (figures_.size() > most_figures) {
     throw std::invalid_argument(concat("a step may report at most ", most_figures, " figures"));
   }

@@ -109,7 +109,7 @@ class LoopEngine : public engine::Engine {
   void compute_gradients(const engine::Batch& batch, const Instructions& /*unused*/) override {
     idle_->restart();
     is_fresh_ = false;
-    blame_user([&] { loss_ = session_->compute(batch.step, *groups_); }, step_ = batch.step);
+    models::in_step(step_ = batch.step, [&] { loss_ = session_->compute(step_, *groups_); });
   }
 
   void finish_reductions() override {
@@ -121,7 +121,7 @@ class LoopEngine : public engine::Engine {
   }
 
   void apply(const engine::Update& update) override {
-    blame_user([&] { session_->update(update.gradient_divisor); }, step_);
+    models::in_step(step_, [&] { session_->update(update.gradient_divisor); });
   }
 
   void average_weights() override { ensure(false, "a loop averages gradients"); }
@@ -146,23 +146,17 @@ class LoopEngine : public engine::Engine {
     if (last_state_) return;
     is_fresh_ = false;
     last_state_ = capture();
-    blame_user([this] { session_->finish(); }, std::nullopt);
+    try {
+      session_->finish();
+    } catch (const models::UserError& error) {
+      throw engine::JobError(
+          concat("worker ", plan_.rank, " failed after the last step: ", error.what()));
+    }
   }
 
   bool holds_state() const { return last_state_ || (session_ && !session_->has_ended()); }
 
  private:
-  /// The function's end has taken this worker's state with it, so it is not tried again.
-  void blame_user(const std::function<void()>& call, std::optional<Step> step) const {
-    try {
-      call();
-    } catch (const models::UserError& error) {
-      throw engine::JobError(concat("worker ", plan_.rank, " failed ",
-                                    step ? concat("in step ", *step) : "after the last step", ": ",
-                                    error.what()));
-    }
-  }
-
   TensorMap capture() { return last_state_ ? *last_state_ : session_->kept().capture(); }
 
   void adopt(const TensorMap& state) {

@@ -34,6 +34,14 @@ class Totals {
   std::map<std::string, std::map<std::int32_t, ScoreBin>> bins_;
 };
 
+/// A forward pass on the first samples of a data set, before any training.
+struct Sampled {
+  const data::IndexedSource& source;
+  std::int64_t samples;
+  NamedTensors batch;  ///< the loss's targets
+  NamedTensors outputs;
+};
+
 class Loss {
  public:
   virtual ~Loss() = default;
@@ -47,9 +55,8 @@ class Loss {
                                      const NamedTensors& /*batch*/) const {
     return {};
   }
-  /// Throws `InputError` if the targets of `source` do not suit outputs like these.
-  virtual void check(const NamedTensors& /*outputs*/, const data::IndexedSource& /*source*/) const {
-  }
+  /// Throws `InputError` if the set's targets do not suit outputs like these. Gives notices.
+  virtual std::vector<std::string> check(const Sampled& /*trial*/) const { return {}; }
 };
 
 using LossFactory = std::function<std::unique_ptr<Loss>(const job::Job&)>;
@@ -59,7 +66,11 @@ job::Registry<LossFactory>& loss_registry();
 
 /// That of `train.loss`, or the weighted sum of `train.losses`.
 std::unique_ptr<Loss> make_loss(const job::Job& job);
-/// The same, except that a job that infers on data with no targets gets a loss of NaN.
-std::unique_ptr<Loss> make_loss(const job::Job& job, const data::Sources& sources);
+/// The same, except that a job that infers on data with no targets gets a loss of NaN, and so loses
+/// its test set.
+std::unique_ptr<Loss> make_loss(const job::Job& job, data::Sources& sources);
+
+/// Whether the job has one loss, which compares the model's `output` with the `target`.
+bool has_built_in_loss(const job::Job& job);
 
 }  // namespace troupe::models

@@ -79,6 +79,7 @@ struct Model {
   std::function<std::optional<std::string>(const std::string&)> variable_of;
   /// Optional: throws `InputError` if a data set holds inputs that the model cannot take.
   std::function<void(const data::IndexedSource&)> check;
+  std::vector<std::string> notices;
 };
 
 /// Throws `InputError` if the job's model does not suit the training data.

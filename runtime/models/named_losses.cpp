@@ -91,20 +91,22 @@ class NamedLosses : public Loss {
     return tallies;
   }
 
-  void check(const NamedTensors& outputs, const data::IndexedSource& source) const override {
+  std::vector<std::string> check(const Sampled& trial) const override {
     std::vector<std::string> names;
-    names.reserve(outputs.size());
-    for (const auto& output : outputs) names.push_back(output.first);
+    names.reserve(trial.outputs.size());
+    for (const auto& output : trial.outputs) names.push_back(output.first);
+    std::vector<std::string> notices;
     for (const Term& term : terms_) {
-      if (!outputs.contains(term.settings.output)) {
+      if (!trial.outputs.contains(term.settings.output)) {
         throw job_.error_at(term.key + "output", job::not_one_of(term.settings.output, names));
       }
-      if (term.settings.target == "target") {
-        term.loss->check(term.outputs(outputs), source);
-      } else {
-        term.loss->check(term.outputs(outputs), Retargeted(source, term.settings.target));
-      }
+      std::optional<Retargeted> renamed;
+      if (term.settings.target != "target") renamed.emplace(trial.source, term.settings.target);
+      const Sampled own{renamed ? *renamed : trial.source, trial.samples, term.batch(trial.batch),
+                        term.outputs(trial.outputs)};
+      std::ranges::move(term.loss->check(own), std::back_inserter(notices));
     }
+    return notices;
   }
 
  private:

@@ -5,14 +5,17 @@
 #include <set>
 #include <utility>
 
+#include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/graph_iterator.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include "messages/text.hpp"
 #include "runtime/data/staging.hpp"
 #include "runtime/models/built_in.hpp"
 #include "runtime/models/keyed_draws.hpp"
+#include "runtime/models/loss.hpp"
 #include "runtime/models/module_variables.hpp"
 #include "runtime/models/user_error.hpp"
 #include "runtime/os/files.hpp"
@@ -157,13 +160,17 @@ Arguments arguments_of(const job::Job& job, const jit::Module& module,
       module.get_method("forward").function().getSchema().arguments();
   const std::span<const c10::Argument> given(all.begin() + 1, all.end());  // after `self`
   const auto is_required = [](const c10::Argument& one) { return !one.default_value(); };
-  const auto is_in_data = [&](const c10::Argument& one) {
-    return std::ranges::count(train.fields(), one.name(), &data::Field::name) > 0;
+  const auto has_field = [&](const std::string& name) {
+    return std::ranges::count(train.fields(), name, &data::Field::name) > 0;
   };
+  const auto is_in_data = [&](const c10::Argument& one) { return has_field(one.name()); };
   if (given.empty()) throw job.error_at("model.path", "the module's forward takes no argument");
   const bool first_is_input =
       given.size() == 1 ||
       (std::ranges::none_of(given.subspan(1), is_required) && !is_in_data(given.front()));
+  std::string input = "input";
+  if (!has_field(input) && is_in_data(given.front())) input = given.front().name();
+  if (!has_field(input) && has_field("keys")) input = "keys";
 
   Arguments arguments;
   for (const c10::Argument& argument : given) {
@@ -175,7 +182,7 @@ Arguments arguments_of(const job::Job& job, const jit::Module& module,
                                               ", but a batch holds only tensors"));
     }
     try {
-      arguments[argument.name()] = train.field(is_input ? "input" : argument.name()).name;
+      arguments[argument.name()] = train.field(is_input ? input : argument.name()).name;
     } catch (const InputError& error) {
       throw job.error_at("model.path", concat("nothing to give the module's forward as ",
                                               quote(argument.name()), ": ", error.what()));
@@ -209,6 +216,20 @@ NamedTensors name_outputs(const c10::IValue& result) {
   }
   if (outputs.empty()) throw std::invalid_argument("its forward returns no tensor");
   return outputs;
+}
+
+/// Hugging Face's models give their loss first if they get the targets, and call their scores
+/// `logits`. A built-in loss needs those as `output`.
+void find_scores(NamedTensors& outputs, bool got_targets) {
+  const auto output = outputs.find("output");
+  const bool is_loss = output != outputs.end() && output->second.dim() == 0 && got_targets;
+  if (output != outputs.end() && !is_loss) return;
+  for (const char* name : {"logits", "output1"}) {
+    if (!outputs.contains(name)) continue;
+    if (is_loss) outputs["loss"] = output->second;
+    outputs["output"] = outputs.extract(name).mapped();
+    return;
+  }
 }
 
 /// The interpreter's message is two tracebacks and then the cause. This is the cause, and the
@@ -262,13 +283,16 @@ struct Blueprint {
   jit::Module hollow;  ///< the whole module, with no values
   std::shared_ptr<ModuleCatalog> catalog;
   std::vector<ScriptCall> calls;
-  Arguments arguments;  ///< empty unless it is the first layer
+  Arguments arguments;        ///< empty unless it is the first layer
+  bool gives_scores = false;  ///< to a built-in loss
 };
 
 class ScriptLayer : public Layer {
  public:
   ScriptLayer(State& state, const std::string& name, const Blueprint& blueprint)
-      : what_("layer " + quote(name)), arguments_(blueprint.arguments) {
+      : what_("layer " + quote(name)),
+        arguments_(blueprint.arguments),
+        gives_scores_(blueprint.gives_scores) {
     ModuleTensors tensors;
     for (const ScriptCall& call : blueprint.calls) {
       // Given a device, it copies only the tensors that are elsewhere.
@@ -306,6 +330,8 @@ class ScriptLayer : public Layer {
     const KeyedDraws draws(context.key, context.device);
     return run_user_code(what_, [&] {
       NamedTensors outputs = name_outputs(call_methods(inputs));
+      if (gives_scores_)
+        find_scores(outputs, arguments_.contains("target") || arguments_.contains("labels"));
       take_back_buffers();
       return outputs;
     });
@@ -340,6 +366,7 @@ class ScriptLayer : public Layer {
 
   std::string what_;
   Arguments arguments_;
+  bool gives_scores_;
   std::string only_input_ = "output";
   std::vector<jit::Module> switched_;                      ///< between training and evaluation
   std::vector<std::unique_ptr<jit::Function>> functions_;  ///< of methods that are copies
@@ -348,6 +375,55 @@ class ScriptLayer : public Layer {
   std::optional<ModuleBinding> binding_;
   std::optional<bool> is_training_;
 };
+
+/// The attribute that a value is, or is a view or a part of. Null if it is none.
+const jit::Node* attribute_behind(const jit::Value* value) {
+  for (const jit::Node* node = value->node();; node = node->input(0)->node()) {
+    if (node->kind() == c10::prim::GetAttr) return node;
+    const c10::FunctionSchema* schema = node->maybeSchema();
+    const bool is_view =
+        schema && schema->returns().size() == 1 && schema->returns().front().alias_info();
+    if (node->inputs().empty() || (!is_view && node->kind() != c10::prim::unchecked_cast))
+      return nullptr;
+  }
+}
+
+/// Of the attribute that a node gets or sets, with those of its modules.
+std::string name_of_attribute(const jit::Node& node) {
+  const jit::Node* owner = node.input(0)->node();
+  return (owner->kind() == c10::prim::GetAttr ? name_of_attribute(*owner) + '.' : "") +
+         node.s(c10::attr::name);
+}
+
+/// The quoted names of the parameters and plain attributes that a forward pass both reads and
+/// writes.
+std::set<std::string> state_outside_buffers(const jit::Module& module) {
+  std::shared_ptr<jit::Graph> graph = module.get_method("forward").graph()->copy();
+  jit::Inline(*graph);
+  jit::ConstantPropagationImmutableTypes(graph);  // an embedding renormalises only if asked to
+  std::set<std::string> read;
+  std::set<std::string> written;
+  const auto note = [](std::set<std::string>& names, const jit::Node* attribute) {
+    const auto owner = attribute ? attribute->input(0)->type()->cast<c10::ClassType>() : nullptr;
+    if (!owner || !owner->is_module() ||
+        owner->is_buffer(owner->getAttributeSlot(attribute->s(c10::attr::name))))
+      return;
+    names.insert(quote(name_of_attribute(*attribute)));
+  };
+  jit::DepthFirstGraphNodeIterator nodes(graph);
+  while (const jit::Node* node = nodes.next()) {
+    if (node->kind() == c10::prim::GetAttr) note(read, node);
+    if (node->kind() == c10::prim::SetAttr) note(written, node);
+    const c10::FunctionSchema* schema = node->maybeSchema();
+    for (std::size_t index = 0;
+         schema && index < std::min(schema->arguments().size(), node->inputs().size()); ++index) {
+      const c10::AliasInfo* alias = schema->arguments()[index].alias_info();
+      if (alias && alias->isWrite()) note(written, attribute_behind(node->input(index)));
+    }
+  }
+  std::erase_if(written, [&](const std::string& name) { return !read.contains(name); });
+  return written;
+}
 
 ModuleTensors all_tensors_of(const jit::Module& module) {
   ModuleTensors tensors;
@@ -376,12 +452,21 @@ Model make_torchscript(const job::Job& job, const data::IndexedSource& train) {
   for (const ModuleTensor& own : tensors) hollow_out(own.tensor);
 
   Model model{.inputs = {}};
+  if (const std::set<std::string> written = state_outside_buffers(module); !written.empty()) {
+    model.notices.push_back(
+        concat("the module's forward writes ", join(written),
+               ". Only buffers are kept in step, so results will "
+               "depend on the number of workers and on restarts; keep such state in a buffer, and "
+               "set parameters before you save the module"));
+  }
   model.variable_of = [catalog](const std::string& name) { return catalog->original_of(name); };
   for (const auto& entry : arguments) model.inputs.push_back(entry.second);
-  for (const std::vector<ScriptCall>& calls : layers_of(module, *catalog)) {
+  const std::vector<std::vector<ScriptCall>> layers = layers_of(module, *catalog);
+  for (const std::vector<ScriptCall>& calls : layers) {
     const std::string name = calls.front().name();
     const Blueprint blueprint{module, catalog, calls,
-                              model.layers.empty() ? arguments : Arguments()};
+                              model.layers.empty() ? arguments : Arguments(),
+                              &calls == &layers.back() && has_built_in_loss(job)};
     model.layers.push_back(recipe<ScriptLayer>(name, name, blueprint));
   }
   return model;

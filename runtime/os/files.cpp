@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -53,8 +54,11 @@ std::string read_all(const Descriptor& file, std::size_t limit_bytes) {
 
 std::string read_input(const Path& path, std::size_t limit_bytes) {
   try {
-    std::string contents = read_all(open_input(path), limit_bytes);
-    if (contents.size() <= limit_bytes) return contents;
+    const Descriptor file = open_input(path);
+    if (std::cmp_less_equal(status_of(file, path).st_size, limit_bytes)) {  // a pipe's is 0
+      std::string contents = read_all(file, limit_bytes);
+      if (contents.size() <= limit_bytes) return contents;
+    }
   } catch (const std::system_error& error) {
     throw_unreadable(path, error.code().message());
   }

@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "runtime/os/control_group.hpp"
 #include "runtime/os/files.hpp"
 
 namespace troupe::os {
@@ -28,29 +29,6 @@ std::string host_name() {
 namespace {
 
 std::uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
-
-/// The least quota of this process's control group and those above it, in cores.
-double cpu_quota() {
-  namespace fs = std::filesystem;
-  double least = INFINITY;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool is_v2 = line.starts_with("0::");
-    if (!is_v2 && line.find(":cpu,") == line.npos && line.find(":cpu:") == line.npos) continue;
-    const fs::path root = is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
-    for (fs::path group = line.substr(line.find('/'));; group = group.parent_path()) {
-      const fs::path folder = root / group.relative_path();
-      double quota = 0;  // "max" or -1 if there is none
-      double period = 0;
-      std::ifstream(folder / "cpu.cfs_period_us") >> period;
-      std::ifstream file(folder / (is_v2 ? "cpu.max" : "cpu.cfs_quota_us"));
-      if (file >> quota && is_v2) file >> period;
-      if (quota > 0 && period > 0) least = std::min(least, quota / period);
-      if (!group.has_relative_path()) break;
-    }
-  }
-  return least;
-}
 
 }  // namespace
 
@@ -82,10 +60,16 @@ int usable_cores() {
   const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(static_cast<int>(std::min<double>(cores, std::ceil(cpu_quota()))), 1);
+  return std::max(
+      static_cast<int>(std::min<double>(cores, std::ceil(control_group_limits().cores))), 1);
 }
 
-std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+std::int64_t memory_bytes() {
+  static const auto bytes = static_cast<std::int64_t>(
+      std::min(static_cast<double>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)),
+               control_group_limits().memory_bytes));
+  return bytes;
+}
 
 std::filesystem::path own_program() {
   constexpr std::string_view replaced = " (deleted)";  // as after an upgrade

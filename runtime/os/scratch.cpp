@@ -8,12 +8,18 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "messages/text.hpp"
+#include "runtime/os/host.hpp"
+
 namespace troupe::os {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* prefix = "troupe-scratch-";
+/// Of this host's folders. Where hosts share a TMPDIR, one may not see another's locks.
+std::string own_prefix() {
+  return concat("troupe-scratch-", std::hex, std::hash<std::string>()(host_name()), '-');
+}
 
 Descriptor open_folder(const Path& path) {
   return Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
@@ -22,7 +28,7 @@ Descriptor open_folder(const Path& path) {
 }  // namespace
 
 ScratchFolder::ScratchFolder() {
-  std::string name = fs::temp_directory_path() / (prefix + std::string("XXXXXX"));
+  std::string name = fs::temp_directory_path() / (own_prefix() + "XXXXXX");
   if (!::mkdtemp(name.data())) throw_system_error("cannot make " + name);
   path_ = name;
   lock_ = open_folder(path_);
@@ -35,6 +41,7 @@ ScratchFolder::~ScratchFolder() {
 }
 
 void ScratchFolder::sweep() {
+  const std::string prefix = own_prefix();
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(fs::temp_directory_path())) {
     // An empty one may be so new that it is not locked yet.

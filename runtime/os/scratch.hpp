@@ -14,7 +14,7 @@ class ScratchFolder {
 
   const Path& path() const { return path_; }
 
-  /// Removes those that killed processes of this user have left.
+  /// Removes those that killed processes of this user have left, on this host.
   static void sweep();
 
  private:

@@ -1,6 +1,7 @@
 #include "runtime/plan/shares.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace troupe::plan {
 
@@ -25,6 +26,12 @@ Span Deal::share_at(Cursor cursor) const {
 }
 
 Slice Deal::slice_of(Cursor cursor, std::int64_t micro_batch_number) const {
+  if (cuts_evenly) {
+    const std::int64_t size = batch_at(cursor);
+    const Span part = share_of(size, static_cast<int>(divide_up(size, micro_batch)),
+                               static_cast<int>(micro_batch_number));
+    return {{cursor.epoch, cursor.offset + part.begin}, part.size()};
+  }
   const std::int64_t skipped = micro_batch_number * micro_batch;
   return {{cursor.epoch, cursor.offset + skipped},
           std::min(micro_batch, batch_at(cursor) - skipped)};
@@ -32,8 +39,12 @@ Slice Deal::slice_of(Cursor cursor, std::int64_t micro_batch_number) const {
 
 Slice Deal::slice_after(const Slice& slice) const {
   Cursor cursor{slice.start.epoch, slice.start.offset / batch * batch};
-  const std::int64_t following = (slice.start.offset - cursor.offset) / micro_batch + 1;
-  if (following < share_at(cursor).end) return slice_of(cursor, following);
+  const Span share = share_at(cursor);
+  const auto numbers = std::views::iota(share.begin, share.end);
+  const auto following = std::ranges::partition_point(numbers, [&](std::int64_t number) {
+    return slice_of(cursor, number).start.offset <= slice.start.offset;
+  });
+  if (following != numbers.end()) return slice_of(cursor, *following);
   do {
     cursor = batch_after(cursor);
   } while (share_at(cursor).size() == 0);
@@ -41,7 +52,8 @@ Slice Deal::slice_after(const Slice& slice) const {
 }
 
 Deal training_deal(const WorkerPlan& plan, std::int64_t samples, std::int64_t batch) {
-  return {samples, batch, plan.micro_batch, plan.mesh.replicas, plan.coordinate().replica};
+  return {samples,         batch, plan.micro_batch, plan.mesh.replicas, plan.coordinate().replica,
+          plan.cuts_evenly};
 }
 
 Deal evaluation_deal(const WorkerPlan& plan, std::int64_t samples) {

@@ -40,6 +40,9 @@ struct Deal {
   std::int64_t micro_batch = 1;
   int replicas = 1;
   int replica = 0;
+  /// Whether a batch's micro-batches differ by one sample at most. Otherwise only the last is
+  /// short.
+  bool cuts_evenly = false;
 
   /// The size of the global batch at `cursor`: an epoch's last may be short.
   std::int64_t batch_at(Cursor cursor) const;

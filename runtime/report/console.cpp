@@ -9,6 +9,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/plan/ranks.hpp"
+#include "runtime/report/clock_time.hpp"
 #include "runtime/report/log.hpp"
 #include "runtime/report/plan_drawing.hpp"
 #include "runtime/report/terminal.hpp"
@@ -23,27 +24,20 @@ std::string with_decimals(double value, int decimals) {
   return concat(std::fixed, std::setprecision(decimals), value);
 }
 
-/// "0:07", "1:02:03".
-std::string clock_time(double seconds) {
-  const auto whole = std::llround(seconds);
-  const auto padded = [](long long part) { return concat(std::setfill('0'), std::setw(2), part); };
-  const std::string minutes =
-      whole < 3600 ? concat(whole / 60) : concat(whole / 3600, ':', padded(whole / 60 % 60));
-  return minutes + ':' + padded(whole % 60);
-}
-
 std::string figures_of(const std::vector<Total>& totals) {
   std::string text;
-  for (const Total& total : totals)
-    text += concat("  ", printable(total.name), ' ', with_decimals(total.mean(), 4));
+  for (const Total& total : totals) {
+    text += concat("  ", printable(total.name), ' ',
+                   total.has_one_label() ? "-" : with_decimals(total.mean(), 4));
+  }
   return text;
 }
 
 }  // namespace
 
-Console::Console(const os::Path& log_file, const job::Job& job, Step last_step)
+Console::Console(os::Path log_file, const job::Job& job, Step last_step)
     : job_(job),
-      log_(log_file, os::OutputFile::Mode::append),
+      log_file_(std::move(log_file)),
       on_terminal_(terminal_columns().has_value()),
       last_step_(last_step) {}
 
@@ -61,7 +55,7 @@ void Console::warn(const std::string& line) {
 
 void Console::log(const std::string& line) {
   try {
-    log_.append_whole(log_line(line));
+    open_log(log_file_).append_whole(log_line(line));
   } catch (const std::system_error&) {
   }
 }

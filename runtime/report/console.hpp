@@ -18,7 +18,7 @@ namespace troupe::report {
 class Console {
  public:
   /// The job must outlive it.
-  Console(const os::Path& log_file, const job::Job& job, Step last_step);
+  Console(os::Path log_file, const job::Job& job, Step last_step);
 
   void say(const std::string& line);
   /// Says it on standard error.
@@ -60,7 +60,7 @@ class Console {
 
   const job::Job& job_;
   Printer printer_;
-  os::OutputFile log_;
+  os::Path log_file_;
   bool on_terminal_;
   bool bar_shown_ = false;
   Step last_step_;

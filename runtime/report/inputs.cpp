@@ -38,7 +38,10 @@ std::string Inputs::to_json() const {
 }
 
 std::vector<std::string> Inputs::identity_differences(const Inputs& later) const {
-  std::vector<std::string> lines = job::differences(job, later.job, job::KeyClass::identity);
+  job::Job earlier = job;
+  // A file that was read without a question can need this answer in a later release.
+  if (!earlier.data.header && later.job.data.header == false) earlier.data.header = false;
+  std::vector<std::string> lines = job::differences(earlier, later.job, job::KeyClass::identity);
   auto before = files;
   auto after = later.files;
   for (const auto& entry : before) after.try_emplace(entry.first);

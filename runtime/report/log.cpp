@@ -18,4 +18,10 @@ std::string log_line(std::string_view text) {
                 ' ', text, '\n');
 }
 
+os::OutputFile open_log(const os::Path& file) {
+  std::error_code ignored;
+  std::filesystem::create_directory(file.parent_path(), ignored);
+  return {file, os::OutputFile::Mode::append};
+}
+
 }  // namespace troupe::report

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/os/host.hpp"
+#include "runtime/report/log.hpp"
 #include "runtime/report/records.hpp"
 
 namespace troupe::report {
@@ -49,6 +50,11 @@ void for_each_line(const os::Path& file, Visit visit) {
   if (input.bad()) os::throw_system_error("cannot read " + file.string());
 }
 
+template <class Number>
+Number number_in(const Json& record, const char* key, Number otherwise) {
+  return record.contains(key) && record[key].is_number() ? record[key].get<Number>() : otherwise;
+}
+
 events::Evaluated evaluation_in(const Json& record) {
   events::Evaluated evaluation{.step = record.value("step", Step{0})};
   for (const auto& field : record.items()) {
@@ -62,15 +68,21 @@ events::Evaluated evaluation_in(const Json& record) {
 
 StoredHistory read_history(const os::Path& file) {
   StoredHistory history;
+  std::string last_step_line;
   for_each_line(file, [&](const std::string& text, const Line& line) {
     if (line.event.empty()) history.is_torn = true;
-    if (line.event == "step") history.step = line.step;
+    if (line.event == "step") {
+      history.step = line.step;
+      last_step_line = text;
+    }
     if (line.event == "eval") history.evaluations.push_back(evaluation_in(Json::parse(text)));
     if (line.event == "start") {
       history.end.reset();
-      if (Json::parse(text).value("format", Json(metrics_format)) != metrics_format) {
+      const Json record = Json::parse(text);
+      if (record.value("format", Json(metrics_format)) != metrics_format) {
         throw InputError(printable(file.string()) + ": was written by a later release");
       }
+      history.last_step = number_in(record, "last_step", Step{0});
     }
     for (const auto status : {ExitStatus::done, ExitStatus::stopped, ExitStatus::failed}) {
       if (line.event != name_of(status)) continue;
@@ -80,13 +92,27 @@ StoredHistory read_history(const os::Path& file) {
       history.end = {status, line.step, cause.is_string() ? cause.get<std::string>() : ""};
     }
   });
+  history.loss = number_in(Json::parse(last_step_line, nullptr, false), "loss", history.loss);
   return history;
 }
 
 MetricsFile::MetricsFile(const job::RunFiles& files, const StoredHistory& stored)
     : files_(files), step_(stored.step) {
   if (stored.is_torn) rewrite_up_to(step_);
+  open();
+}
+
+void MetricsFile::open() {
   file_.emplace(files_.metrics(), os::OutputFile::Mode::append);
+  bytes_ = fs::file_size(files_.metrics());
+}
+
+bool MetricsFile::reopen_if_cut() {
+  std::error_code is_gone;
+  if (fs::file_size(files_.metrics(), is_gone) >= bytes_ && !is_gone) return false;
+  rewrite_up_to(step_);  // it may have been cut within a line
+  open();
+  return true;
 }
 
 void MetricsFile::add(const events::Event& event) {
@@ -101,7 +127,7 @@ void MetricsFile::write() {
   for (int attempt = 1; !unwritten_.empty(); ++attempt) {
     try {
       file_->append_whole(unwritten_);
-      unwritten_.clear();
+      bytes_ += std::exchange(unwritten_, {}).size();
     } catch (const std::system_error& error) {
       if (error.code() != std::errc::no_space_on_device || attempt == most_attempts) throw;
       std::this_thread::sleep_for(pause);
@@ -115,11 +141,10 @@ void MetricsFile::sync() {
 }
 
 void MetricsFile::rewind(Step step) {
-  if (step >= step_) return;
+  if (step >= std::exchange(step_, step)) return;
   write();
   rewrite_up_to(step);
-  step_ = step;
-  file_.emplace(files_.metrics(), os::OutputFile::Mode::append);
+  open();
 }
 
 void MetricsFile::rewrite_up_to(Step step) {
@@ -139,7 +164,7 @@ void MetricsFile::rewrite_up_to(Step step) {
   kept.write(block);
   kept.sync();
   if (!undone.empty()) {
-    os::OutputFile(files_.logs() / "undone.jsonl", os::OutputFile::Mode::append).write(undone);
+    open_log(files_.logs() / "undone.jsonl").write(undone);
   }
   os::publish(aside, files_.metrics());
 }

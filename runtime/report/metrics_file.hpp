@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ struct StoredHistory {
   std::vector<events::Evaluated> evaluations;
   std::optional<events::Ended> end;  ///< unless the run has gone on since
   bool is_torn = false;              ///< some line is not whole, as after a crash
+  Step last_step = 0;                ///< that the run was to reach
+  double loss = NAN;                 ///< of `step`
 };
 
 /// Empty if there is no such file. Throws `InputError` if it is of a later format.
@@ -27,6 +30,11 @@ class MetricsFile {
   /// Drops the lines that are not whole.
   MetricsFile(const job::RunFiles& files, const StoredHistory& stored);
 
+  /// The last one that it has.
+  Step step() const { return step_; }
+  /// Goes on with what is left, if something else has shortened or removed the file.
+  bool reopen_if_cut();
+
   /// Keeps the event's line, if it has one, until the next `write`.
   void add(const events::Event& event);
   void write();
@@ -35,10 +43,12 @@ class MetricsFile {
   void rewind(Step step);
 
  private:
+  void open();
   void rewrite_up_to(Step step);
 
   const job::RunFiles& files_;
   std::optional<os::OutputFile> file_;
+  std::uintmax_t bytes_ = 0;
   std::string unwritten_;
   Step step_;
 };

@@ -10,6 +10,7 @@
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/os/host.hpp"
 #include "runtime/report/journal_file.hpp"
+#include "runtime/report/log.hpp"
 
 namespace troupe::report {
 
@@ -21,9 +22,10 @@ std::string result_of(const job::Job& job) {
                          : "the model is " + printable(files.model().string());
 }
 
-Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler,
-                     Sampler sampler, Reply reply)
-    : files_(folder.files()),
+Publisher::Publisher(RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler,
+                     Reply reply)
+    : folder_(folder),
+      files_(folder.files()),
       job_(std::move(job)),
       scheduler_(std::move(scheduler)),
       sampler_(std::move(sampler)),
@@ -46,11 +48,24 @@ Publisher::Publisher(const RunFolder& folder, job::Job job, SchedulerInfo schedu
 }
 
 void Publisher::publish(const std::deque<events::Event>& events) {
-  for (const events::Event& event : events) {
-    if (tensorboard_) tensorboard_->add(event);
-    std::visit([this](const auto& one) { on(one); }, event);
+  if (!end_) folder_.check();
+  try {
+    if (!end_ && metrics_.reopen_if_cut()) {
+      on(events::Notice{concat("metrics.jsonl was cut short or removed at step ", metrics_.step(),
+                               ", so the history has a gap; the checkpoints are not affected")});
+    }
+    for (const events::Event& event : events) {
+      if (tensorboard_) tensorboard_->add(event);
+      std::visit([this](const auto& one) { on(one); }, event);
+    }
+    write_history();
+  } catch (const std::exception& error) {
+    try {
+      if (!end_) record_end({ExitStatus::failed, metrics_.step(), headline_of(error)});
+    } catch (const std::system_error&) {  // the first cause is the one to tell
+    }
+    throw;
   }
-  write_history();
 }
 
 void Publisher::write_history() {
@@ -82,6 +97,11 @@ void Publisher::on(const events::Decided& decided) {
   const Journal& journal = decided.journal;
   write_history();
   write_journal(files_.journal(), journal);
+  if (metrics_.step() < journal.step) {
+    on(events::Notice{concat("metrics.jsonl ends at step ", metrics_.step(),
+                             " and the run goes on from step ", journal.step,
+                             ", so the history has a gap")});
+  }
   metrics_.rewind(journal.step);
   if (predictions_) predictions_->rewind(std::min(samples_, journal.step * job_.train.batch));
   written_ = {journal.generation, journal.step};
@@ -113,7 +133,7 @@ void Publisher::on(const events::Logged& logged) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.'; }, '-');
   try {
-    os::OutputFile(files_.logs() / name, os::OutputFile::Mode::append).append_whole(logged.text);
+    open_log(files_.logs() / name).append_whole(logged.text);
   } catch (const std::system_error&) {  // as with the scheduler's own log, no reason to end a run
   }
 }
@@ -154,6 +174,10 @@ void Publisher::on(const events::Evaluated& evaluated) {
   owes_receipt_ = true;
   console_.show(evaluated);
   metrics_.add(evaluated);
+  for (const Total& total : evaluated.totals) {
+    if (!total.has_one_label()) continue;
+    on(events::Notice{printable(total.name) + " needs both labels, and the test set has only one"});
+  }
 }
 
 void Publisher::on(const events::Saved& saved) {
@@ -218,13 +242,7 @@ void Publisher::on(const events::Ended& ended) {
                              ", as non-finite or with no target to learn from")});
   }
   if (ended.status == ExitStatus::done) {
-    write_history();
-    if (!ended.reason.empty()) console_.say("stopping early: " + ended.reason);
-    if (predictions_) predictions_->publish(samples_);
-    publish_model(ended.step);
-    console_.say(concat("done: ", counted(ended.step, "step"), " in ", std::fixed,
-                        std::setprecision(1), console_.training_seconds(), " s; ",
-                        result_of(job_)));
+    publish_results(ended);
   } else if (ended.status == ExitStatus::stopped) {
     console_.warn(concat("stopped after step ", ended.step, ": ", ended.reason));
   } else {
@@ -234,11 +252,29 @@ void Publisher::on(const events::Ended& ended) {
     const std::vector<Step> saved = shelf_.steps();
     console_.say(concat("the same command goes on from step ", saved.empty() ? 0 : saved.back()));
   }
+  record_end(ended);
+}
+
+void Publisher::publish_results(const events::Ended& ended) {
+  write_history();
+  if (!ended.reason.empty()) console_.say("stopping early: " + ended.reason);
+  if (predictions_) predictions_->publish(samples_);
+  try {
+    publish_model(ended.step);
+  } catch (const std::system_error& error) {
+    throw std::runtime_error(concat(
+        error.what(), "; the last step is saved, and the same command writes the model from it"));
+  }
+  console_.say(concat("done: ", counted(ended.step, "step"), " in ", std::fixed,
+                      std::setprecision(1), console_.training_seconds(), " s; ", result_of(job_)));
+}
+
+void Publisher::record_end(const events::Ended& ended) {
   std::error_code ignored;
   fs::remove_all(files_.unpublished(), ignored);
   metrics_.add(ended);
   metrics_.sync();
-  status_ = ended.status;
+  end_ = ended;
 }
 
 void Publisher::publish_model(Step step) {

@@ -29,14 +29,13 @@ class Publisher {
   using Reply = std::function<void(const events::Receipt&)>;
 
   /// The folder must have begun, and outlive this.
-  Publisher(const RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler,
-            Reply reply);
+  Publisher(RunFolder& folder, job::Job job, SchedulerInfo scheduler, Sampler sampler, Reply reply);
 
   void publish(const std::deque<events::Event>& events);
 
   Console& console() { return console_; }
   /// How the job ended, once it has.
-  std::optional<ExitStatus> status() const { return status_; }
+  const std::optional<events::Ended>& end() const { return end_; }
 
  private:
   void on(const events::CheckpointWanted& wanted);
@@ -63,7 +62,10 @@ class Publisher {
   void clear_unpublished() const;
   void publish_model(Step step);
   void write_trace();
+  void publish_results(const events::Ended& ended);
+  void record_end(const events::Ended& ended);
 
+  RunFolder& folder_;
   const job::RunFiles& files_;
   job::Job job_;
   SchedulerInfo scheduler_;
@@ -83,7 +85,7 @@ class Publisher {
   bool owes_receipt_ = false;
   Step skipped_steps_ = 0;
   std::set<std::string> noticed_;
-  std::optional<ExitStatus> status_;
+  std::optional<events::Ended> end_;
 };
 
 }  // namespace troupe::report

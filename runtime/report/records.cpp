@@ -188,8 +188,9 @@ std::string members_document(const SchedulerInfo& scheduler, const events::Plann
 std::optional<StoredMembers> read_members(const std::filesystem::path& file) {
   try {
     const Json document = Json::parse(std::ifstream(file));
+    const Json& scheduler = document.at("members").at(0);
     return StoredMembers{document.at("generation"), document.at("scheduler"),
-                         document.value("key_file", "")};
+                         document.value("key_file", ""), scheduler.at("host"), scheduler.at("pid")};
   } catch (const Json::exception&) {
     return std::nullopt;
   }

@@ -38,6 +38,8 @@ struct StoredMembers {
   Generation generation = 0;
   std::string address;  ///< the scheduler's
   std::string key_file;
+  std::string host;  ///< the scheduler's, as is the pid
+  int pid = 0;
 };
 
 /// None if there is no such file, or it is damaged.

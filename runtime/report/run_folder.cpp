@@ -1,19 +1,13 @@
 #include "runtime/report/run_folder.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <chrono>
-#include <cstring>
-#include <thread>
 #include <utility>
-
-#include <fcntl.h>
-#include <sys/file.h>
 
 #include "runtime/checkpoint/shelf.hpp"
 #include "runtime/control/scoreboard.hpp"
 #include "runtime/job/heritage_file.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/job/learning_rate.hpp"
 #include "runtime/report/journal_file.hpp"
 
 namespace troupe::report {
@@ -73,11 +67,6 @@ bool holds_earlier_dump(const job::Dump& dump) {
 }
 
 }  // namespace
-
-bool is_in_use(const job::RunFiles& files) {
-  const os::Descriptor lock(::open(files.lock().c_str(), O_RDONLY | O_CLOEXEC));
-  return ::flock(lock.number(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-}
 
 os::Path find_starting_point(const job::Job& job, const engine::JobFacts& facts,
                              std::vector<std::string>& notices) {
@@ -176,16 +165,22 @@ void RunFolder::protect_inputs(const job::Job& job) const {
   }
 }
 
-// A scheduler that has just been killed, or a command that only looks, holds it for a moment more.
 void RunFolder::lock(const job::Job& job) {
-  constexpr int most_attempts = 50;
-  constexpr std::chrono::milliseconds pause{20};
-  lock_ = os::Descriptor(::open(files_.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (lock_.number() < 0) throw refusal(job, " cannot be written: ", std::strerror(errno));
-  for (int attempt = 1; ::flock(lock_.number(), LOCK_EX | LOCK_NB) != 0; ++attempt) {
-    if (errno != EWOULDBLOCK) throw refusal(job, " cannot be locked: ", std::strerror(errno));
-    if (attempt == most_attempts) throw refusal(job, " is in use by a job that is still running");
-    std::this_thread::sleep_for(pause);
+  try {
+    lock_.emplace(files_);
+  } catch (const InputError& cause) {
+    throw refusal(job, cause.what());
+  }
+  if (lock_->is_enforced()) return;
+  notices_.push_back(
+      concat("the file system of ", printable(job.output.string()),
+             " refuses locks, so a job on another host could take this folder over"));
+}
+
+void RunFolder::check() {
+  lock_->check();
+  for (const fs::path& folder : {files_.unpublished(), files_.logs()}) {
+    if (!fs::exists(folder)) fs::create_directory(folder);
   }
 }
 
@@ -214,6 +209,22 @@ void RunFolder::compare_with_stored(const job::Job& job) {
   notices_.push_back(concat(
       finished_ ? "no step is left for these changes to affect: " : "going on with changes: ",
       join(changes, "; ")));
+  if (!finished_ && !saved_steps_.empty()) note_change_of_rate(job, stored.job);
+}
+
+// A schedule that decays over the whole run is stretched when the run is.
+void RunFolder::note_change_of_rate(const job::Job& job, const job::Job& stored) {
+  const Step step = saved_steps_.back();
+  if (step == 0 || history_.last_step < step) return;
+  const auto rate_with = [&](const job::Optimizer& optimizer, Step last_step) {
+    return job::learning_rate(optimizer, optimizer.options.lr, step, last_step);
+  };
+  if (rate_with(job.optimizer, history_.last_step) == rate_with(job.optimizer, last_step_)) return;
+  notices_.push_back(concat("optimizer.schedule now spans ", counted(last_step_, "step"),
+                            ", so the learning rate jumps from ",
+                            rate_with(stored.optimizer, history_.last_step), " to ",
+                            rate_with(job.optimizer, last_step_), " at step ", step,
+                            "; lower optimizer.lr if that is not meant"));
 }
 
 void RunFolder::check_extent(const job::Job& job) {

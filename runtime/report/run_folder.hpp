@@ -7,15 +7,13 @@
 #include "messages/events.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/report/companions.hpp"
+#include "runtime/report/folder_lock.hpp"
 #include "runtime/report/inputs.hpp"
 #include "runtime/report/metrics_file.hpp"
 
 namespace troupe::report {
 
 enum class IfPresent { keep, overwrite };
-
-/// Whether a scheduler holds that folder now.
-bool is_in_use(const job::RunFiles& files);
 
 /// The checkpoint that `checkpoint.from` names. Throws `InputError` unless it fits the model.
 os::Path find_starting_point(const job::Job& job, const engine::JobFacts& facts,
@@ -45,6 +43,8 @@ class RunFolder {
   /// Readies the folder for a `Publisher`. Nothing in it is touched before this. The job may
   /// have gained a placement since.
   void begin(const job::Job& job);
+  /// Throws if the folder is no longer this job's, and makes again what has been cleared from it.
+  void check();
 
  private:
   void protect_other_files(const job::Job& job) const;
@@ -52,6 +52,7 @@ class RunFolder {
   void lock(const job::Job& job);
   void compare_with_stored(const job::Job& job);
   void check_extent(const job::Job& job);
+  void note_change_of_rate(const job::Job& job, const job::Job& stored);
   void check_same_start(const job::Job& job) const;
 
   job::RunFiles files_;
@@ -60,7 +61,7 @@ class RunFolder {
   IfPresent if_present_;
   Companions companions_;
   Inputs inputs_;
-  os::Descriptor lock_;
+  std::optional<FolderLock> lock_;
   bool finished_ = false;
   std::vector<std::string> notices_;
   StoredHistory history_;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "messages/text.hpp"
+#include "runtime/report/clock_time.hpp"
 
 namespace troupe::report {
 namespace {
@@ -56,7 +57,10 @@ std::string status_text(const job_status& status) {
   if (status.samples_per_second > 0) {
     text += concat(", ", std::llround(status.samples_per_second), " samples/s");
   }
-  text += concat(", generation ", status.generation, ", saved at step ", status.saved_step, '\n');
+  text += concat(", generation ", status.generation, ", saved at step ", status.saved_step);
+  if (!std::isnan(status.loss)) text += concat(", loss ", status.loss);
+  if (status.seconds_left >= 0) text += concat(", ", clock_time(status.seconds_left), " left");
+  text += status.cause.empty() ? "\n" : concat("\ncause: ", printable(status.cause), '\n');
   if (status.members.empty()) return text;
   std::vector<Row> rows = {{"ROLE", "RANK", "HOST", "PID", "REPLICA", "STAGE", "STEP", "DOING"}};
   for (const MemberStatus& member : status.members) rows.push_back(row_of(member));
@@ -82,13 +86,17 @@ std::string status_json(const job_status& status) {
     entry.update({{"doing", one.doing}, {"silent_seconds", one.silent_seconds}});
     members.push_back(std::move(entry));
   }
-  const Json document = {{"phase", status.phase},
-                         {"generation", status.generation},
-                         {"step", status.step},
-                         {"last_step", status.last_step},
-                         {"saved_step", status.saved_step},
-                         {"samples_per_second", status.samples_per_second},
-                         {"members", members}};
+  const Json document = {
+      {"phase", status.phase},
+      {"generation", status.generation},
+      {"step", status.step},
+      {"last_step", status.last_step},
+      {"saved_step", status.saved_step},
+      {"samples_per_second", status.samples_per_second},
+      {"loss", status.loss},
+      {"seconds_left", status.seconds_left < 0 ? Json() : Json(status.seconds_left)},
+      {"cause", status.cause.empty() ? Json() : Json(status.cause)},
+      {"members", members}};
   return document.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 

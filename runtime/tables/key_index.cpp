@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <memory>
 #include <numeric>
@@ -54,11 +55,12 @@ void add_to(float* __restrict sums, const float* __restrict values, std::size_t 
 
 /// Of the gradients in rows to be pushed. Several rows go at once, so that no sum waits for the
 /// last.
+template <class Sum>
 double squared_norm_of(const Floats& rows, std::size_t row_width) {
-  Floats sums(16 * row_width);
+  std::vector<Sum> sums(16 * row_width);
   for (std::size_t first = 0; first < rows.size(); first += sums.size()) {
     const std::size_t count = std::min(sums.size(), rows.size() - first);
-    for (std::size_t at = 0; at < count; ++at) sums[at] += rows[first + at] * rows[first + at];
+    for (std::size_t at = 0; at < count; ++at) sums[at] += Sum{rows[first + at]} * rows[first + at];
   }
   double norm = 0;
   for (std::size_t at = 0; at < sums.size(); ++at)
@@ -138,7 +140,9 @@ PushedRows KeyIndex::to_push(const BagValues& gradients, const float* labels) co
       }
     }
   }
-  pushed.squared_norm = squared_norm_of(pushed.values, push_head + width);
+  pushed.squared_norm = squared_norm_of<float>(pushed.values, push_head + width);
+  if (std::isinf(pushed.squared_norm))
+    pushed.squared_norm = squared_norm_of<double>(pushed.values, push_head + width);
   return pushed;
 }
 

@@ -9,6 +9,7 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
+#include "runtime/engine/flat.hpp"
 #include "runtime/job/suggest.hpp"
 
 namespace troupe::trainers {
@@ -154,8 +155,7 @@ double Batch::push_rows_into(std::vector<tables::Gradients>& by_shard,
 }
 
 double gradient_norm_of(const at::Tensor& rows) {
-  const at::Tensor gradients = rows.slice(1, tables::push_head).flatten();
-  return std::sqrt(gradients.dot(gradients).item<double>());
+  return std::sqrt(engine::squared_norm_of(rows.slice(1, tables::push_head).flatten()));
 }
 
 }  // namespace troupe::trainers

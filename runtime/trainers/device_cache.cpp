@@ -79,10 +79,27 @@ class DeviceCache : public Routine {
     }
   }
 
+  /// Until the vote has told the others, so that all give their rows back first.
+  void hold_user_error(const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const models::UserError&) {
+      user_error_ = std::current_exception();
+    }
+  }
+
+  [[noreturn]] void end_with_user_error() {
+    write_back(client_);
+    workers().barrier().wait();
+    if (user_error_) std::rethrow_exception(user_error_);
+    throw PeerError("another worker's code has thrown");
+  }
+
   StepReport take(Step step) {
     const engine::Pass pass = pass_of(shop_, step, shop_.plan.rank);
     const c10::AutoGradMode gradients(pass.training);
-    const std::optional<Batch> batch = batch_of(step);
+    std::optional<Batch> batch;
+    hold_user_error([&] { batch = batch_of(step); });
     std::vector<RowValues> rows;
     lane_.on_peers(Work::communication, [&] {
       for (CachedTable& table : tables_)
@@ -92,14 +109,15 @@ class DeviceCache : public Routine {
     watch::Probe& probe = lane_.probe();
     RoundTrip trip{.losses = no_losses(shop_.job)};
     std::vector<at::Tensor> pushed(tables_.size());
-    if (batch) {
+    hold_user_error([&] {
+      if (!batch) return;
       lane_.begin_pass(pass, &batch->samples());
       const auto forward = probe.time(Work::forward);
       trip = lane_.train(batch->feed(rows), pass);
       probe.end_pass();
       const auto backward = probe.time(Work::backward);
       pushed = batch->pushed_rows(trip.input_gradients);
-    }
+    });
     lane_.finish();
     // Within the all-reduce, the wait for a slower worker would pass for communication.
     if (probe.is_timing()) lane_.on_peers(Work::waiting, [&] { workers().barrier().wait(); });
@@ -126,11 +144,12 @@ class DeviceCache : public Routine {
 
   /// The whole job's vote, and which of the lane's variables any worker has a gradient for. The
   /// trip's losses become the whole job's.
-  std::pair<Vote, std::vector<bool>> cast(RoundTrip& trip, double row_norm) const {
+  std::pair<Vote, std::vector<bool>> cast(RoundTrip& trip, double row_norm) {
     const Vote& own = trip.vote;
     const double norm =
         shop_.plan.rank == 0 ? std::hypot(row_norm, lane_.gradient_norm()) : row_norm;
-    std::vector<double> sums = {own.loss, static_cast<double>(own.count), norm * norm};
+    std::vector<double> sums = {own.loss, static_cast<double>(own.count), norm * norm,
+                                user_error_ ? 1.0 : 0.0};
     sums.insert(sums.end(), trip.losses.begin(), trip.losses.end());
     for (const Lane::Held& held : lane_.held()) sums.push_back(held.has_gradient ? 1 : 0);
     const at::Tensor on_host = view_of(sums.data(), {std::ssize(sums)}, at::kDouble);
@@ -138,8 +157,9 @@ class DeviceCache : public Routine {
     workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).order_before_compute();
     shop_.groups.confirm(workers());
     on_host.copy_(on_device);
-    const auto first_use = sums.begin() + 3 + std::ssize(trip.losses);
-    trip.losses.assign(sums.begin() + 3, first_use);
+    if (sums[3] > 0) end_with_user_error();
+    const auto first_use = sums.begin() + 4 + std::ssize(trip.losses);
+    trip.losses.assign(sums.begin() + 4, first_use);
     return {with_norm({sums[0], static_cast<std::int64_t>(sums[1])}, std::sqrt(sums[2])),
             {first_use, sums.end()}};
   }
@@ -150,6 +170,7 @@ class DeviceCache : public Routine {
   Resident resident_;
   Step pass_end_ = 0;
   std::deque<CachedTable> tables_;
+  std::exception_ptr user_error_;
 };
 
 }  // namespace

@@ -180,7 +180,7 @@ void Lane::finish() {
 
 double Lane::gradient_norm() const {
   const at::Tensor trained = engine::part_of(gradients_, {0, weights_.layout().size});
-  return std::sqrt(trained.dot(trained).item<double>());
+  return std::sqrt(engine::squared_norm_of(trained));
 }
 
 std::vector<tables::Gradients> Lane::gradients_by_shard(std::size_t shards) const {

@@ -22,8 +22,7 @@ inline Losses losses_in(const models::Tally& loss) {
 inline std::vector<Total> totals_of(const job::Job& job, const Losses& losses) {
   std::vector<Total> totals;
   for (std::size_t at = 0; at < losses.size(); at += 2) {
-    totals.push_back(
-        {job.train.losses.at(at / 2).name, losses[at], static_cast<std::int64_t>(losses[at + 1])});
+    totals.push_back({job.train.losses.at(at / 2).name, losses[at], losses[at + 1]});
   }
   return totals;
 }

@@ -78,8 +78,8 @@ class TableTrainer : public engine::Trainer {
         .materials = *materials_,
         .job = materials_->job,
         .inventory = *inventory_,
-        .timeline = control::timeline_of(
-            job_, {sources.train->size(), sources.test ? sources.test->size() : 0}),
+        .timeline = control::timeline_of(job_, {job::samples_per_epoch(job_, sources.train->size()),
+                                                sources.test ? sources.test->size() : 0}),
         .order = order_,
         .device = plan.gpu < 0 ? at::Device(at::kCPU)
                                : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(plan.gpu)),
@@ -137,6 +137,7 @@ class TableTrainer : public engine::Trainer {
   /// Sets `open_tables_`, and gives the same for the first connection of the generation.
   std::function<tables::Client()> find_tables() {
     if (!job_.train.uses_servers()) {
+      if (order_.origin == Origin::own) return open_tables_;
       return open_tables_ = [shard = std::make_shared<tables::Shard>(tables::Locking::none)] {
         return tables::Client(
             [shard](const tables::Request& request) { return shard->handle(request); });

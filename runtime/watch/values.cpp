@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "messages/text.hpp"
+#include "runtime/data/text/utf8.hpp"
 
 namespace troupe::watch {
 namespace {
@@ -76,9 +77,13 @@ std::string text_in(const at::Tensor& field, std::int64_t row) {
   for (std::size_t place = 0; (place = text.find("\\x", place)) != text.npos; ++place) {
     text.insert(place + 1, "x5c");
   }
-  // Readers of TSV would take all up to the next quote for one value.
-  if (text.starts_with('"')) text.replace(0, 1, "\\x22");
-  return printable(text);
+  // Readers of TSV would take all up to the next quote for one value, and spreadsheets would run a
+  // formula.
+  const bool is_number = text.find_first_not_of("0123456789.", 1) == text.npos;
+  if (text.find_first_of(is_number ? "\"=@" : "\"=@+-") == 0) {
+    text.replace(0, 1, concat("\\x", std::hex, int{text.front()}));
+  }
+  return data::escaped(printable(text));
 }
 
 }  // namespace troupe::watch

@@ -85,7 +85,7 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
         run, job, {},
         [](const job::Job& /*job*/, const fs::path& /*model*/) { return std::nullopt; },
         [&](const events::Receipt& receipt) { actors::send_receipt(scheduler, receipt); });
-    while (!publisher.status()) {
+    while (!publisher.end()) {
       const std::deque<events::Event> events = feed.take_all();
       publisher.publish(events);
       history.insert(history.end(), events.begin(), events.end());

@@ -5,3 +5,4 @@ set_target_properties(save-samples PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
 
 troupe_pytest(end-to-end-data FILES test_images.py test_records.py)
+troupe_pytest(end-to-end-new-data FILES test_labels.py test_new_data.py)

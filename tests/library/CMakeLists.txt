@@ -22,3 +22,4 @@ foreach(target IN LISTS targets)
 endforeach()
 
 troupe_pytest(end-to-end-library FILES test_library.py test_user_errors.py test_torchscript.py)
+troupe_pytest(end-to-end-modules FILES test_ordinary_modules.py)

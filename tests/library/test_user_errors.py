@@ -3,7 +3,7 @@
 import pytest
 
 from tests.end_to_end.cases import pipeline
-from tests.end_to_end.harness import BAD_INPUT, Job, Troupe
+from tests.end_to_end.harness import BAD_INPUT, DONE, Job, Troupe
 from tests.library.plugins import ODD_PLUGIN, faulty_job
 
 THROWN = r"threw: my own\x0afault"
@@ -20,13 +20,25 @@ PARAMETER_SERVER = {
     [
         ("layer", {}, 1, f"layer 'trip' {THROWN}"),
         ("layer", PARAMETER_SERVER, 1, f"layer 'trip' {THROWN}"),
+        ("layer", {"train.trainer": "device_cache"}, 1, f"layer 'trip' {THROWN}"),
+        ("layer", {"train.trainer": "hogwild"}, 0, f"layer 'trip' {THROWN}"),
         ("backward", {}, 1, f"the backward pass {THROWN}"),
         ("loss", pipeline("1f1b", 2), 1, f"loss 'faulty' {THROWN}"),
         ("data", {"cluster.workers": 1}, 0, f"sample 21 of {TRAINING_SET} {THROWN}"),
         ("shape", {}, 1, f"'target' is Float [2] in sample 21 of {TRAINING_SET}, but Float [1]"),
         ("hook", {}, 1, "hook 'diary' threw something that is not a std::exception"),
     ],
-    ids=["layer", "parameter-server", "backward", "loss", "data", "shape", "hook"],
+    ids=[
+        "layer",
+        "parameter-server",
+        "device-cache",
+        "hogwild",
+        "backward",
+        "loss",
+        "data",
+        "shape",
+        "hook",
+    ],
 )
 def test_an_exception_is_reported_once_with_rank_and_step_and_the_job_saves(
     troupe: Troupe, fault: str, changes: Job, rank: int, cause: str
@@ -36,7 +48,25 @@ def test_an_exception_is_reported_once_with_rank_and_step_and_the_job_saves(
     assert process.output.count(cause) == 1
     assert not troupe.run().model_file.exists()
     saved = [3 if fault == "hook" else 2]  # a hook follows the update
-    assert troupe.run().saved_steps() == ([] if changes == PARAMETER_SERVER else saved)
+    assert troupe.run().saved_steps() == saved
+
+
+@pytest.mark.parametrize("trainer", ["parameter_server", "device_cache", "hogwild"])
+def test_tables_that_are_saved_after_an_exception_hold_its_earlier_steps(
+    troupe: Troupe, trainer: str
+) -> None:
+    job = faulty_job("layer") | {
+        "train.trainer": trainer,
+        "train.loss": "mse",
+        "optimizer.lr": 1e-3,
+    }
+    job |= PARAMETER_SERVER if trainer == "parameter_server" else {}
+    troupe.launch(job).only_error()
+    troupe.command("export", "saved").expect(DONE)
+    assert (
+        troupe.run("saved").model_hash()
+        == troupe.train(job | {"train.steps": 2}, name="calm").model_hash()
+    )
 
 
 def test_an_exception_in_an_evaluation_loses_no_step(troupe: Troupe) -> None:

@@ -93,6 +93,7 @@ def test_an_exception_is_reported_once(troupe: Troupe) -> None:
     job = loop_job(2, before_reducing={"step": 4, "rank": 1, "action": "throw"})
     error = troupe.launch(job, node=LOOPS).only_error()
     assert "worker 1 failed in step 4: the loop threw: out of" in error
+    assert troupe.run().saved_steps() == [3]  # by the other worker
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A byte-level BPE gives the ids that `transformers` gives, from each form of its files."""
 
+import json
 import random
 from pathlib import Path
 
@@ -18,7 +19,7 @@ PIECES = [
 TEXT = "".join(["start", *random.Random(0).choices(PIECES, k=20_000)])
 
 
-@pytest.mark.parametrize("form", ["vocab.json", "tokenizer.json", "added tokens"])
+@pytest.mark.parametrize("form", ["vocab.json", "tokenizer.json", "added tokens", "BOS", "roles"])
 def test_same_ids(tmp_path: Path, form: str) -> None:
     folder = tmp_path / "learnt"
     save_bpe(folder, TEXT, 900)
@@ -27,9 +28,14 @@ def test_same_ids(tmp_path: Path, form: str) -> None:
         if form == "added tokens":
             tokenizer.add_special_tokens({"pad_token": "<|pad|>"})
             tokenizer.add_tokens(["new word", "<|pad|>!"])
+        tokenizer.add_bos_token = form == "BOS"
         folder = tmp_path / "saved"
         tokenizer.save_pretrained(folder)
         assert (folder / "tokenizer.json").exists()
+
+    if form == "roles":
+        roles = {"sep_token": "the", "additional_special_tokens": ["12"]}
+        (folder / "tokenizer_config.json").write_text(json.dumps(roles))
 
     file = tmp_path / "text.txt"
     file.write_text(TEXT)

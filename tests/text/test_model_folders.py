@@ -52,10 +52,25 @@ def test_an_output_loads_and_starts_a_later_job(language: Language, tokenizer: s
 def test_a_bpe_goes_with_the_model(language: Language) -> None:
     folder = language.troupe.folder / "bpe"
     save_bpe(folder, TEXT, 280)
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
     changes = {"data.tokenizer_path": folder, "model.vocabulary": 320, "sample.prompt": "naïve"}
     run = language.troupe.train(language.job_from_sizes(changes))
     assert_transformers_agrees(run, AutoTokenizer.from_pretrained(run.folder).encode(TEXT))
     assert run.column("sample", "text")[0].startswith("naïve")
+    assert AutoTokenizer.from_pretrained(run.folder).chat_template == "{{ messages }}"
+
+
+def test_weights_in_several_files_and_sizes_by_their_common_names(language: Language) -> None:
+    (language.folder / "model.safetensors").unlink()
+    language.model.save_pretrained(language.folder, max_shard_size="5KB")
+    assert len(list(language.folder.glob("model-*.safetensors"))) > 1
+    config = json.loads((language.folder / "config.json").read_text())
+    for common, own in language.model.config.attribute_map.items():
+        config[common], config[own] = config[own], 1
+    (language.folder / "config.json").write_text(json.dumps(config))
+    loaded = AutoModelForCausalLM.from_pretrained(language.folder).config
+    assert loaded.n_head == language.model.config.n_head
+    language.check({})
 
 
 def test_the_published_layout(language: Language) -> None:

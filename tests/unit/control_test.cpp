@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "runtime/control/crew.hpp"
+#include "runtime/control/incidents.hpp"
+#include "runtime/control/progress.hpp"
 #include "runtime/control/scoreboard.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
@@ -51,6 +53,49 @@ TEST_CASE("a supervisor gives up on processes that never get ready") {
   }
   CHECK(starts == 1 + control::Crew::most_false_starts);
   CHECK(crew.has_given_up());
+}
+
+TEST_CASE("a supervisor replaces a member that does not come back to a new scheduler") {
+  control::Crew crew(server_role);
+  const Headcounts two = {{server_role, 2}};
+  crew.on_start(1, 0);
+  crew.on_start(2, 1);
+  crew.on({.wanted = two, .ready = {{.pid = 1}, {.pid = 2}}, .has_had_a_lease = true});
+  crew.on_scheduler_gone();
+  crew.on({.wanted = two, .ready = {{.pid = 2}}});
+  CHECK(crew.vacancies().empty());
+  crew.on({.wanted = two, .has_had_a_lease = true});
+  CHECK(crew.vacancies() == std::vector{2});
+}
+
+TEST_CASE("an outage that has gone back to a checkpoint says so, whatever follows") {
+  control::Incidents incidents(10);
+  incidents.note_going_back();  // at the start of a run
+  incidents.count(control::Incidents::Kind::loss, "a worker", {});
+  CHECK(!incidents.end_outage().value().went_back);
+  incidents.count(control::Incidents::Kind::loss, "a server", {});
+  incidents.note_going_back();
+  incidents.count(control::Incidents::Kind::loss, "a worker", {});
+  CHECK(incidents.end_outage().value().went_back);
+}
+
+TEST_CASE("no step is granted while the best checkpoint is being written") {
+  const job::Job job = small_job({"checkpoint.best=loss"});
+  control::Actions actions;
+  const events::Past past{.step = 1, .evaluations = evaluations_of("loss", {3})};
+  control::History history(job, {160, 16, 10, 1}, past, actions);
+  control::Saver saver(job.checkpoint, 0, actions, {});
+  control::Progress progress(job, 1, {}, history, saver, actions, {});
+  const auto grants = [&] {
+    progress.advance(control::Progress::Aim::train, {});
+    return std::ranges::any_of(actions, [](const auto& action) {
+      const auto* order = std::get_if<control::ToAllStages>(&action);
+      return order && std::holds_alternative<one_step_start>(order->message);
+    });
+  };
+  CHECK(!grants());
+  saver.on(checkpoint_published{1, 1, "folder", "", 1}, {});
+  CHECK(grants());
 }
 
 }  // namespace

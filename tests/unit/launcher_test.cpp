@@ -32,10 +32,10 @@ TEST_CASE("torchrun's port is left to it, and its variables come before those of
                          {"SLURM_NTASKS", "2"}};
   const cluster::Launch launch = launch_with(variables);
   CHECK((launch.rank == 5 && launch.size == 8 && launch.local_rank == 1));
-  CHECK(launch.meeting_point->to_string() == "[fd00::1]:29501");
+  CHECK(launch.meeting_point->to_string() == "[fd00::1]:19527");
 
   variables["LOCAL_WORLD_SIZE"] = "8";
-  CHECK(launch_with(variables).meeting_point->to_string() == "127.0.0.1:29501");
+  CHECK(launch_with(variables).meeting_point->to_string() == "127.0.0.1:19527");
   CHECK(launch_with(variables, os::Endpoint{"head", 7}).meeting_point->to_string() == "head:7");
 }
 
@@ -56,6 +56,13 @@ TEST_CASE("Slurm's ranks meet on the first node of the step, at a port of that s
     variables["SLURM_STEP_NODELIST"] = list;
     CHECK(launch_with(variables).meeting_point->to_string() == first + ":24562");
   }
+}
+
+TEST_CASE("a batch script that lacks srun is told so") {
+  Variables variables = {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}, {"ENVIRONMENT", "BATCH"}};
+  check_contains(error_with(variables), "put srun before the command");
+  variables["SLURM_NTASKS"] = "1";
+  CHECK(launch_with(variables).size == 1);
 }
 
 TEST_CASE("Paddle's variables give the local rank and the GPU") {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/data/text/utf8.hpp"
 #include "runtime/job/suggest.hpp"
 
 namespace troupe::data::images {
@@ -21,13 +22,13 @@ std::string id_of(const job::ImageClass& part, const std::string& image) {
 
 }  // namespace
 
-Catalog::Catalog(const job::Job& job, std::vector<std::string> trained_on) {
+Catalog::Catalog(const job::Job& job, const Numbering& number) {
   if (job.data.train.empty()) throw job.error_at("data.train", "is missing");
   list(job, job.data.train, job::loose_images_of(job, "data.train"));
   if (job.train.infer) {
-    classes_ = std::move(trained_on);
+    classes_ = number({});
     const auto is_known = [this](const job::ImageClass& part) {
-      return part.images.empty() || std::ranges::count(classes_, part.name) > 0;
+      return part.images.empty() || std::ranges::count(classes_, escaped(part.name)) > 0;
     };
     if (std::ranges::all_of(parts_, is_known)) number_classes();
     return;
@@ -40,7 +41,8 @@ Catalog::Catalog(const job::Job& job, std::vector<std::string> trained_on) {
     }
     names.insert(part.name);
   }
-  classes_.assign(names.begin(), names.end());
+  std::ranges::transform(names, std::back_inserter(classes_), escaped);
+  classes_ = number(classes_);
   number_classes();
 }
 
@@ -71,7 +73,7 @@ void Catalog::number_classes() {
   const auto is_no_class = [](const job::ImageClass& part) { return part.name.empty(); };
   if (classes_.empty() || std::ranges::any_of(parts_, is_no_class)) return;
   for (const job::ImageClass& part : parts_) {
-    const auto found = std::ranges::find(classes_, part.name);
+    const auto found = std::ranges::find(classes_, escaped(part.name));
     if (!part.images.empty() && found == classes_.end()) {
       throw error_in(part.folder, concat("is not a class of data.train; did you mean ",
                                          quote(job::nearest(part.name, classes_)), '?'));

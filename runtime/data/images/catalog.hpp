@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,9 +12,11 @@ namespace troupe::data::images {
 /// The images of one set, in order: by folder of the job, by class, and by name.
 class Catalog {
  public:
-  /// Of `data.train`, whose classes are numbered in the order of their names. Inference instead
-  /// goes by the classes that the model was `trained_on`. Throws `InputError`.
-  Catalog(const job::Job& job, std::vector<std::string> trained_on);
+  /// Gives the classes by their numbers, from those that there are, in the order of their names.
+  using Numbering = std::function<std::vector<std::string>(const std::vector<std::string>&)>;
+
+  /// Of `data.train`. Throws `InputError`.
+  Catalog(const job::Job& job, const Numbering& number);
   /// Of `data.test`, which has no other classes.
   Catalog(const job::Job& job, const Catalog& train);
 

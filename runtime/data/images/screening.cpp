@@ -8,16 +8,26 @@ namespace {
 
 /// Opening each file of a larger set would hold up every start of every process.
 constexpr std::int64_t most_screened = 100'000;
-/// Some cameras append data of their own to every photo.
-constexpr int most_false_alarms = 16;
 constexpr std::size_t most_named = 20;
 
+/// Where a JPEG's pixels begin. The segments before them may hold a whole thumbnail.
+std::size_t start_of_scan(std::string_view bytes) {
+  const auto byte_at = [&](std::size_t place) { return static_cast<std::uint8_t>(bytes[place]); };
+  for (std::size_t at = 2; at + 4 <= bytes.size() && byte_at(at) == 0xff;) {
+    if (byte_at(at + 1) == 0xda) return at;
+    at += 2 + 256 * byte_at(at + 2) + byte_at(at + 3);
+  }
+  return bytes.npos;
+}
+
+/// Some cameras append data of their own to every photo, so the end mark need not be last.
 bool looks_whole(const job::Path& path) {
   const os::MappedFile file(path);
   const std::string_view bytes(reinterpret_cast<const char*>(file.bytes().data()),
                                file.bytes().size());
-  return (bytes.starts_with(jpeg_start) && bytes.ends_with("\xff\xd9")) ||
-         (bytes.starts_with(png_start) && bytes.ends_with("IEND\xae\x42\x60\x82"));
+  if (bytes.starts_with(png_start)) return bytes.rfind("IEND\xae\x42\x60\x82") != bytes.npos;
+  const std::size_t end = bytes.starts_with(jpeg_start) ? bytes.rfind("\xff\xd9") : bytes.npos;
+  return end != bytes.npos && end > start_of_scan(bytes);
 }
 
 }  // namespace
@@ -25,13 +35,10 @@ bool looks_whole(const job::Path& path) {
 void screen(const Catalog& catalog) {
   if (catalog.size() > most_screened) return;
   std::vector<std::string> faults;
-  int false_alarms = 0;
   for (std::int64_t index = 0; index < catalog.size(); ++index) {
     try {
       const job::Path path = catalog.path(index);
-      if (looks_whole(path)) continue;
-      read_image(path);
-      if (++false_alarms == most_false_alarms) break;
+      if (!looks_whole(path)) read_image(path);
     } catch (const InputError& error) {
       faults.emplace_back(error.what());
       if (faults.size() == most_named) break;

@@ -93,6 +93,11 @@ std::optional<float> number_with(char decimal, std::string_view text) {
 
 bool is_number(std::string_view text) { return number_with('.', text) || number_with(',', text); }
 
+std::optional<float> truth_value(std::string_view text) {
+  if (equal_in_any_case(text, "true")) return 1;
+  return equal_in_any_case(text, "false") ? std::optional<float>(0) : std::nullopt;
+}
+
 bool is_missing_number(std::string_view text) {
   constexpr std::array words = {"NA"sv,   "N/A"sv,  "#N/A"sv, "<NA>"sv, "NaN"sv,
                                 "-NaN"sv, "null"sv, "None"sv, "\\N"sv};

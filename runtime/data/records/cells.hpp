@@ -24,6 +24,9 @@ std::optional<float> number_with(char decimal, std::string_view text);
 /// With either mark.
 bool is_number(std::string_view text);
 
+/// 1 for "true" and 0 for "false", in any case.
+std::optional<float> truth_value(std::string_view text);
+
 /// Whether it is one of the words that programs write for a number that they lack.
 bool is_missing_number(std::string_view text);
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/data/records/cells.hpp"
 
 namespace troupe::data::records {
 
@@ -16,13 +18,40 @@ Census::Census(const job::Job& job)
     : job_(job), dense_(job.data.dense.size()), key_widths_(job.data.sparse.size()) {}
 
 void Census::add(const Record& record, const Lines& lines) {
-  constexpr std::size_t shown_labels = 5;
+  --left_to_train_;
   for (std::size_t index = 0; index < dense_.size(); ++index) add_dense(index, record, lines);
   for (std::size_t index = 0; index < key_widths_.size(); ++index) {
     widen(key_widths_[index], record.keys[index].size(), record, lines);
   }
   id_bytes_ = std::max(id_bytes_, record.id.size());
   has_records_ = true;
+  if (record.empty_rows_before > 0 && job_.train.infer &&
+      !std::exchange(has_noted_empty_row_, true)) {
+    notices_.emplace_back(
+        lines
+            .error(record.line,
+                   "follows an empty row, which has no label and so gets no prediction; "
+                   "with data.label = \"\", every row gets one")
+            .what());
+  }
+  add_label(record, lines);
+}
+
+void Census::add_label(const Record& record, const Lines& lines) {
+  constexpr std::size_t shown_labels = 5;
+  auto& [least, greatest, fraction] = extreme_labels_;
+  least = std::min(least, record.label);
+  greatest = std::max(greatest, record.label);
+  if (record.label != std::floor(record.label)) fraction = record.label;
+  if (record.label == 0 && !record.label_text.empty() && is_missing_number(record.label_text) &&
+      !std::exchange(has_noted_missing_label_, true)) {
+    notices_.emplace_back(
+        lines
+            .error(record.line, concat("the label ", quote(record.label_text),
+                                       " counts as 0, as data.positive does not list it; if it "
+                                       "stands for a missing one, remove such rows"))
+            .what());
+  }
   has_positives_ |= record.label > 0;
   if (!has_positives_ && !record.label_text.empty() && negative_labels_.size() < shown_labels) {
     std::string label = quote(record.label_text);
@@ -37,7 +66,8 @@ void Census::add_dense(std::size_t index, const Record& record, const Lines& lin
   Dense& slot = dense_[index];
   slot.fewest = std::min(slot.fewest, values.size());
   slot.has_values |= !values.empty();
-  if (values.size() == 1 && is_training_set_) slot.lone.add(values.front());
+  const bool is_trained_on = is_training_set_ && left_to_train_ >= 0;
+  if (values.size() == 1 && is_trained_on) slot.lone.add(values.front());
   if (values.empty() || (values.size() == 1 && values.front() == 0)) return;
   if (slot.width != 0 && slot.width != values.size()) {
     throw lines.error(record.line, concat("the dense slot ", quote(job_.data.dense[index]), " has ",
@@ -47,7 +77,7 @@ void Census::add_dense(std::size_t index, const Record& record, const Lines& lin
   widen(slot.width, values.size(), record, lines);
   if (slot.width == 1) return;
   slot.wide.resize(slot.width);
-  for (std::size_t place = 0; is_training_set_ && place < slot.width; ++place) {
+  for (std::size_t place = 0; is_trained_on && place < slot.width; ++place) {
     slot.wide[place].add(values[place]);
   }
 }
@@ -73,18 +103,21 @@ void Census::end_set(const std::string& key) {
   if (may_be_misnamed && has_records_ && values_ == 0) {
     throw job_.error_at("data.sparse", concat("no instance of ", key, " has any of these slots"));
   }
-  if (is_training_set_) find_empty_columns();
+  if (is_training_set_) note_empty_columns();
   is_training_set_ = has_records_ = has_positives_ = false;
   negative_labels_.clear();
 }
 
-void Census::find_empty_columns() {
+void Census::note_empty_columns() {
+  std::vector<std::string> names;
   for (std::size_t index = 0; index < dense_.size(); ++index) {
-    if (!dense_[index].has_values) empty_columns_.push_back(job_.data.dense[index]);
+    if (!dense_[index].has_values) names.push_back(quote(job_.data.dense[index]));
   }
   for (std::size_t index = 0; index < key_widths_.size(); ++index) {
-    if (key_widths_[index] == 0) empty_columns_.push_back(job_.data.sparse[index]);
+    if (key_widths_[index] == 0) names.push_back(quote(job_.data.sparse[index]));
   }
+  if (!names.empty())
+    notices_.push_back("no instance of data.train has a value for " + join(names));
 }
 
 Shape Census::shape() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -48,9 +49,14 @@ class Census {
   /// Ends the set of files that `key` names. The first is the training set.
   void end_set(const std::string& key);
 
+  /// Leaves all records after so many out of the training set's means.
+  void hold_out_after(std::int64_t records) { left_to_train_ = records; }
+
   Shape shape() const;
-  /// The columns that have no value in any instance of the training set, as a misspelt slot has.
-  const std::vector<std::string>& empty_columns() const { return empty_columns_; }
+  /// The least label, the greatest, and one that is no whole number if there is any.
+  const std::array<float, 3>& extreme_labels() const { return extreme_labels_; }
+  /// About what may be a slip, such as a slot that is misspelt and so always empty.
+  const std::vector<std::string>& notices() const { return notices_; }
 
  private:
   /// `1 0` is a value of a slot that is one wide, and stands for none in a wider one.
@@ -63,7 +69,8 @@ class Census {
   };
 
   void add_dense(std::size_t index, const Record& record, const Lines& lines);
-  void find_empty_columns();
+  void add_label(const Record& record, const Lines& lines);
+  void note_empty_columns();
   void widen(std::size_t& width, std::size_t needed, const Record& record, const Lines& lines);
 
   const job::Job& job_;
@@ -72,7 +79,11 @@ class Census {
   std::size_t id_bytes_ = 1;
   std::size_t values_ = 0;  ///< of a sample
   bool is_training_set_ = true;
-  std::vector<std::string> empty_columns_;
+  std::int64_t left_to_train_ = std::numeric_limits<std::int64_t>::max();
+  std::array<float, 3> extreme_labels_{};
+  std::vector<std::string> notices_;
+  bool has_noted_missing_label_ = false;
+  bool has_noted_empty_row_ = false;
 
   // Of the current set.
   bool has_records_ = false;

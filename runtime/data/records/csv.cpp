@@ -1,18 +1,17 @@
 #include <algorithm>
+#include <map>
 
 #include "messages/text.hpp"
 #include "runtime/data/records/cells.hpp"
 #include "runtime/data/records/csv_layout.hpp"
 #include "runtime/data/records/csv_row.hpp"
 #include "runtime/data/text/utf8.hpp"
+#include "runtime/job/suggest.hpp"
 
 namespace troupe::data::records {
 namespace {
 
-bool is_text(std::string_view cell) {
-  if (std::ranges::all_of(cell, [](signed char byte) { return byte > 0; })) return true;
-  return cell.find('\0') == cell.npos && repaired(cell) == cell;
-}
+bool is_text(std::string_view cell) { return cell.find('\0') == cell.npos && is_utf8(cell); }
 
 class CsvParser {
  public:
@@ -21,21 +20,34 @@ class CsvParser {
         rules_(job),
         layout_(layout_of(data_, input)),
         uses_(uses_of(data_)),
-        row_(layout_.separator, data_.comment) {
+        row_(layout_.separator, data_.comment),
+        missing_keys_(data_.sparse.size()) {
     for (std::size_t index = 0; index < data_.sparse.size(); ++index) makers_.emplace_back(index);
+    for (const std::string& word : data_.missing) {
+      if (const auto value = plain_number(trimmed(word))) missing_numbers_.push_back(*value);
+      for (std::size_t index = 0; index < makers_.size(); ++index) {
+        missing_keys_[index].push_back(makers_[index](trimmed(word)));
+      }
+    }
+    for (const std::string& name : data_.classes) classes_.emplace(trimmed(name), classes_.size());
   }
 
   bool operator()(Lines& lines, Record& record) {
     while (lines.number() < layout_.skipped_lines && lines.next()) {
     }
-    // Wherever the header comes, because files get joined.
-    do {
-      if (!row_.next(lines)) return false;
-    } while (std::ranges::equal(row_.cells(), layout_.header));
-    check_width(lines);
-
     record.clear(data_.dense.size(), data_.sparse.size());
+    for (;;) {
+      if (!row_.next(lines)) return false;
+      // Where there are labels, an empty row is a spreadsheet's padding.
+      if (row_.is_empty() && !data_.label.empty()) {
+        ++record.empty_rows_before;
+      } else if (!std::ranges::equal(row_.cells(), layout_.header)) {
+        break;  // the header may come anywhere, because files get joined
+      }
+    }
     record.line = row_.line();
+    if (row_.is_empty()) return true;
+    check_width(lines);
     for (std::size_t index = 0; index < uses_.size(); ++index) {
       const std::size_t place = layout_.places[index];
       const std::string fault = store(uses_[index], row_.cells()[place], record);
@@ -67,11 +79,13 @@ class CsvParser {
     const bool is_numeric = holds_numbers(data_, use);
     if (!is_missing(data_, cell) || (use.role == Use::label && is_among(data_.positive, cell))) {
       if (!is_numeric) return store_text(use, cell, record);
-      if (const auto value = number_in(cell)) {
+      std::optional<float> value = number_in(cell);
+      if (!value) value = truth_value(cell);
+      if (value && std::ranges::count(missing_numbers_, *value) == 0) {
         const char* fault = rules_.store(use, *value, record);
         return fault ? concat(quote(cell), ' ', fault, advice_for(use)) : "";
       }
-      if (!is_missing_number(cell)) return why_no_number(use, cell);
+      if (!value && !is_missing_number(cell)) return why_no_number(use, cell);
     }
     return use.role == Use::label ? "the label is missing" : "";
   }
@@ -83,7 +97,18 @@ class CsvParser {
              " is not valid UTF-8; convert the file, as with iconv -f WINDOWS-1252 -t UTF-8";
     }
     if (use.role == Use::sparse) {
-      record.keys[use.index].push_back(makers_[use.index](cell));
+      const std::uint64_t key = makers_[use.index](cell);
+      if (std::ranges::count(missing_keys_[use.index], key) == 0)
+        record.keys[use.index].push_back(key);
+    } else if (use.role == Use::label && !classes_.empty()) {
+      const auto found = classes_.find(cell);
+      if (found == classes_.end()) {
+        return is_missing_number(cell) ? concat("the label is missing; if ", quote(cell),
+                                                " is a class, list all in data.classes")
+                                       : concat(quote(cell), " is not a class; did you mean ",
+                                                quote(job::nearest(cell, data_.classes)), '?');
+      }
+      record.label = static_cast<float>(found->second);
     } else if (use.role == Use::label) {
       record.label = is_among(data_.positive, cell) ? 1 : 0;
       record.label_text = cell;
@@ -125,7 +150,9 @@ class CsvParser {
   }
 
   static const char* advice_for(const Use& use) {
-    return use.role == Use::label ? "; list the labels that count as 1 in data.positive" : "";
+    return use.role == Use::label
+               ? "; list the labels that count as 1 in data.positive, or all in data.classes"
+               : "";
   }
 
   InputError error_in(const Lines& lines, std::size_t place, const std::string& cause) const {
@@ -140,6 +167,10 @@ class CsvParser {
   std::vector<Use> uses_;
   std::vector<KeyMaker> makers_;
   RowReader row_;
+  // `data.missing`, whatever the spelling.
+  std::vector<float> missing_numbers_;
+  std::vector<std::vector<std::uint64_t>> missing_keys_;  ///< by `data.sparse`
+  std::map<std::string, std::size_t, std::less<>> classes_;
 };
 
 }  // namespace

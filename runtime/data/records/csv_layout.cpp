@@ -20,23 +20,24 @@ using Names = std::vector<std::string>;
 
 /// The first lines of a file that hold anything.
 struct Sample {
-  std::string text;
-  std::vector<std::int64_t> numbers;  ///< in the file, of each line of `text`
+  std::string text = "\n";            // so that it is not taken for gzip or UTF-16 in its turn
+  std::vector<std::int64_t> numbers;  ///< in the file, of each line of `text` after that
   char separator = 0;                 ///< if a first line such as Excel's "sep=;" names it
 };
 
 Sample sample_of(const job::Data& data, const Input& input) {
   Sample sample;
   Lines lines(input);
+  bool is_in_quotes = false;
   while (sample.numbers.size() < sample_lines &&
          (sample.text.size() < sample_bytes || sample.numbers.size() < 3)) {
     const auto line = lines.next();
     if (!line) break;
     if (lines.number() == 1 && line->size() == 5 && line->starts_with("sep=")) {
       sample.separator = line->back();
-    } else if (!trimmed(*line).empty() && !is_comment(*line, data.comment)) {
-      // The space keeps the text from being taken for gzip or UTF-16 in its turn.
-      sample.text.append(" ").append(*line) += '\n';
+    } else if ((is_in_quotes || !trimmed(*line).empty()) && !is_comment(*line, data.comment)) {
+      is_in_quotes ^= std::ranges::count(*line, '"') % 2 == 1;
+      sample.text.append(*line) += '\n';
       sample.numbers.push_back(lines.number());
     }
   }
@@ -64,8 +65,9 @@ std::vector<Row> rows_of(const Sample& sample, char separator) {
   for (std::size_t attempt = 0; attempt < sample.numbers.size(); ++attempt) {
     try {
       if (!reader.next(lines)) break;
+      if (reader.is_empty()) continue;
       const Cells& cells = reader.cells();
-      rows.push_back({sample.numbers.at(reader.line() - 1), {cells.begin(), cells.end()}});
+      rows.push_back({sample.numbers.at(reader.line() - 2), {cells.begin(), cells.end()}});
     } catch (const InputError&) {
       continue;
     }
@@ -152,6 +154,7 @@ class Reading {
                                              : std::max(needed, usual_width_);
     layout_.padded_width = std::max(layout_.width, usual_width_);
 
+    if (!header) refuse_numbered_header();
     if (!header) header = find_other_header();
     std::size_t first = header.value_or(0);
     while (!header && first + 1 < rows_.size() && is_title(first)) ++first;
@@ -229,6 +232,19 @@ class Reading {
          quote(job::nearest(use.name, names)), '?');
   }
 
+  /// pandas names columns 0, 1, 2 if nobody else has, and those could as well be values.
+  void refuse_numbered_header() const {
+    const Row& row = rows_.front();
+    const auto names = std::span(row.cells).subspan(row.cells.front().empty() ? 1 : 0);
+    if (data_.header || names.size() < 3) return;
+    for (std::size_t place = 0; place < names.size(); ++place) {
+      if (names[place] != std::to_string(place)) return;
+    }
+    fail(row,
+         "column 1: 0, 1, 2 may be values or the header that pandas writes; set data.header to ",
+         "true or false. Either way, the job's numbers count columns from 1");
+  }
+
   /// A header whose names the job does not use. It comes before any row of data.
   std::optional<std::size_t> find_other_header() const {
     if (data_.header == false) return std::nullopt;
@@ -245,6 +261,7 @@ class Reading {
     const Row& row = rows_[index];
     if (row.cells.size() < layout_.width || std::ranges::any_of(row.cells, is_number)) return false;
     if (!fits(row)) return true;
+    if (!data_.classes.empty() && !data_.label.empty()) return !has_known_label(index);
     if (has_known_label(index) || index + 1 == rows_.size()) return false;
     if (std::ranges::any_of(uses_, [&](const Use& use) { return holds_numbers(data_, use); })) {
       return false;
@@ -260,8 +277,8 @@ class Reading {
       return place < row.cells.size() ? std::string_view(row.cells[place]) : "";
     };
     const std::string_view label = label_of(rows_[index]);
-    return !label.empty() &&
-           (is_among(data_.positive, label) || std::ranges::count(rows_, label, label_of) > 1);
+    return !label.empty() && (is_among(data_.positive, label) || is_among(data_.classes, label) ||
+                              std::ranges::count(rows_, label, label_of) > 1);
   }
 
   /// Words, and fewer cells than a row has, which a spreadsheet may have padded. A row of data that
@@ -285,7 +302,7 @@ class Reading {
     for (std::size_t use = 0; use < uses_.size(); ++use) {
       const std::string& cell = row.cells[layout_.places[use]];
       if (holds_numbers(data_, uses_[use]) && !is_number(cell) && !is_missing(data_, cell) &&
-          !is_missing_number(cell)) {
+          !is_missing_number(cell) && !truth_value(cell)) {
         return false;
       }
     }
@@ -345,7 +362,7 @@ CsvLayout layout_of(const job::Data& data, const Input& input) {
 
 bool holds_numbers(const job::Data& data, const Use& use) {
   return use.role == Use::dense || use.role == Use::weight ||
-         (use.role == Use::label && data.positive.empty());
+         (use.role == Use::label && data.positive.empty() && data.classes.empty());
 }
 
 bool is_missing(const job::Data& data, std::string_view cell) {

@@ -23,10 +23,12 @@ bool RowReader::next(Lines& lines) {
     if (is_comment(*line, comment_)) continue;
     line_ = lines.number();
     split(*line, lines);
-    if (!std::ranges::all_of(cells_, &std::string_view::empty)) return true;
+    if (!is_empty() || cells_.size() > 1 || !ends_.empty()) return true;
   }
   return false;
 }
+
+bool RowReader::is_empty() const { return std::ranges::all_of(cells_, &std::string_view::empty); }
 
 void RowReader::split(std::string_view rest, Lines& lines) {
   cells_.clear();

@@ -20,11 +20,13 @@ class RowReader {
   /// With a space as the separator, any run of spaces is one.
   RowReader(char separator, std::string comment);
 
-  /// Reads on to the next row that holds anything. Throws `InputError` if its quotes are broken.
+  /// Reads on to the next row, past blank lines. Throws `InputError` if its quotes are broken.
   bool next(Lines& lines);
 
   /// They last until the next call, of this or of `lines`.
   const Cells& cells() const { return cells_; }
+  /// Whether the row is nothing but separators and quotes.
+  bool is_empty() const;
   /// On which the row starts.
   std::int64_t line() const { return line_; }
 

@@ -4,28 +4,39 @@
 #include <array>
 #include <cstring>
 
-#include <iconv.h>
-
 #include "messages/text.hpp"
 #include "runtime/data/records/record.hpp"
-#include "runtime/data/text/utf8.hpp"
 
 namespace troupe::data::records {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// By how their files start.
+constexpr std::pair<std::string_view, const char*> other_formats[] = {
+    {"PAR1\x15"sv, "a Parquet file; convert it, as with pandas.read_parquet(FILE).to_csv(...)"},
+    {"ARROW1\0"sv, "an Arrow file; convert it, as with pandas.read_feather(FILE).to_csv(...)"},
+    {"PK\3\4"sv, "a zip archive or a workbook; unpack it, or save it as CSV"},
+    {"\xd0\xcf\x11\xe0"sv, "an Excel workbook; save it as CSV"},
+    {"\x28\xb5\x2f\xfd"sv, "compressed with zstd; unpack it, or use gzip"},
+    {"\3757zXZ"sv, "compressed with xz; unpack it, or use gzip"},
+    {"BZh91AY&SY"sv, "compressed with bzip2; unpack it, or use gzip"}};
+
+}  // namespace
 
 Lines::Lines(const Input& input) : name_(input.name), bytes_(Bytes::open(input)) {
   std::array<char, 64> room;
   const std::string_view head(room.data(), bytes_->read(room));
   bytes_->seek(0, {});
-  if (const WideEncoding* wide = wide_encoding_of(head)) {
-    iconv_t opened = ::iconv_open("UTF-8", wide->name);
-    if (reinterpret_cast<std::intptr_t>(opened) == -1) os::throw_system_error(name_);
-    converter_.reset(opened, ::iconv_close);
-    unit_bytes_ = wide->mark.size();
-    low_byte_ = wide->mark.find('\xff');
+  for (const auto& [start, format] : other_formats) {
+    if (head.starts_with(start)) throw InputError(concat(name_, ": is ", format));
+  }
+  if (decoder_ = WideDecoder::for_mark_of(head); decoder_) {
+    unit_bytes_ = decoder_->mark().size();
+    low_byte_ = decoder_->mark().find('\xff');
   } else if (head.find('\0') != head.npos) {
-    throw InputError(name_ +
-                     ": holds zero bytes, so it is neither UTF-8 text nor gzip; unpack it, or save "
-                     "it as text");
+    throw InputError(
+        name_ + ": is neither text nor gzip, as it has bytes of value 0; save it as UTF-8 text");
   }
 }
 
@@ -46,7 +57,11 @@ std::optional<std::string_view> Lines::next() {
   const std::size_t units = is_at(ending, '\r') && is_at(ending + unit_bytes_, '\n') ? 2 : 1;
   begin_ = std::min(end_, ending + units * unit_bytes_);
   ++number_;
-  if (converter_) line = converted(line);
+  if (decoder_) {
+    if (!decoder_->decode(line, decoded_))
+      throw error(number_, concat("is not valid UTF-", 8 * unit_bytes_));
+    line = decoded_;
+  }
   // On any line, because files get joined.
   constexpr std::string_view byte_order_mark = "\ufeff";
   while (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
@@ -84,7 +99,7 @@ bool Lines::fill() {
 }
 
 std::size_t Lines::find_ending(std::size_t from) {
-  if (converter_) {
+  if (decoder_) {
     while (from < end_ && !is_at(from, '\n') && !is_at(from, '\r')) from += unit_bytes_;
     return std::min(from, end_);
   }
@@ -99,17 +114,6 @@ bool Lines::is_at(std::size_t place, char wanted) const {
     if (buffer_[place + byte] != (byte == low_byte_ ? wanted : '\0')) return false;
   }
   return true;
-}
-
-std::string_view Lines::converted(std::string_view wide) {
-  converted_.resize(wide.size() * 3 / 2);
-  char* input = const_cast<char*>(wide.data());
-  char* output = converted_.data();
-  std::size_t unread = wide.size();
-  std::size_t room = converted_.size();
-  ::iconv(converter_.get(), &input, &unread, &output, &room);
-  if (unread > 0) throw error(number_, concat("is not valid UTF-", 8 * unit_bytes_));
-  return {converted_.data(), converted_.size() - room};
 }
 
 }  // namespace troupe::data::records

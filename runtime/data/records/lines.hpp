@@ -8,6 +8,7 @@
 
 #include "messages/errors.hpp"
 #include "runtime/data/records/bytes.hpp"
+#include "runtime/data/text/utf8.hpp"
 
 namespace troupe::data::records {
 
@@ -42,7 +43,6 @@ class Lines {
   /// The first line ending from `from` on, or `end_`.
   std::size_t find_ending(std::size_t from);
   bool is_at(std::size_t place, char wanted) const;
-  std::string_view converted(std::string_view wide);
 
   std::string name_;
   std::unique_ptr<Bytes> bytes_;
@@ -55,8 +55,8 @@ class Lines {
 
   std::size_t unit_bytes_ = 1;
   std::size_t low_byte_ = 0;  ///< its place within a unit
-  std::shared_ptr<void> converter_;
-  std::string converted_;
+  std::optional<WideDecoder> decoder_;
+  std::string decoded_;
 };
 
 }  // namespace troupe::data::records

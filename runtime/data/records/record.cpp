@@ -29,6 +29,7 @@ void check_uses(const job::Job& job) {
 }  // namespace
 
 void Record::clear(std::size_t dense_slots, std::size_t sparse_slots) {
+  empty_rows_before = 0;
   label = 0;
   weight = 1;
   label_text.clear();
@@ -49,6 +50,12 @@ void check_keys(const job::Job& job) {
     throw job.error_at("data.columns", concat("may list at most ", most_columns));
   }
   check_uses(job);
+  if (!data.classes.empty() && !data.positive.empty()) {
+    throw job.error_at("data.classes", "does not go with data.positive; give only one of the two");
+  }
+  if (std::set(data.classes.begin(), data.classes.end()).size() < data.classes.size()) {
+    throw job.error_at("data.classes", "lists a class twice");
+  }
   if (!data.decimal.empty() && data.decimal != "." && data.decimal != ",") {
     throw job.error_at("data.decimal", R"(must be "." or ",", not )" + quote(data.decimal));
   }

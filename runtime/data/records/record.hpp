@@ -22,6 +22,7 @@ inline constexpr std::size_t longest_id_bytes = 1024;
 /// One instance. It is filled again and again, so that its lists keep their memory.
 struct Record {
   std::int64_t line = 0;
+  std::int64_t empty_rows_before = 0;  ///< that were left out
   float label = 0;
   std::string label_text;  ///< only if `data.positive` decides the label
   float weight = 1;
@@ -41,6 +42,8 @@ void check_keys(const job::Job& job);
 
 Parser csv_parser(const job::Job& job, const Input& input);
 Parser slot_parser(const job::Job& job);
+/// What `data.columns` would list for the job's slot files.
+std::vector<std::string> slot_order(const job::Job& job);
 /// By `data.kind`.
 Parser parser_for(const job::Job& job, const Input& input);
 

@@ -11,6 +11,7 @@ RecordSet::RecordSet(const job::Job& job, std::vector<Input> inputs, Census& cen
     : job_(job), inputs_(std::move(inputs)), budget_(budget), windows_(4 * budget.block_bytes) {
   check_keys(job);
   scan(census);
+  shuffled_starts_ = starts_;
   // The forecast that it would not fit was wrong.
   while (packed_bytes_ <= budget_.resident_bytes && is_streamed()) {
     resident_.push_back(load(resident_.size()));
@@ -143,6 +144,11 @@ void RecordSet::read(std::span<const std::int64_t> indices, const Shape& shape,
   }
 }
 
+void RecordSet::hold_out_after(std::int64_t records) {
+  shuffled_starts_.assign(starts_.begin(), std::ranges::lower_bound(starts_, records));
+  shuffled_starts_.push_back(records);
+}
+
 void RecordSet::shuffle(std::uint64_t seed, std::int64_t epoch,
                         std::span<std::int64_t> places) const {
   std::shared_ptr<const BlockShuffle> order;
@@ -150,7 +156,7 @@ void RecordSet::shuffle(std::uint64_t seed, std::int64_t epoch,
     const std::scoped_lock lock(mutex_);
     auto& kept = orders_.at(epoch % 2);
     if (!kept || !kept->is_of(seed, epoch)) {
-      kept = std::make_shared<BlockShuffle>(seed, epoch, starts_, budget_.window_blocks);
+      kept = std::make_shared<BlockShuffle>(seed, epoch, shuffled_starts_, budget_.window_blocks);
     }
     order = kept;
   }

@@ -36,6 +36,8 @@ class RecordSet {
   std::int64_t loads() const;
 
   void read(std::span<const std::int64_t> indices, const Shape& shape, Samples samples) const;
+  /// Leaves all records after so many out of the shuffled order.
+  void hold_out_after(std::int64_t records);
   /// For a streamed set: replaces places in an epoch's order by indices.
   void shuffle(std::uint64_t seed, std::int64_t epoch, std::span<std::int64_t> places) const;
 
@@ -66,6 +68,7 @@ class RecordSet {
   Budget budget_;
   std::vector<Origin> origins_;
   std::vector<std::int64_t> starts_{0};  ///< the first index of each block, and then the size
+  std::vector<std::int64_t> shuffled_starts_;
   Attic windows_;
   std::size_t packed_bytes_ = 0;
   std::vector<Block> resident_;

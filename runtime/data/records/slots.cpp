@@ -37,10 +37,12 @@ class Words {
   const Lines& lines_;
 };
 
+template <class Number = std::uint64_t>
 std::optional<std::uint64_t> whole_number(std::string_view word) {
-  std::uint64_t value = 0;
+  Number value = 0;
   const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-  return error == std::errc() && end == word.end() ? std::optional(value) : std::nullopt;
+  return error == std::errc() && end == word.end() ? std::optional<std::uint64_t>(value)
+                                                   : std::nullopt;
 }
 
 struct Slot {
@@ -173,9 +175,10 @@ class SlotParser {
   void store(const Use& use, std::string_view value, const Words& words, Record& record) {
     const char* fault = nullptr;
     if (use.role == Use::sparse) {
-      const auto key = whole_number(value);
+      const auto key =
+          value.starts_with('-') ? whole_number<std::int64_t>(value) : whole_number(value);
       std::vector<std::uint64_t>& keys = record.keys[use.index];
-      if (!key) fault = "is not a key: a whole number from 0 to 2^64 - 1";
+      if (!key) fault = "is not a key: a whole number from -2^63 to 2^64 - 1";
       if (key > 0U) keys.push_back(*key);
       check_count(use, keys.size(), value, words);
     } else if (use.role != Use::dense && (seen_ & 1U << use.role)) {
@@ -210,6 +213,12 @@ class SlotParser {
 };
 
 }  // namespace
+
+std::vector<std::string> slot_order(const job::Job& job) {
+  std::vector<std::string> names;
+  for (const Slot& slot : slots_of(job)) names.push_back(slot.name);
+  return names;
+}
 
 Parser slot_parser(const job::Job& job) { return SlotParser(job); }
 

@@ -6,6 +6,7 @@
 #include <queue>
 #include <utility>
 
+#include "messages/text.hpp"
 #include "runtime/data/text/words.hpp"
 
 namespace troupe::data {
@@ -83,7 +84,13 @@ class AddedTokens {
         continue;
       }
       encode_rest(text.substr(done, at - done));
-      tokens.push_back(found->second);
+      if (!found->second) {
+        throw InputError(
+            concat(" the text holds ", quote(found->first),
+                   ", a special token that has no id in the "
+                   "tokenizer's files; load the tokenizer in transformers and save it again"));
+      }
+      tokens.push_back(*found->second);
       at += found->first.size();
       done = at;
     }
@@ -91,7 +98,7 @@ class AddedTokens {
   }
 
  private:
-  using Entry = std::pair<std::string, Token>;
+  using Entry = std::pair<std::string, std::optional<Token>>;
 
   const Entry* longest_at_start(std::string_view text) const {
     const Entry* longest = nullptr;
@@ -113,7 +120,7 @@ class Bpe : public Tokenizer {
   std::int64_t size() const override { return std::ssize(rules_.bytes_of_token); }
 
   std::vector<Token> encode(std::string_view text) const override {
-    std::vector<Token> tokens;
+    std::vector<Token> tokens = rules_.before;
     std::unordered_map<std::string_view, std::vector<Token>> known_words;
     const auto encode_word = [&](std::string_view word) {
       std::vector<Token>& merged = known_words[word];
@@ -123,6 +130,7 @@ class Bpe : public Tokenizer {
     const auto encode_plain = [&](std::string_view part) { for_each_word(part, encode_word); };
     early_.encode(text, tokens,
                   [&](std::string_view part) { late_.encode(part, tokens, encode_plain); });
+    tokens.insert(tokens.end(), rules_.after.begin(), rules_.after.end());
     return tokens;
   }
 

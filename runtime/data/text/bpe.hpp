@@ -16,8 +16,8 @@ struct BpeRules {
 
   /// A token that is found in the text before that is cut into words.
   struct Added {
-    Token token;
-    bool is_late = false;  ///< it is looked for only between the others
+    std::optional<Token> token;  ///< none if the files name it, and give it no id
+    bool is_late = false;        ///< it is looked for only between the others
   };
 
   static std::uint64_t pair(Token left, Token right) {
@@ -29,6 +29,9 @@ struct BpeRules {
   std::unordered_map<std::uint64_t, Merge> merges;  ///< by `pair`
   std::map<std::string, Added> added;
   std::optional<Token> end_of_text;
+  // Around every text.
+  std::vector<Token> before;
+  std::vector<Token> after;
 };
 
 /// `files` are those that the rules were read from.

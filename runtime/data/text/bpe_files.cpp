@@ -3,6 +3,8 @@
 #include <sstream>
 #include <utility>
 
+#include <utf8.h>
+
 #include "runtime/data/text/bpe.hpp"
 #include "runtime/data/text/json_file.hpp"
 #include "runtime/data/text/utf8.hpp"
@@ -18,6 +20,7 @@ constexpr const char* merges_file = "merges.txt";
 constexpr const char* added_file = "added_tokens.json";
 constexpr const char* options_file = "tokenizer_config.json";
 constexpr const char* roles_file = "special_tokens_map.json";
+constexpr const char* chat_file = "chat_template.jinja";  // only carried along
 
 constexpr std::int64_t token_limit = 10'000'000;
 
@@ -29,9 +32,8 @@ std::map<std::string, char, std::less<>> bytes_by_spelling() {
   for (int byte = 0; byte < 256; ++byte) {
     const bool is_visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
     const int code = is_visible ? byte : stand_in++;
-    const std::string spelling = code < 0x80 ? std::string{static_cast<char>(code)}
-                                             : std::string{static_cast<char>(0xc0 | code >> 6),
-                                                           static_cast<char>(0x80 | (code & 0x3f))};
+    std::string spelling;
+    utf8::append(code, spelling);
     bytes[spelling] = static_cast<char>(byte);
   }
   return bytes;
@@ -63,6 +65,8 @@ class RuleReader {
     for (const Json& entry : file["added_tokens"]) {
       add_token(file, entry, entry.contains("id") ? entry["id"] : Json());
     }
+    read_post_processor(file, file["post_processor"]);
+    for (const Json& one : file["post_processor/processors"]) read_post_processor(file, one);
   }
 
   void read_vocabulary(const JsonFile& file, const Json& vocabulary) {
@@ -100,12 +104,17 @@ class RuleReader {
       add_token(file, entry.value(), Json::parse(entry.key(), nullptr, false));
     }
     // A token that is given a role is kept whole, even if no list of added tokens has it.
-    for (const std::string role : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-      if (file[role].is_null()) continue;
-      const std::string text = text_of(file, file[role]);
-      if (tokens_.contains(text)) add_token(file, file[role], tokens_.at(text));
-      if (role == "eos_token") end_of_text_ = text;
+    const auto keep_whole = [&](const Json& entry) {
+      const std::string text = entry.is_null() ? "" : text_of(file, entry);
+      if (tokens_.contains(text)) return add_token(file, entry, tokens_.at(text));
+      if (!text.empty()) rules_.added.try_emplace(text);
+    };
+    for (const std::string role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"})
+      keep_whole(file[role + "_token"]);
+    for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const Json& entry : file[list]) keep_whole(entry);
     }
+    if (!file["eos_token"].is_null()) end_of_text_ = text_of(file, file["eos_token"]);
   }
 
   BpeRules finish() && {
@@ -117,6 +126,31 @@ class RuleReader {
   }
 
  private:
+  void read_post_processor(const JsonFile& file, const Json& processor) {
+    const std::string key = "post_processor";
+    try {
+      const std::string type = processor.is_null() ? "ByteLevel" : processor.at("type");
+      if (type == "ByteLevel" || type == "Sequence") return;
+      if (type != "TemplateProcessing") throw file.error(key, quote(type) + " is not supported");
+      std::vector<Token>* side = &rules_.before;
+      for (const Json& piece : processor.at("single")) {
+        if (piece.contains("Sequence")) {
+          side = &rules_.after;
+          continue;
+        }
+        const std::string name = piece.at("SpecialToken").at("id");
+        for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
+          if (!id.is_number_integer() || id < 0 || id >= rules_.bytes_of_token.size()) {
+            throw file.error(key, quote(name) + " has an id beyond the vocabulary");
+          }
+          side->push_back(id);
+        }
+      }
+    } catch (const Json::exception&) {
+      throw file.error(key, "is damaged");
+    }
+  }
+
   std::string bytes_of(std::string_view spelled) const {
     std::string bytes;
     for (std::string_view rest = spelled; !rest.empty();) {
@@ -185,8 +219,8 @@ class RuleReader {
 
 std::unique_ptr<Tokenizer> read_bpe(const fs::path& folder) {
   FileSet files;
-  for (const char* name :
-       {whole_file, vocabulary_file, merges_file, added_file, options_file, roles_file}) {
+  for (const char* name : {whole_file, vocabulary_file, merges_file, added_file, options_file,
+                           roles_file, chat_file}) {
     if (fs::exists(folder / name)) files[name] = read_text(folder / name);
   }
 

@@ -6,7 +6,7 @@ namespace troupe::data {
 ModelFolder::ModelFolder(const job::Path& folder)
     : config(folder / "config.json"),
       vocabulary(config.size("vocab_size", 50'257, 10'000'000)),
-      positions(config.size("n_positions", 1024, 10'000'000)) {
+      positions(config.size(key_of("n_positions", "max_position_embeddings"), 1024, 10'000'000)) {
   config.expect("model_type", "gpt2");
 }
 

@@ -11,6 +11,11 @@ namespace troupe::data {
 struct ModelFolder {
   explicit ModelFolder(const job::Path& folder);
 
+  /// Of GPT-2's own name for a size and the one that all models share, that which counts.
+  const char* key_of(const char* own, const char* common) const {
+    return config[common].is_null() ? own : common;
+  }
+
   JsonFile config;
   std::int64_t vocabulary;
   std::int64_t positions;

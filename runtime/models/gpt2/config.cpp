@@ -52,11 +52,13 @@ Config config_in(const data::ModelFolder& folder) {
   file.expect("pruned_heads", Json::object());
   file.expect("quantization_config", nullptr);
 
+  const char* heads = folder.key_of("n_head", "num_attention_heads");
+  const char* width = folder.key_of("n_embd", "hidden_size");
   Config config{.vocabulary = folder.vocabulary,
                 .positions = folder.positions,
-                .layers = file.size("n_layer", 12, 4096),
-                .heads = file.size("n_head", 12, 4096),
-                .width = file.size("n_embd", 768, 65'536),
+                .layers = file.size(folder.key_of("n_layer", "num_hidden_layers"), 12, 4096),
+                .heads = file.size(heads, 12, 4096),
+                .width = file.size(width, 768, 65'536),
                 .activation = activation_in(file)};
   config.inner_width = file.size("n_inner", 4 * config.width, 1 << 20);
   config.norm_epsilon = file.get_or("layer_norm_epsilon", config.norm_epsilon);
@@ -64,7 +66,7 @@ Config config_in(const data::ModelFolder& folder) {
   if (config.norm_epsilon <= 0) throw file.error("layer_norm_epsilon", "must be above 0");
   if (config.deviation < 0) throw file.error("initializer_range", "must be at least 0");
   if (config.width % config.heads != 0) {
-    throw file.error("n_head", concat("must divide n_embd (", config.width, ')'));
+    throw file.error(heads, concat("must divide ", width, " (", config.width, ')'));
   }
   return config;
 }
@@ -117,14 +119,16 @@ job::Path pretrained_weights_of(const job::Job& job) {
   namespace fs = std::filesystem;
   const job::Path& folder = job.model.path;
   if (folder.empty() || !job.model.init.empty()) return {};
-  if (fs::exists(folder / "model.safetensors")) return folder / "model.safetensors";
-  const bool in_other_form = fs::exists(folder / "model.safetensors.index.json") ||
-                             fs::exists(folder / "pytorch_model.bin");
-  throw job.error_at("model.path",
-                     concat(printable(folder.string()), " has no model.safetensors",
-                            in_other_form ? "; save the model as that one file, with "
-                                            "save_pretrained(folder, max_shard_size=\"100GB\")"
-                                          : ""));
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (fs::exists(folder / name)) return folder / name;
+  }
+  const bool is_pickled = fs::exists(folder / "pytorch_model.bin") ||
+                          fs::exists(folder / "pytorch_model.bin.index.json");
+  throw job.error_at(
+      "model.path",
+      concat(printable(folder.string()), " has no model.safetensors",
+             is_pickled ? "; load the model in transformers, and save_pretrained(folder) writes one"
+                        : ""));
 }
 
 std::optional<std::string> variable_of(const std::string& stored_name) {
