@@ -138,7 +138,8 @@ struct Past {
   Step step = 0;    ///< the last in the history
   /// In order. A total that was read back has its mean and a count of 1.
   std::vector<Evaluated> evaluations;
-  Step best_step = 0;  ///< of the checkpoint that is kept as the best
+  Step best_step = 0;          ///< of the checkpoint that is kept as the best
+  bool was_restarted = false;  ///< the scheduler, by its supervisor and within one job
 };
 
 /// What a scheduler tells whoever starts its workers, whenever it changes.

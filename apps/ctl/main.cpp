@@ -37,7 +37,7 @@ constexpr std::string_view usage = R"(Usage:
       Has it save and end. The command that started it resumes it.
   cluster-ctl export CHECKPOINT FOLDER
       Writes the model of a checkpoint, or of a run's newest, into a folder.
-  cluster-ctl predict RUN FILE... [--output FOLDER] [--set KEY=VALUE]...
+  cluster-ctl predict RUN FILE... [--output FOLDER [--overwrite]] [--set KEY=VALUE]...
       Scores each row or image with that run's model, reading them as the run read its own.
 
 Examples:
@@ -51,6 +51,7 @@ struct Given {
   std::string key;
   std::string output;
   bool json = false;
+  bool overwrite = false;
 
   Run run() const { return {{operands.front()}, key}; }
 };
@@ -97,7 +98,8 @@ ExitStatus export_model(const Given& given) {
 
 ExitStatus predict(const Given& given) {
   const std::vector<std::string> files(given.operands.begin() + 1, given.operands.end());
-  become_node("--role=local", write_scoring_job(given.operands.front(), files, given.output),
+  become_node(given.overwrite ? "--overwrite" : "--role=local",
+              write_scoring_job(given.operands.front(), files, given.output, given.overwrite),
               given);
 }
 
@@ -133,7 +135,11 @@ std::vector<Subcommand> subcommands() {
       {"stop", {run}, {"key"}, [](const Given& given) { return stop_run(given.run()); }},
       {"keygen", {"a file to write to"}, {}, make_key},
       {"export", {"a checkpoint or a run", "a folder to write to"}, {}, export_model},
-      {"predict", {"a checkpoint or a run", "a file to score"}, {"output", "set"}, predict, true},
+      {"predict",
+       {"a checkpoint or a run", "a file to score"},
+       {"output", "overwrite", "set"},
+       predict,
+       true},
   };
 }
 
@@ -154,6 +160,7 @@ ExitStatus run(int argc, char** argv) {
       ("set", options::value(&given.overrides)->value_name("KEY=VALUE"), "replace one key of the job file")
       ("key", options::value(&given.key)->value_name("FILE"), "the run's key, if it is not where its scheduler read it")
       ("output", options::value(&given.output)->value_name("FOLDER"), "for predictions; default: a new one under predictions/")
+      ("overwrite", options::bool_switch(&given.overwrite), "replace the predictions that are there")
       ("json", options::bool_switch(&given.json), "print one JSON object");
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);

@@ -7,6 +7,7 @@
 #include "runtime/data/records/record.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/run_files.hpp"
+#include "runtime/report/folder_lock.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -19,10 +20,16 @@ constexpr const char* job_name = "predict.toml";
 void read_as_trained(job::Job& job, const fs::path& run) {
   job::Data& data = job.data;
   if (data.kind == "slots") data.columns = data::records::slot_order(job);
+  if (const auto label = data::records::place_named(data.label); label && data.kind == "csv") {
+    std::cerr << "notice: the run's columns are numbered, so the file needs each in its place, "
+                 "even the label's, column "
+              << *label + 1 << '\n';
+  }
   data.label.clear();
   data.weight.clear();
   data.test.clear();
   data.validation = 0;
+  data.stride.reset();
   if (data.kind == "text" && fs::exists(run / "alphabet.json")) data.tokenizer_path = run;
 }
 
@@ -56,27 +63,49 @@ fs::path unused_folder(const fs::path& file) {
   const fs::path named = file.has_filename() ? file : file.parent_path();
   const fs::path first = "predictions" / named.stem();
   fs::path folder = first;
-  for (int number = 2; fs::exists(folder); ++number)
-    folder = fs::path(first) += concat('-', number);
+  const auto is_free = [&] {  // a command that was refused leaves only its job
+    return !fs::exists(folder) ||
+           (fs::exists(folder / job_name) && !fs::exists(job::RunFiles{folder}.lock()));
+  };
+  for (int number = 2; !is_free(); ++number) folder = fs::path(first) += concat('-', number);
   return folder;
+}
+
+fs::path checkpoint_of(const fs::path& run) {
+  const job::RunFiles files{run};
+  if (checkpoint::Shelf(files.checkpoints()).steps().empty() && report::is_in_use(files)) {
+    throw InputError(
+        concat(printable(run.string()),
+               " is running, and has yet to save; have it do so with cluster-ctl checkpoint"));
+  }
+  std::vector<std::string> notices;
+  const fs::path found = checkpoint::find_checkpoint(run, notices);
+  for (const std::string& text : notices) std::cerr << "notice: " << text << '\n';
+  return fs::canonical(found);
+}
+
+void refuse_other_run(const fs::path& output, const std::string& job, bool overwrite) {
+  if (!fs::exists(job::RunFiles{output}.lock())) return;
+  if (!fs::exists(output / job_name)) {
+    throw InputError(printable(output.string()) +
+                     " is the folder of another run; name a new one with --output");
+  }
+  if (overwrite || os::read_all(os::open_input(output / job_name)) == job) return;
+  throw InputError(printable(output.string()) +
+                   " holds other predictions; choose another --output, or pass --overwrite");
 }
 
 }  // namespace
 
 os::Path write_scoring_job(const os::Path& run, const std::vector<std::string>& files,
-                           os::Path output) {
-  std::vector<std::string> notices;
-  job::Job job = scoring_job(fs::canonical(checkpoint::find_checkpoint(run, notices)));
-  for (const std::string& text : notices) std::cerr << "notice: " << text << '\n';
+                           os::Path output, bool overwrite) {
+  job::Job job = scoring_job(checkpoint_of(run));
   job.data.train.clear();
   for (const std::string& file : files)
     job.data.train.push_back(fs::absolute(file).lexically_normal());
   if (output.empty()) output = unused_folder(job.data.train.front());
   job.output = fs::absolute(output);
-  if (fs::exists(job::RunFiles{output}.lock()) && !fs::exists(output / job_name)) {
-    throw InputError(printable(output.string()) +
-                     " is the folder of another run; name a new one with --output");
-  }
+  refuse_other_run(output, job::to_toml(job), overwrite);
 
   fs::path path = output / job_name;
   try {

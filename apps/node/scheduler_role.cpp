@@ -33,6 +33,13 @@ net::Key key_of_run(const NodeArguments& arguments, const job::RunFiles& files) 
   return net::Key::generate();
 }
 
+bool is_restart(const job::RunFiles& files) {
+  if (cluster::counts_a_restart(cluster::own_environment)) return true;
+  const std::optional<std::string> id = cluster::launch_id(cluster::own_environment);
+  return id && std::filesystem::exists(files.launch()) &&
+         os::read_all(os::open_input(files.launch())) == id;
+}
+
 /// Passes the scheduler's staffing to whoever starts its members. Any thread may call it.
 class StaffingLine {
  public:
@@ -130,6 +137,8 @@ class SchedulerProcess {
       caf::anon_send(scheduler_, std::move(request));
     });
     folder_->begin(job_);
+    if (const auto id = cluster::launch_id(cluster::own_environment))
+      os::replace_file(files.launch(), *id);
     if (arguments_.key.empty()) store(key, files);
     return serve(endpoint);
   }
@@ -176,9 +185,11 @@ class SchedulerProcess {
 
   void start_actor() {
     if (!job_.cluster.hosts.empty()) line_.expect_foreman();
+    events::Past past = folder_->past();
+    past.was_restarted = arguments_.job_is_run;
     scheduler_ = actors::spawn_scheduler(
         network_->system(),
-        {job_, facts_, folder_->past(), publisher(),
+        {job_, facts_, past, publisher(),
          [this](const events::Staffing& staffing) { line_.tell(staffing); }, identity_});
     scheduler_->attach_functor([this] { feed_.push(Quit::scheduler); });
   }
@@ -272,14 +283,15 @@ class SchedulerProcess {
 }  // namespace
 
 ExitStatus run_scheduler(NodeArguments arguments) {
-  if (arguments.overwrite && cluster::is_restart(cluster::own_environment)) {
-    std::cerr << "notice: --overwrite is ignored, as the launcher has restarted this job\n";
-    arguments.overwrite = false;
-  }
   using Early = StopSignals::Early;
   StopSignals::instance(arguments.job_is_run ? Early::is_kept : Early::ends_process);
   os::allow_many_connections();
-  SchedulerProcess process(arguments, load_job(arguments));
+  job::Job job = load_job(arguments);
+  if (arguments.overwrite && is_restart({job.output})) {
+    std::cerr << "notice: --overwrite is ignored, as the launcher has restarted this job\n";
+    arguments.overwrite = false;
+  }
+  SchedulerProcess process(arguments, std::move(job));
   exit_now(ExitStatus{guard([&] { return process.run(); })});
 }
 

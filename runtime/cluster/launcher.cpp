@@ -215,7 +215,13 @@ os::Endpoint place_to_listen(const Launch& launch) {
   return place;
 }
 
-bool is_restart(const Environment& environment) {
+std::optional<std::string> launch_id(const Environment& environment) {
+  const std::string file = environment("TORCHELASTIC_ERROR_FILE").value_or("");
+  const std::size_t end = file.rfind("/attempt_");  // in a folder of a random name
+  return end == file.npos ? std::nullopt : std::optional(file.substr(0, end));
+}
+
+bool counts_a_restart(const Environment& environment) {
   return environment("TORCHELASTIC_RESTART_COUNT").value_or("0") != "0" ||
          environment("SLURM_RESTART_COUNT").value_or("0") != "0";
 }

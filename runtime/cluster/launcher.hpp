@@ -34,8 +34,11 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
 os::Endpoint place_to_listen(const Launch& launch);
 
 /// Whether a launcher has run this command before, and now repeats it.
-bool is_restart(const Environment& environment);
-/// Whether it would, after any exit status but 0.
+bool counts_a_restart(const Environment& environment);
+/// The same in all that one torchrun starts on a host. It counts no restart for another host's
+/// sake.
+std::optional<std::string> launch_id(const Environment& environment);
+/// Whether a launcher would repeat it after any exit status but 0.
 bool restarts_on_failure(const Environment& environment);
 
 }  // namespace troupe::cluster

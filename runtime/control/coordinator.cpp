@@ -48,6 +48,14 @@ Coordinator::Coordinator(job::Job job, engine::JobFacts facts, const events::Pas
   // What workers hold of a job with any other key is of no use: they must load this one.
   const std::string job_hash = concat(std::hex, plan::hash_of(admission_.job));
   if (std::exchange(journal_.job_hash, job_hash) != job_hash) journal_.members.clear();
+  if (past.was_restarted && journal_.generation > 0) {
+    incidents_.begin_outage(scheduler_restart, now);
+    // The last one had gone back to a checkpoint, and took no step that would have told of it.
+    if (journal_.generation > 1 && past.step == journal_.step &&
+        std::ranges::none_of(past.journal.members, &Journal::Entry::carries_state)) {
+      incidents_.note_going_back();
+    }
+  }
   if (journal_.members.empty()) return;
   wanted_ = journal_.wanted_workers;
   // Layer times are measured anew on each start, and would move a pipeline's cuts.

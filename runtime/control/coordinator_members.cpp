@@ -112,7 +112,7 @@ void Coordinator::on(const worker_ready& ready) {
   others_changed_ = true;
   if (veterans_.erase(ready.member) > 0) {
     is_under_way_ = true;
-    incidents_.begin_outage("the scheduler was restarted", phase_start_);
+    incidents_.begin_outage(scheduler_restart, phase_start_);
   }
   if (entry->member.role != worker_role) return announce_places();
   if (phase_ == Phase::mustering) ask_for_state(entry->member);

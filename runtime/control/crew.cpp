@@ -9,10 +9,9 @@ void Crew::on(const events::Staffing& staffing) {
   }
   for (const Member& member : staffing.ready) {
     if (!processes_.contains(member.pid)) continue;
-    processes_[member.pid].was_ready = true;
+    if (!std::exchange(processes_[member.pid].was_ready, true)) false_starts_ = 0;
     lost_.erase(member.pid);
     awaited_.erase(member.pid);
-    false_starts_ = 0;
   }
   if (staffing.has_had_a_lease) lost_.merge(std::exchange(awaited_, {}));
 }

@@ -9,6 +9,8 @@
 
 namespace troupe::control {
 
+inline constexpr const char* scheduler_restart = "the scheduler was restarted";
+
 /// The failures since the job last got further than ever before. Counting from there, and not from
 /// the last recovery, also catches a fault that lies some steps after a checkpoint.
 class Incidents {

@@ -36,9 +36,7 @@ void choose_micro_batch(const job::Job& job, const engine::JobFacts& facts, JobS
   }
   const std::int64_t micro_batch = shape.plan.micro_batch =
       job.train.micro_batch.value_or(plan::default_micro_batch(batch, mesh));
-  // Also if the job names that size, as the job.toml of a run does.
-  shape.plan.cuts_evenly =
-      !job.train.reproducible && micro_batch == plan::default_micro_batch(batch, mesh);
+  shape.plan.cuts_evenly = !job.train.micro_batch;
   if (plan::divide_up(std::max(batch, facts.test_samples), micro_batch) > most_micro_batches) {
     throw job.error_at("train.micro_batch", concat("cuts a batch or the test set into more than ",
                                                    most_micro_batches, " micro-batches"));

@@ -8,13 +8,10 @@ namespace troupe::control {
 
 void Postings::on(const events::Staffing& staffing) {
   wanted_ = {staffing.wanted, staffing.fewest_workers};
-  for (Host& host : hosts_) host.news.has_had_a_lease |= staffing.has_had_a_lease;
+  wanted_.has_had_a_lease = staffing.has_had_a_lease;
   const auto host_of = [this](const Member& member) {
     const int host = member.site.agent;
     return host >= 0 && host < std::ssize(hosts_) ? &hosts_[host] : nullptr;
-  };
-  const auto forget = [](std::vector<Member>& news, const Member& member) {
-    std::erase_if(news, [&](const Member& other) { return other.id == member.id; });
   };
   for (const Member& member : staffing.left) {
     if (Host* host = host_of(member)) host->members.erase(member.id);
@@ -22,22 +19,22 @@ void Postings::on(const events::Staffing& staffing) {
   for (const Member& member : staffing.lost) {
     if (Host* host = host_of(member)) {
       host->members.erase(member.id);
-      forget(host->news.ready, member);
-      host->news.lost.push_back(member);
+      host->lost.push_back(member);
     }
   }
   for (const Member& member : staffing.ready) {
-    if (Host* host = host_of(member)) {
-      host->members[member.id] = member.role;
-      host->news.ready.push_back(member);
-    }
+    if (Host* host = host_of(member)) host->members[member.id] = member;
   }
 }
 
 std::vector<events::Staffing> Postings::take() {
   std::vector<events::Staffing> by_host;
   by_host.reserve(hosts_.size());
-  for (Host& host : hosts_) by_host.push_back(std::exchange(host.news, {}));
+  for (Host& host : hosts_) {
+    by_host.push_back(
+        {.lost = std::exchange(host.lost, {}), .has_had_a_lease = wanted_.has_had_a_lease});
+    for (const auto& entry : host.members) by_host.back().ready.push_back(entry.second);
+  }
   for (const auto& [role, wanted] : wanted_.wanted) {
     const std::vector<std::int64_t> counts = deal(role, wanted);
     for (std::size_t host = 0; host < hosts_.size(); ++host)
@@ -62,7 +59,7 @@ std::vector<std::int64_t> Postings::deal(const std::string& role, std::int64_t w
   };
   for (std::size_t host = 0; host < hosts_.size(); ++host) {
     for (const auto& member : hosts_[host].members) {
-      if (member.second == role) give(host);
+      if (member.second.role == role) give(host);
     }
   }
 

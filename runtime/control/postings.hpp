@@ -26,15 +26,16 @@ class Postings {
   /// Whether the job has had a generation.
   bool is_under_way() const { return wanted_.fewest_workers > 0; }
 
-  /// By host. Each has the news of its own members since the last call.
+  /// By host. Each has all its members that are ready, as it may have missed the last, and
+  /// those that were lost since then.
   std::vector<events::Staffing> take();
 
  private:
   struct Host {
     int gpus = 0;
     bool is_reachable = false;
-    std::map<MemberId, std::string> members;  ///< and their roles
-    events::Staffing news;
+    std::map<MemberId, Member> members;
+    std::vector<Member> lost;
   };
 
   std::vector<std::int64_t> deal(const std::string& role, std::int64_t wanted) const;

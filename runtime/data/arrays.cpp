@@ -67,13 +67,14 @@ Field field_of(const std::string& name, const at::Tensor& stored, const job::Pat
 
 std::vector<Field> idx_fields(const std::vector<job::Path>& files) {
   Field images = field_of("input", read_idx(files[0]), files[0]);
-  Field labels = field_of("target", read_idx(files[1]), files[1]);
-  if (images.shape.empty() && !labels.shape.empty()) {
-    throw InputError(images.origin + ": holds labels; name the images first and the labels second");
-  }
   if (images.type == at::kByte) {
     images.type = at::kFloat;
     images.pixels = Pixels();
+  }
+  if (files.size() == 1) return {images};
+  const Field labels = field_of("target", read_idx(files[1]), files[1]);
+  if (images.shape.empty() && !labels.shape.empty()) {
+    throw InputError(images.origin + ": holds labels; name the images first and the labels second");
   }
   return {images, labels};
 }
@@ -109,6 +110,9 @@ Sources open_arrays(const job::Job& job, const Format& format) {
 }  // namespace
 
 Sources open_idx(const job::Job& job) {
+  if (job.train.infer && job.data.train.size() == 1 && job.data.test.empty()) {
+    return {std::make_shared<ArraySource>(idx_fields(job.data.train))};
+  }
   return open_arrays(job, {2, "two files, images and labels", idx_fields});
 }
 

@@ -18,11 +18,11 @@ double bytes_of(const models::Shape& shape, at::ScalarType type) {
 
 bool fits(double bytes) { return bytes <= static_cast<double>(os::memory_bytes()); }
 
-std::string beside_memory(double bytes) {
+std::string beside_memory(double bytes, std::int64_t memory_bytes) {
   constexpr double gibibyte = 1 << 30;
   return concat(std::fixed, std::setprecision(1), bytes / gibibyte,
-                " GiB, and this host's memory is ",
-                static_cast<double>(os::memory_bytes()) / gibibyte, " GiB");
+                " GiB, and this host's memory is ", static_cast<double>(memory_bytes) / gibibyte,
+                " GiB");
 }
 
 /// Of the size of a parameter that is trained: itself, its gradient and the optimizer's state.
@@ -46,12 +46,13 @@ void check_size(const job::Job& job, const data::IndexedSource& source, std::int
   for (const data::Field& field : source.fields()) {
     const double bytes =
         read_ahead * static_cast<double>(samples) * bytes_of(field.shape, field.type);
-    if (fits(bytes)) continue;
+    if (fits(bytes) || !job.cluster.hosts.empty()) continue;
     const char* key = job.data.kind == "images" ? "data.size" : "train.batch";
     throw job.error_at(
-        key, concat("with a sample of shape [", join(field.shape), "], the micro-batches of ",
-                    samples, " that a worker reads ahead take ", beside_memory(bytes), "; lower ",
-                    key, " or train.micro_batch"));
+        key,
+        concat("with a sample of shape [", join(field.shape), "], the micro-batches of ", samples,
+               " that a worker reads ahead take ", beside_memory(bytes, os::memory_bytes()),
+               "; lower ", key, " or train.micro_batch"));
   }
 }
 
@@ -62,10 +63,12 @@ std::optional<std::string> lack_of_memory(const job::Job& job, models::State& st
                (models::is_frozen(job.model, parameter) ? 1 : copies_of_a_parameter(job.optimizer));
   }
   const double bytes = replica * job::mesh_of(job.cluster, job.cluster.workers).replicas;
-  if (fits(bytes) || !job.cluster.hosts.empty() || job.cluster.device.front().starts_with("cuda"))
+  const std::int64_t usable = os::usable_memory_bytes();
+  if (bytes <= static_cast<double>(usable) || !job.cluster.hosts.empty() ||
+      job.cluster.device.front().starts_with("cuda"))
     return std::nullopt;
   return concat("the weights, gradients and optimizer state of ",
-                counted(job.cluster.workers, "worker"), " take ", beside_memory(bytes),
+                counted(job.cluster.workers, "worker"), " take ", beside_memory(bytes, usable),
                 ", so the job needs GPUs or more hosts, or fewer workers or parameters");
 }
 

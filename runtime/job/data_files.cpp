@@ -111,6 +111,8 @@ std::vector<Path> files_matching(const Job& job, const std::string& key,
 
 std::vector<ImageClass> image_classes_in(const Path& folder, LooseImages loose) {
   try {
+    if (fs::is_regular_file(folder) && is_image(folder))
+      return {{"", folder.parent_path(), {folder.filename()}}};
     std::vector<ImageClass> classes;
     std::vector<std::string> beside;
     std::size_t count = 0;

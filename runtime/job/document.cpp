@@ -26,17 +26,22 @@ std::string_view line_of(std::string_view text, std::size_t number) {
 void refuse_deep_keys(std::string_view text, const std::string& origin) {
   constexpr int most_parts = 1000;
   int parts = 1;
-  char open = 0;  // the quote or the comment
+  std::vector<int> outer = {1};  // the parts before each inline table that is open
+  char open = 0;                 // the quote or the comment
   for (std::size_t place = 0; place < text.size(); ++place) {
     const char letter = text[place];
     if (letter == '\n' || (open == 0 && letter == ',')) {
-      parts = 1;
+      parts = outer.back();
       open = 0;
     } else if (open != 0) {
       if (open == '"' && letter == '\\') ++place;
       if (open != '#' && letter == open) open = 0;
     } else if (letter == '"' || letter == '\'' || letter == '#') {
       open = letter;
+    } else if (letter == '{') {
+      outer.push_back(parts);
+    } else if (letter == '}' && outer.size() > 1) {
+      outer.pop_back();
     } else if (letter == '.' && ++parts > most_parts) {
       throw InputError(concat(origin, ':', std::ranges::count(text.substr(0, place), '\n') + 1,
                               ": a key has more than the limit of ", most_parts, " parts"));

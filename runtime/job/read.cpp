@@ -147,14 +147,6 @@ class Reader {
   // `--set` cannot remove a key, so changing a kind with it must not trip over the file's options.
   void reject_meaningless(const Key& key) {
     const Condition& condition = key.only_with;
-    // Users register kinds of their own, so any word has passed for one.
-    if (condition.key == "model.kind" || condition.key == "data.kind") {
-      const std::string kind = value_for(condition, job_keys_);
-      if (const auto meant = likely_meant(kind, condition.values)) {
-        throw job_.error_at(condition.key, concat(quote(kind), " takes no ", key.name,
-                                                  "; did you mean ", quote(*meant), '?'));
-      }
-    }
     const std::string cause =
         concat("does not apply when ", condition.key, " is ",
                quote(value_for(condition, job_keys_)), "; it is for ", join(condition.values));
@@ -163,7 +155,13 @@ class Reader {
     const bool is_moot =
         !holds(parent->only_with, job_keys_) && is_overridden(parent->only_with.key);
     if (is_overridden(key.name) || !(is_overridden(condition.key) || is_moot)) {
-      throw job_.error_at(key.name, cause);
+      // Users register kinds of their own, so any word has passed for one.
+      const std::string kind = value_for(condition, job_keys_);
+      const bool is_free = condition.key == "model.kind" || condition.key == "data.kind";
+      const auto meant = is_free ? likely_meant(kind, condition.values) : std::nullopt;
+      if (!meant) throw job_.error_at(key.name, cause);
+      throw job_.error_at(condition.key, concat(quote(kind), " takes no ", key.name,
+                                                "; did you mean ", quote(*meant), '?'));
     }
     notices_.push_back(concat(key.name, " is ignored: it ", cause));
   }

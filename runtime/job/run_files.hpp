@@ -27,6 +27,8 @@ struct RunFiles {
   std::filesystem::path journal() const { return folder / "journal.json"; }
   std::filesystem::path key() const { return folder / "cluster.key"; }
   std::filesystem::path lock() const { return folder / ".lock"; }
+  /// Which launcher last started the run.
+  std::filesystem::path launch() const { return folder / ".launch"; }
   /// Workers write only here. The scheduler alone publishes.
   std::filesystem::path unpublished() const { return folder / ".unpublished"; }
 

@@ -124,7 +124,7 @@ std::vector<Key> train_keys(Train& train) {
       {"train.micro_batch", shapes_bits(train), &train.micro_batch, size},
       {"train.loss", identity, &train.loss},
       {"train.losses", identity, &train.losses},
-      {"train.class_axis", tunable, &train.class_axis, {-1, 1}},
+      {"train.class_axis", tunable, &train.class_axis, {-64, 64}},
       {"train.hooks", tunable, &train.hooks},
       {"train.clip_norm", tunable, &train.clip_norm, positive},
       {"train.precision", tunable, choice(train.precision, {"float32", "bfloat16", "tf32"})},

@@ -26,7 +26,7 @@ void validate_train(const Job& job) {
   if (!train.epochs && !train.steps) {
     throw job.error_at("train.epochs", "is missing; give train.epochs, train.steps or both");
   }
-  if (train.class_axis == 0) {
+  if (std::abs(train.class_axis.value_or(1)) != 1) {
     throw job.error_at("train.class_axis", "must be 1, as PyTorch has it, or -1 for the last");
   }
   if (train.micro_batch > train.batch) {

@@ -64,11 +64,11 @@ int usable_cores() {
       static_cast<int>(std::min<double>(cores, std::ceil(control_group_limits().cores))), 1);
 }
 
-std::int64_t memory_bytes() {
-  static const auto bytes = static_cast<std::int64_t>(
-      std::min(static_cast<double>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)),
-               control_group_limits().memory_bytes));
-  return bytes;
+std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+
+std::int64_t usable_memory_bytes() {
+  return static_cast<std::int64_t>(
+      std::min(static_cast<double>(memory_bytes()), control_group_limits().memory_bytes));
 }
 
 std::filesystem::path own_program() {

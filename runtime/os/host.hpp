@@ -21,6 +21,8 @@ void allow_many_connections();
 int usable_cores();
 
 std::int64_t memory_bytes();
+/// That, or the limit of this process's control group if that is less.
+std::int64_t usable_memory_bytes();
 
 /// The running program's own file.
 std::filesystem::path own_program();

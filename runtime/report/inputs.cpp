@@ -41,6 +41,10 @@ std::vector<std::string> Inputs::identity_differences(const Inputs& later) const
   job::Job earlier = job;
   // A file that was read without a question can need this answer in a later release.
   if (!earlier.data.header && later.job.data.header == false) earlier.data.header = false;
+  // That key has no effect on these jobs, and its default for `wide_deep` depends on the release.
+  if (!job.train.losses.empty() ||
+      (job.train.infer && job.data.label.empty() && job.model.kind == "wide_deep"))
+    earlier.train.loss = later.job.train.loss;
   std::vector<std::string> lines = job::differences(earlier, later.job, job::KeyClass::identity);
   auto before = files;
   auto after = later.files;

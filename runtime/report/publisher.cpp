@@ -112,7 +112,15 @@ void Publisher::on(const events::Planned& planned) {
   planned_ = planned;
   write_members();
   job::Job as_run = job_;
-  as_run.train.micro_batch = planned.plan.micro_batch;
+  // Where a size that the job names would cut some batch in another way, it stays left out.
+  const std::int64_t size = planned.plan.micro_batch;
+  const auto is_cut_alike = [&](std::int64_t batch) {
+    return batch < size || (batch + 1) % size <= 1;
+  };
+  if (!planned.plan.cuts_evenly ||
+      (is_cut_alike(job_.train.batch) && is_cut_alike(samples_ % job_.train.batch))) {
+    as_run.train.micro_batch = size;
+  }
   as_run.cluster.threads = planned.plan.threads;
   as_run.cluster.net_map.clear();
   for (const Chunk& chunk : planned.plan.net_map) {

@@ -179,6 +179,11 @@ void RunFolder::lock(const job::Job& job) {
 
 void RunFolder::check() {
   lock_->check();
+  if (!fs::exists(files_.inputs())) {
+    throw std::runtime_error(concat(printable(files_.inputs().string()),
+                                    " was removed, and no run resumes without it, "
+                                    "so the job ends and writes no more"));
+  }
   for (const fs::path& folder : {files_.unpublished(), files_.logs()}) {
     if (!fs::exists(folder)) fs::create_directory(folder);
   }

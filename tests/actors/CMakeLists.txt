@@ -22,7 +22,7 @@ function(plant_bug name file correct wrong)
   target_link_libraries(planted-${name} PRIVATE troupe_cli troupe_sim)
   set_target_properties(planted-${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
-  add_test(NAME planted-${name} COMMAND planted-${name} --seeds 1500)
+  add_test(NAME planted-${name} COMMAND planted-${name} --seeds 3000)
   set_tests_properties(planted-${name} PROPERTIES PASS_REGULAR_EXPRESSION "replay it with")
 endfunction()
 

@@ -124,7 +124,8 @@ TEST_CASE("broken CSV is refused with its line and column") {
   check_refused(csv_job(), concat("city,prize,clicked,age\n", rows), "did you mean 'prize'?");
   check_refused(csv_job(), "city,price,clicked,age,age\n", "text:1: column 5: has the name 'age'");
   check_refused(csv_job(), rows, "list its columns in data.columns");
-  check_refused(csv_job(), std::string("PK\3\4\0\0", 6), "neither UTF-8 text nor gzip");
+  check_refused(csv_job(), std::string("PK\3\4\0\0", 6), "is a zip archive or a workbook");
+  check_refused(csv_job(), std::string("a\0b", 3), "neither text nor gzip");
 }
 
 TEST_CASE("CSV that can be read in two ways is refused until the job says which") {

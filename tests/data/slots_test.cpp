@@ -57,7 +57,7 @@ TEST_CASE("a broken slot file is refused with its line and column") {
   refuses("1 1 2 1 1 1 7\n", "text:3: column 14: the line ends before slot 'tags'");
   refuses("1 1 2 1 1 1 7 3 8\n", "text:3: column 18: slot 'tags': the line ends after 1 of its 3");
   refuses("1 1 2 1 1 1 7 1 8 1 9\n", "text:3: column 19: the line goes on after the last slot");
-  refuses("1 1 2 1 1 1 -7 1 8\n", "text:3: column 13: slot 'user': '-7' is not a key");
+  refuses("1 1 2 1 1 1 7x 1 8\n", "text:3: column 13: slot 'user': '7x' is not a key");
   refuses("1 1 2 1 1 1 18446744073709551616 1 8\n", "is not a key");
   refuses("1 1 2 1 nan 1 7 1 8\n", "text:3: column 9: slot 'sizes': 'nan' is not a number");
   refuses("1 1 x 1 1\n", "text:3: column 5: slot 'sizes': 'x' is not a count");

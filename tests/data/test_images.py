@@ -283,3 +283,25 @@ def test_inference_takes_every_image_and_only_the_classes_of_its_model(troupe: T
         assert ids_in(samples) == ids
         assert "train.target" not in samples
         (troupe.folder / "new" / other).unlink()
+
+
+def test_a_cut_jpeg_is_found_among_many_with_trailers(troupe: Troupe) -> None:
+    folder = troupe.folder / "photos"
+    for number in range(20):
+        path = save(noise(16, 16), folder / f"cat/{number:02}.jpe", format="JPEG")
+        path.write_bytes(path.read_bytes() + b"a camera's own data")
+    path.write_bytes(path.read_bytes()[:-60])
+    job = {"data.kind": "images", "data.train": folder, "data.size": 8}
+    assert "19.jpe: is a broken JPEG" in refusal_of(troupe, job)
+    path.rename(path.with_suffix(".jxl"))
+    assert "19.jxl: is neither JPEG nor PNG" in refusal_of(troupe, job)
+
+
+def test_samples_beyond_the_hosts_memory_are_refused_unread(troupe: Troupe) -> None:
+    folder = troupe.folder / "photos"
+    first = save(noise(4, 4), folder / "cat/0.png")
+    for number in range(1, 2000):
+        first.with_stem(str(number)).hardlink_to(first)
+    job = {"model.kind": "resnet", "model.classes": 2, "data.kind": "images", "data.train": folder}
+    job |= {"data.size": 15_000, "train.steps": 1, "train.batch": 2000}
+    assert "lower data.size" in troupe.ctl("check", job).expect(BAD_INPUT).stderr

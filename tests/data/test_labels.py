@@ -34,6 +34,11 @@ def test_a_missing_number_has_any_spelling(troupe: Troupe) -> None:
     assert [key == 0 for key in column(troupe, job, "train.keys")] == [True, False, True, False]
 
 
+def test_the_neighbour_of_a_long_missing_number_is_a_value(troupe: Troupe) -> None:
+    job = csv_job(troupe, "x,y\n1000000000,0\n999999999,0\n0,1\n", {"data.missing": [999999999]})
+    assert column(troupe, job, "train.input") == [1e9, 5e8, 0]
+
+
 def test_a_heading_may_have_line_breaks(troupe: Troupe) -> None:
     job = csv_job(troupe, 'y,"net\n\nprice"\n1,5\n' * 2, {"data.dense": ["net\n\nprice"]})
     assert column(troupe, job, "train.input") == [5, 5]
@@ -120,6 +125,7 @@ def test_drop_last_leaves_out_other_samples_in_each_epoch(troupe: Troupe) -> Non
             "set train.loss to binary_cross_entropy",
         ),
         ("x,s,y\n1,a,0\n", {"data.sparse": ["s"]}, DONE, "data.sparse has no effect"),
+        ("x,y\n1,cat\n#REF!,dog\n", {}, BAD_INPUT, "'#REF!' is not a number"),
         (",x\n0,1\n", {}, BAD_INPUT, "did you mean 'x'?"),
         ("PAR1\x15\x04\0", {}, BAD_INPUT, "is a Parquet file"),
         (

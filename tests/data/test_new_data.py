@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import struct
 from pathlib import Path
 
 import pytest
@@ -80,7 +81,18 @@ def test_files_that_do_not_name_their_columns_keep_the_labels_place(troupe: Trou
     troupe.train(job)
     scores = predict(troupe, "slots.txt", "--output", "mine")[1]
     torch.testing.assert_close(scores, infer(troupe, job, "labelled")[0])
-    assert (troupe.folder / "mine/predictions.tsv").exists()
+    again = ["./slots.txt", "slots.txt", "--output", "mine"]
+    assert "pass --overwrite" in troupe.command("predict", *again).expect(BAD_INPUT).stderr
+    assert len(predict(troupe, *again, "--overwrite")[0]) == 40
+
+
+def test_idx_images_need_no_labels(troupe: Troupe) -> None:
+    images, labels = troupe.folder / "images", troupe.folder / "labels"
+    images.write_bytes(struct.pack(">4I", 0x803, 3, 1, 2) + bytes(range(0, 240, 40)))
+    labels.write_bytes(struct.pack(">2I", 0x801, 3) + bytes([0, 1, 1]))
+    job = {"model.kind": "mlp", "model.sizes": [2, 2], "data.kind": "idx", "train.steps": 1}
+    troupe.train(job | {"data.train": [images, labels]})
+    torch.testing.assert_close(predict(troupe, images)[1], predict(troupe, images, labels)[1])
 
 
 def test_a_mistake_in_the_command_is_named(troupe: Troupe) -> None:
@@ -159,6 +171,9 @@ def test_classes_keep_their_numbers_and_their_bytes(troupe: Troupe) -> None:
     ids, scores, _ = predict(troupe, photos)
     assert ids == ["ant/1.png", r"b\xe8/1.png", r"b\xe9/1.png"]
     torch.testing.assert_close(predict(troupe, photos / "ant")[1], scores[:1])
+    ids, some, _ = predict(troupe, photos / "ant/1.png", photos / "ant")
+    assert ids == [str(photos / "ant/1.png")] * 2
+    torch.testing.assert_close(some, scores[[0, 0]])
 
     (photos / "ant").rename(photos / "wasp")
     later = troupe.launch(job | {"checkpoint.from": "run"}, name="later").expect(DONE)

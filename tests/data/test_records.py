@@ -99,13 +99,13 @@ def test_a_misspelt_slot_and_another_order_of_columns_get_a_notice(troupe: Troup
     (troupe.folder / "day").write_text("y:1 a:0 b:2 user:7\ny:0 a:0\n")
     job = REGRESSION | {"data.kind": "slots", "data.train": "day", "model.sizes": [2, 1]}
     job |= {"data.dense": ["a", "b"], "data.sparse": ["user"]}
-    assert "notice" not in troupe.launch(job, name="first").expect(DONE).output
+    assert "no instance" not in troupe.launch(job, name="first").expect(DONE).output
 
     misspelt = job | {"data.dense": ["a", "c"], "data.sparse": ["usr"]}
     output = troupe.launch(misspelt, name="misspelt").expect(DONE).output
     assert "notice: no instance of data.train has a value for 'c', 'usr'" in output
 
     going_on = job | {"checkpoint.from": troupe.run("first").folder}
-    assert "by their order" not in troupe.launch(going_on, name="same").expect(DONE).output
+    assert "order" not in troupe.launch(going_on, name="same").expect(DONE).stderr
     output = troupe.launch(going_on | {"data.dense": ["b", "a"]}).expect(DONE).output
-    assert "by their order, and this one was trained on 'a', 'b', 'user'" in output
+    assert "in the order that the model was trained on: 'a', 'b', 'user'" in output

@@ -30,6 +30,12 @@ def test_a_job_whose_folder_is_moved_leaves_the_next_one_alone(troupe: Troupe) -
     assert (run.events(), run.saved_steps(), run.model_hash()) == before
 
 
+def test_a_job_whose_folder_is_emptied_ends(troupe: Troupe) -> None:
+    process, run = mlp_case(troupe).start(ENDLESS)
+    (run.folder / "inputs.json").unlink()
+    assert "inputs.json was removed" in process.only_error()
+
+
 def test_what_is_cleared_away_is_made_again(troupe: Troupe) -> None:
     ordeal = Ordeal(troupe, {"cluster.workers": 2}).start()
     (ordeal.run.folder / ".lock").unlink()

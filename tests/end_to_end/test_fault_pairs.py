@@ -142,6 +142,7 @@ def test_a_random_pair(troupe: Troupe, seed: int) -> None:
         ("replicas", "sampler", "worker"),
         ("async", "server", "scheduler"),
         ("hetero_pipeline", "worker", "scheduler"),
+        ("hogwild", "worker", "scheduler"),
     ],
 )
 def test_a_death_while_another_is_frozen(

@@ -93,6 +93,16 @@ def test_torchruns_restart_resumes_and_a_stop_is_final(troupe: Troupe) -> None:
     assert run.events("start")[-1]["from_step"] > 0
 
 
+def test_a_restart_that_torchrun_does_not_count_resumes_too(troupe: Troupe) -> None:
+    """As after a failure on another host."""
+    command = [*auto(troupe, mlp_case(troupe).job()), "--overwrite"]
+    for launch, resumes in [("a", False), ("a", True), ("b", False)]:
+        variables = {"RANK": "0", "WORLD_SIZE": "1", "TORCHELASTIC_RESTART_COUNT": "0"}
+        variables["TORCHELASTIC_ERROR_FILE"] = f"/logs/{launch}/attempt_0/0/error.json"
+        said = troupe.start(*command, env=os.environ | variables).expect(DONE).stdout
+        assert ("already finished" in said) == resumes
+
+
 def test_a_master_address_that_rank_0_cannot_bind(troupe: Troupe) -> None:
     case = mlp_case(troupe)
     variables = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "10.9.9.9", "MASTER_PORT": "29500"}

@@ -26,6 +26,7 @@ Catalog::Catalog(const job::Job& job, const Numbering& number) {
   if (job.data.train.empty()) throw job.error_at("data.train", "is missing");
   list(job, job.data.train, job::loose_images_of(job, "data.train"));
   if (job.train.infer) {
+    if (job.data.train.size() > 1) tell_ids_apart();
     classes_ = number({});
     const auto is_known = [this](const job::ImageClass& part) {
       return part.images.empty() || std::ranges::count(classes_, escaped(part.name)) > 0;
@@ -69,6 +70,16 @@ void Catalog::list(const job::Job& job, const std::vector<job::Path>& folders,
   }
 }
 
+void Catalog::tell_ids_apart() {
+  std::set<std::string> ids;
+  for (std::int64_t index = 0; index < size(); ++index) {
+    ids.insert(id(index));
+  }
+  has_whole_paths_ = std::ssize(ids) < size();
+  for (std::int64_t index = 0; index < size(); ++index)
+    longest_id_ = std::max(longest_id_, id(index).size());
+}
+
 void Catalog::number_classes() {
   const auto is_no_class = [](const job::ImageClass& part) { return part.name.empty(); };
   if (classes_.empty() || std::ranges::any_of(parts_, is_no_class)) return;
@@ -92,6 +103,7 @@ job::Path Catalog::path(std::int64_t index) const {
 }
 
 std::string Catalog::id(std::int64_t index) const {
+  if (has_whole_paths_) return path(index);
   const std::size_t part = part_of(index);
   return id_of(parts_[part], parts_[part].images[index - starts_[part]]);
 }

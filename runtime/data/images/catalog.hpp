@@ -22,7 +22,7 @@ class Catalog {
 
   std::int64_t size() const { return starts_.back(); }
   job::Path path(std::int64_t index) const;
-  /// Its path from the set's folder.
+  /// Its path from the set's folder, or the whole if two predictions would have one id.
   std::string id(std::int64_t index) const;
   std::size_t longest_id() const { return longest_id_; }
   const std::vector<std::string>& classes() const { return classes_; }
@@ -31,6 +31,7 @@ class Catalog {
 
  private:
   void list(const job::Job& job, const std::vector<job::Path>& folders, job::LooseImages loose);
+  void tell_ids_apart();
   void number_classes();
   std::size_t part_of(std::int64_t index) const;
 
@@ -39,6 +40,7 @@ class Catalog {
   std::vector<std::string> classes_;
   std::vector<std::int64_t> targets_;
   std::size_t longest_id_ = 1;
+  bool has_whole_paths_ = false;
 };
 
 }  // namespace troupe::data::images

@@ -17,6 +17,7 @@ class CsvParser {
  public:
   CsvParser(const job::Job& job, const Input& input)
       : data_(job.data),
+        keeps_empty_rows_(job.train.infer && data_.label.empty()),
         rules_(job),
         layout_(layout_of(data_, input)),
         uses_(uses_of(data_)),
@@ -38,8 +39,7 @@ class CsvParser {
     record.clear(data_.dense.size(), data_.sparse.size());
     for (;;) {
       if (!row_.next(lines)) return false;
-      // Where there are labels, an empty row is a spreadsheet's padding.
-      if (row_.is_empty() && !data_.label.empty()) {
+      if (row_.is_empty() && !keeps_empty_rows_) {
         ++record.empty_rows_before;
       } else if (!std::ranges::equal(row_.cells(), layout_.header)) {
         break;  // the header may come anywhere, because files get joined
@@ -48,7 +48,9 @@ class CsvParser {
     record.line = row_.line();
     if (row_.is_empty()) return true;
     check_width(lines);
-    for (std::size_t index = 0; index < uses_.size(); ++index) {
+    // The label comes last: where another cell is broken, its words may not be known as classes.
+    for (std::size_t turn = 1; turn <= uses_.size(); ++turn) {
+      const std::size_t index = (turn - (data_.label.empty() ? 1 : 0)) % uses_.size();
       const std::size_t place = layout_.places[index];
       const std::string fault = store(uses_[index], row_.cells()[place], record);
       if (!fault.empty()) throw error_in(lines, place, fault);
@@ -81,7 +83,10 @@ class CsvParser {
       if (!is_numeric) return store_text(use, cell, record);
       std::optional<float> value = number_in(cell);
       if (!value) value = truth_value(cell);
-      if (value && std::ranges::count(missing_numbers_, *value) == 0) {
+      // Comparing floats is quick, but would take the neighbours of a long number for it.
+      const bool is_listed = value && std::ranges::count(missing_numbers_, *value) > 0 &&
+                             is_among(data_.missing, cell);
+      if (value && !is_listed) {
         const char* fault = rules_.store(use, *value, record);
         return fault ? concat(quote(cell), ' ', fault, advice_for(use)) : "";
       }
@@ -162,6 +167,7 @@ class CsvParser {
   }
 
   const job::Data& data_;
+  bool keeps_empty_rows_;  ///< otherwise they are a spreadsheet's padding
   Rules rules_;
   CsvLayout layout_;
   std::vector<Use> uses_;

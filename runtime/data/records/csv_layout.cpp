@@ -229,7 +229,8 @@ class Reading {
            "in data.columns, or number them from 1");
     }
     fail(row, lack, is_header ? "the header" : "data.columns", " has no such column; did you mean ",
-         quote(job::nearest(use.name, names)), '?');
+         quote(job::nearest(use.name, names)), '?',
+         use.role == Use::id ? R"( With data.id = "", rows are numbered instead)" : "");
   }
 
   /// pandas names columns 0, 1, 2 if nobody else has, and those could as well be values.

@@ -131,6 +131,15 @@ class RuleReader {
     try {
       const std::string type = processor.is_null() ? "ByteLevel" : processor.at("type");
       if (type == "ByteLevel" || type == "Sequence") return;
+      const auto token_of = [&](const Json& id) -> Token {
+        if (id.is_number_integer() && id >= 0 && id < rules_.bytes_of_token.size()) return id;
+        throw file.error(key, quote(id.dump()) + " is not an id of the vocabulary");
+      };
+      if (type == "RobertaProcessing" || type == "BertProcessing") {
+        rules_.before.push_back(token_of(processor.at("cls").at(1)));
+        rules_.after.push_back(token_of(processor.at("sep").at(1)));
+        return;
+      }
       if (type != "TemplateProcessing") throw file.error(key, quote(type) + " is not supported");
       std::vector<Token>* side = &rules_.before;
       for (const Json& piece : processor.at("single")) {
@@ -140,10 +149,7 @@ class RuleReader {
         }
         const std::string name = piece.at("SpecialToken").at("id");
         for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
-          if (!id.is_number_integer() || id < 0 || id >= rules_.bytes_of_token.size()) {
-            throw file.error(key, quote(name) + " has an id beyond the vocabulary");
-          }
-          side->push_back(id);
+          side->push_back(token_of(id));
         }
       }
     } catch (const Json::exception&) {
