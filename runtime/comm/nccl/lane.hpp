@@ -61,6 +61,7 @@ class Lane {
     Tokens tokens;            ///< pinned: `max_launched` of them, on a lane for collectives
   };
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): all ranks must draw the same tokens
   explicit Lane(Setup setup) : setup_(std::move(setup)), communicator_(setup_.place) {}
 
   void push(std::shared_ptr<Operation> operation);
@@ -96,7 +97,7 @@ class Lane {
 
   Setup setup_;
   Communicator communicator_;
-  std::mt19937_64 tokens_;  // NOLINT(bugprone-random-generator-seed): all ranks must draw alike
+  std::mt19937_64 tokens_;
   std::deque<std::shared_ptr<Operation>> operations_;
   std::size_t launched_ = 0;  ///< of `operations_`
   bool is_aborted_ = false;
