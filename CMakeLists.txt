@@ -4,6 +4,7 @@ project(troupe VERSION 0.1.0 LANGUAGES CXX)
 list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_INSTALL "Have cmake --install install Troupe" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_UNITY "Compile each folder as one unit, which halves a first build" ON)
 # Only with the compiler that CI has: another one's new warning should not stop a user's build.
 string(REGEX MATCH "^GNU 12" is_ci_compiler "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 if(is_ci_compiler OR DEFINED ENV{CI})

@@ -17,7 +17,7 @@ class DeviceState {
   using Interface = device_actor;
 
   DeviceState(Interface::pointer self, MemberId member, const DeviceSetup& setup,
-              const std::shared_ptr<engine::ActivityBoard>& activity)
+              const std::shared_ptr<worker::ActivityBoard>& activity)
       : self_(self),
         thread_(*setup.thread),
         activity_(activity),
@@ -44,7 +44,7 @@ class DeviceState {
         [this](const init_train& order) {
           if (order.generation != generation_) return;
           store_ = std::make_shared<StoreClient>(outbox_, generation_, order.plan.rank);
-          shapes_ = std::make_shared<engine::ShapeTable>();
+          shapes_ = std::make_shared<worker::ShapeTable>();
           queue(order);
         },
         [this](const stop_train& /*order*/) { close(); },
@@ -133,7 +133,7 @@ class DeviceState {
   Interface::pointer self_;
   scheduler_actor scheduler_;
   DeviceThread& thread_;
-  std::shared_ptr<engine::ActivityBoard> activity_;
+  std::shared_ptr<worker::ActivityBoard> activity_;
   std::stop_source stop_;  ///< this generation's
   bool is_closing_ = false;
   std::shared_ptr<Outbox> outbox_;
@@ -141,14 +141,14 @@ class DeviceState {
   std::shared_ptr<std::atomic<int>> queued_ = std::make_shared<std::atomic<int>>(0);
   Generation generation_ = 0;
   std::shared_ptr<StoreClient> store_;
-  std::shared_ptr<engine::ShapeTable> shapes_;
+  std::shared_ptr<worker::ShapeTable> shapes_;
   shape_listener stage_;
 };
 
 }  // namespace
 
 device_actor spawn_device(caf::actor_system& system, MemberId member, const DeviceSetup& setup,
-                          const std::shared_ptr<engine::ActivityBoard>& activity) {
+                          const std::shared_ptr<worker::ActivityBoard>& activity) {
   return spawn_actor<DeviceState>(system, member, setup, activity);
 }
 

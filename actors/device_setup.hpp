@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "actors/device_thread.hpp"
-#include "runtime/cluster/courier.hpp"
-#include "runtime/engine/trainer.hpp"
+#include "runtime/cluster/checkpoint_transfer.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::actors {
 
@@ -14,13 +14,14 @@ struct DeviceSetup {
   // Both outlive the actor.
   DeviceThread* thread = nullptr;
   DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
-  std::function<std::unique_ptr<engine::Engine>()> make_engine;
+  std::function<std::unique_ptr<worker::Engine>()> make_engine;
   /// Optional: for the jobs that do not train on that engine. It gives null for those that do.
-  std::function<std::unique_ptr<engine::Trainer>(const job::Job&, engine::ActivityBoard&)>
+  std::function<std::unique_ptr<worker::Trainer>(const job::Job&, worker::ActivityBoard&)>
       make_trainer;
   /// Optional: fits the scheduler's job to this host, before the engine sees it.
   std::function<void(job::Job&)> localize;
-  std::shared_ptr<cluster::Courier> courier = std::make_shared<cluster::Courier>();
+  std::shared_ptr<cluster::CheckpointTransfer> checkpoint_transfer =
+      std::make_shared<cluster::CheckpointTransfer>();
   bool opens_job = true;  ///< false where the process needs neither the data nor the model
   /// Optional: makes what is called after each step that this worker takes, which may be null.
   std::function<std::function<void(const StepReport&)>(const job::Job&)> make_hooks;

@@ -4,10 +4,10 @@
 #include <chrono>
 #include <utility>
 
-#include "runtime/control/collective_trainer.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/models/user_error.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/worker/collective_trainer.hpp"
 
 namespace troupe::actors {
 
@@ -40,9 +40,9 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
       failure.fault = Fault::user;
       failure.cause = describe(error, rank, activity);
     }
-  } catch (const engine::JobError& error) {
+  } catch (const worker::JobError& error) {
     blame(Fault::job, error);
-  } catch (const engine::TablesLost& error) {
+  } catch (const worker::TablesLost& error) {
     blame(Fault::tables, error);
   } catch (const PeerError& error) {
     blame(Fault::peer, error);
@@ -56,7 +56,7 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
 }  // namespace
 
 DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
-                       std::shared_ptr<engine::ActivityBoard> activity)
+                       std::shared_ptr<worker::ActivityBoard> activity)
     : member_(member),
       setup_(setup),
       engine_(setup.make_engine()),
@@ -71,11 +71,11 @@ void DeviceWork::run(const worker_admitted& order) {
     trainer_.reset();
     job::Job job = job::parse(order.job, "the scheduler's job").job;
     if (setup_.localize) setup_.localize(job);
-    std::unique_ptr<engine::Trainer> trainer =
+    std::unique_ptr<worker::Trainer> trainer =
         setup_.make_trainer ? setup_.make_trainer(job, *activity_) : nullptr;
     if (!trainer) {
-      trainer = std::make_unique<control::CollectiveTrainer>(*engine_, job, order.last_step,
-                                                             *activity_, os::unix_time);
+      trainer = std::make_unique<worker::CollectiveTrainer>(*engine_, job, order.last_step,
+                                                            *activity_, os::unix_time);
     }
     data_ = trainer->prepare();
     hooks_ = setup_.make_hooks ? setup_.make_hooks(job) : nullptr;
@@ -110,7 +110,7 @@ void DeviceWork::run(const init_train& order) {
       at_hand.checkpoint = folder;
       trainer_->enter(at_hand, stop_);
     };
-    setup_.courier->fetch(order.checkpoint, enter_from, stop_);
+    setup_.checkpoint_transfer->fetch(order.checkpoint, enter_from, stop_);
   } else {
     trainer_->enter(order, stop_);
   }
@@ -122,15 +122,15 @@ void DeviceWork::run(const create_comm_id& order) {
 }
 
 void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
-                     const std::shared_ptr<engine::ShapeTable>& shapes) {
+                     const std::shared_ptr<worker::ShapeTable>& shapes) {
   const auto tell = [this](const std::string& text) { outbox_->send(notice{generation_, text}); };
-  const auto define = [this](engine::ShapeUse use, ShapeDefinition definition) {
+  const auto define = [this](worker::ShapeUse use, ShapeDefinition definition) {
     switch (use) {
-      case engine::ShapeUse::outputs:
+      case worker::ShapeUse::outputs:
         return outbox_->send(outputs_shapes{generation_, std::move(definition)});
-      case engine::ShapeUse::targets:
+      case worker::ShapeUse::targets:
         return outbox_->send(target_shapes{generation_, std::move(definition)});
-      case engine::ShapeUse::gradients:
+      case worker::ShapeUse::gradients:
         return outbox_->send(grads_shapes{generation_, std::move(definition)});
     }
   };
@@ -167,7 +167,7 @@ void DeviceWork::run(const run_steps& order) {
 
 void DeviceWork::run(const run_evaluation& order) {
   activity_->show(Doing::evaluating);
-  engine::Evaluation share = trainer_->evaluate(order);
+  worker::Evaluation share = trainer_->evaluate(order);
   outbox_->send(evaluation_done{generation_, plan_.rank, order.step, share.samples,
                                 std::move(share.totals), os::unix_time()});
 }
@@ -176,7 +176,7 @@ void DeviceWork::run(const checkpoint_start& order) {
   using Clock = std::chrono::steady_clock;
   activity_->show(Doing::saving);
   const auto start = Clock::now();
-  std::shared_ptr<engine::Snapshot> snapshot = trainer_->snapshot(order);
+  std::shared_ptr<worker::Snapshot> snapshot = trainer_->snapshot(order);
   checkpoint_done report{generation_,
                          plan_.rank,
                          order.step,
@@ -184,12 +184,13 @@ void DeviceWork::run(const checkpoint_start& order) {
                          std::chrono::duration<double>(Clock::now() - start).count()};
   if (!snapshot) return outbox_->send(report);
 
-  setup_.writer->post([snapshot = std::move(snapshot), report, courier = setup_.courier,
-                       outbox = outbox_, stop = stop_,
+  setup_.writer->post([snapshot = std::move(snapshot), report,
+                       checkpoint_transfer = setup_.checkpoint_transfer, outbox = outbox_,
+                       stop = stop_,
                        folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
     if (stop.stop_requested()) return;
     try {
-      report.part = courier->deliver(
+      report.part = checkpoint_transfer->deliver(
           folder, [&](const auto& place) { return snapshot->write(place); }, stop);
     } catch (const std::exception& error) {
       report.error = headline_of(error);

@@ -7,8 +7,8 @@
 
 #include "actors/device_setup.hpp"
 #include "actors/outbox.hpp"
-#include "runtime/engine/engine.hpp"
 #include "runtime/job/run_files.hpp"
+#include "runtime/worker/engine.hpp"
 
 namespace troupe::actors {
 
@@ -16,7 +16,7 @@ namespace troupe::actors {
 class DeviceWork {
  public:
   DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
-             std::shared_ptr<engine::ActivityBoard> activity);
+             std::shared_ptr<worker::ActivityBoard> activity);
 
   /// Carries out an order of the generation that `stop` belongs to. A generation's first failure is
   /// reported, and its later orders are then ignored.
@@ -41,7 +41,7 @@ class DeviceWork {
   void run(const init_train& order);
   void run(const create_comm_id& order);
   void run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
-           const std::shared_ptr<engine::ShapeTable>& shapes);
+           const std::shared_ptr<worker::ShapeTable>& shapes);
   void run(const weights_sync& order);
   void run(const run_steps& order);
   void run(const run_evaluation& order);
@@ -51,9 +51,9 @@ class DeviceWork {
 
   MemberId member_;
   DeviceSetup setup_;
-  std::unique_ptr<engine::Engine> engine_;
+  std::unique_ptr<worker::Engine> engine_;
   std::shared_ptr<Outbox> outbox_;
-  std::shared_ptr<engine::ActivityBoard> activity_;
+  std::shared_ptr<worker::ActivityBoard> activity_;
   std::stop_token stop_;
   bool has_failed_ = false;
   bool is_disconnecting_ = false;
@@ -61,7 +61,7 @@ class DeviceWork {
   std::string job_text_;
   std::vector<std::string> data_;
   job::RunFiles files_;
-  std::unique_ptr<engine::Trainer> trainer_;
+  std::unique_ptr<worker::Trainer> trainer_;
   std::function<void(const StepReport&)> hooks_;  ///< may be null
   Generation generation_ = 0;
   WorkerPlan plan_;

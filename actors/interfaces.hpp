@@ -147,13 +147,13 @@ using agent_actor = caf::typed_actor<caf::replies_to<agent_get>::with<agent_info
 /// One per host and scheduler, created on the agent with a remote spawn. It has that host's
 /// processes started, watched and restarted.
 using supervisor_actor = caf::typed_actor<
-    // From the foreman.
+    // From the host manager.
     caf::reacts_to<supervisor_staffing>, caf::reacts_to<supervisor_end>,
     // From its own process.
     caf::reacts_to<supervisor_report>>;
 
 /// One per job with `cluster.hosts`, beside the scheduler. It keeps a supervisor on each host.
-using foreman_actor = caf::typed_actor<
+using host_manager_actor = caf::typed_actor<
     // From its own process.
     caf::reacts_to<events::Staffing>, caf::reacts_to<agent_found, caf::strong_actor_ptr>,
     caf::reacts_to<supervisor_end>, caf::reacts_to<tick>,
@@ -229,7 +229,7 @@ CAF_BEGIN_TYPE_ID_BLOCK(troupe, first_custom_type_id)
   CAF_ADD_TYPE_ID(troupe, (troupe::events::Staffing))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::agent_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::supervisor_actor))
-  CAF_ADD_TYPE_ID(troupe, (troupe::actors::foreman_actor))
+  CAF_ADD_TYPE_ID(troupe, (troupe::actors::host_manager_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::shape_listener))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::device_actor))
   CAF_ADD_TYPE_ID(troupe, (troupe::actors::stage_actor))

@@ -72,7 +72,7 @@ Network::NetworkConfig::NetworkConfig(
 
 Network::Network(const net::Key& key,
                  const std::function<void(caf::actor_system_config&)>& configure)
-    : config_(configure), door_(key) {
+    : config_(configure), gateway_(key) {
   broker_of(system_);  // made on first use, which must not be on two threads at once
 }
 

@@ -10,14 +10,14 @@
 
 #include "actors/config.hpp"
 #include "actors/interfaces.hpp"
-#include "runtime/net/door.hpp"
+#include "runtime/net/gateway.hpp"
 
 namespace troupe::actors {
 
 inline constexpr const char* scheduler_service = "scheduler";
 inline constexpr const char* agent_service = "agent";
 
-/// A process's actor system, behind its door. CAF itself opens no socket: it is only ever handed
+/// A process's actor system, behind its gateway. CAF itself opens no socket: it is only ever handed
 /// connections whose peers have shown the key.
 class Network {
  public:
@@ -26,9 +26,9 @@ class Network {
                    const std::function<void(caf::actor_system_config&)>& configure = nullptr);
 
   caf::actor_system& system() { return system_; }
-  net::Door& door() { return door_; }
+  net::Gateway& gateway() { return gateway_; }
 
-  /// A service for the door: whoever connects gets this actor.
+  /// A service for the gateway: whoever connects gets this actor.
   template <class Handle>
   std::function<void(net::Link)> offer(const Handle& actor) {
     return [this, actor](net::Link link) {
@@ -54,7 +54,7 @@ class Network {
 
   NetworkConfig config_;
   caf::actor_system system_{config_};
-  net::Door door_;
+  net::Gateway gateway_;
 };
 
 /// An actor in another process, and the two ends of the connection to it.
@@ -65,16 +65,16 @@ struct Contact {
   std::string peer_address;
 };
 
-/// Blocks, and tries again until `patience` has passed. `log` hears once that it has to wait.
+/// Blocks, and tries again until `timeout` has passed. `log` hears once that it has to wait.
 /// Throws `net::Refusal` or `PeerError`.
 template <class Handle>
 Contact<Handle> find_actor(Network& network, const os::Endpoint& endpoint,
-                           const std::string& service, net::Seconds patience,
+                           const std::string& service, net::Seconds timeout,
                            const std::function<void(const std::string&)>& log = nullptr) {
   const auto start = std::chrono::steady_clock::now();
-  const auto left = [&] { return patience - (std::chrono::steady_clock::now() - start); };
-  for (net::Seconds limit = patience;; limit = std::max<net::Seconds>(left(), net::Seconds(1))) {
-    net::Link link = network.door().await(endpoint, service, limit, log);
+  const auto left = [&] { return timeout - (std::chrono::steady_clock::now() - start); };
+  for (net::Seconds limit = timeout;; limit = std::max<net::Seconds>(left(), net::Seconds(1))) {
+    net::Link link = network.gateway().await(endpoint, service, limit, log);
     Contact<Handle> contact{Handle(), link.own_address, link.peer_address};
     try {
       contact.actor = network.meet<Handle>(std::move(link));

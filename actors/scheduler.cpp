@@ -9,7 +9,7 @@
 
 #include "actors/shell.hpp"
 #include "actors/stage.hpp"
-#include "runtime/control/coordinator.hpp"
+#include "runtime/scheduler/coordinator.hpp"
 
 namespace troupe::actors {
 namespace {
@@ -23,12 +23,12 @@ class SchedulerState {
       : self_(self),
         publish_(std::move(setup.publish)),
         staff_(std::move(setup.staff)),
-        timeout_(as_timespan(control::Seconds(setup.job.cluster.timeout))),
+        timeout_(as_timespan(scheduler::Seconds(setup.job.cluster.timeout))),
         coordinator_(std::move(setup.job), std::move(setup.facts), setup.past, now(),
                      setup.identity) {
     self_->set_down_handler([this](caf::down_msg& down) {
       if (const auto watched = watched_.extract(down.source)) {
-        decide(control::MemberDown{watched.mapped()});
+        decide(scheduler::MemberDown{watched.mapped()});
       }
     });
     self_->send(self_, tick::value);
@@ -67,7 +67,7 @@ class SchedulerState {
         [this](const ranks_get& /*request*/) { return coordinator_.rank_table(); },
         [this](tick) {
           self_->delayed_send(self_, as_timespan(coordinator_.tick_period()), tick::value);
-          decide(control::Tick{});
+          decide(scheduler::Tick{});
         },
     };
   }
@@ -91,28 +91,28 @@ class SchedulerState {
     return {this};
   }
 
-  control::Instant now() const { return self_->clock().now(); }
+  scheduler::Instant now() const { return self_->clock().now(); }
 
   template <class Request>
   Promise command(const Request& request) {
     Promise promise = promises_[++last_request_] = self_->make_response_promise<Promise>();
-    decide(control::Command<Request>{last_request_, request});
+    decide(scheduler::Command<Request>{last_request_, request});
     return promise;
   }
 
-  void decide_for(const Handles& sender, const control::Input& input) {
+  void decide_for(const Handles& sender, const scheduler::Input& input) {
     sender_ = sender;
     decide(input);
     sender_ = {};
   }
 
-  void decide(const control::Input& input) {
-    for (const control::Action& action : answer_to(input)) {
+  void decide(const scheduler::Input& input) {
+    for (const scheduler::Action& action : answer_to(input)) {
       std::visit([this](const auto& one) { act(one); }, action);
     }
   }
 
-  control::Actions answer_to(const control::Input& input) {
+  scheduler::Actions answer_to(const scheduler::Input& input) {
     try {
       return coordinator_.handle(input, now());
     } catch (const std::exception& error) {
@@ -125,32 +125,32 @@ class SchedulerState {
     std::visit([&](const auto& one) { self_->send(receiver, one); }, message);
   }
 
-  void act(const control::Admit& action) {
+  void act(const scheduler::Admit& action) {
     members_[action.member] = sender_;
     watched_[sender_.worker.address()] = action.member;
     self_->monitor(sender_.worker);
   }
 
-  void act(const control::Forget& action) {
+  void act(const scheduler::Forget& action) {
     const worker_actor worker = members_.extract(action.member).mapped().worker;
     watched_.erase(worker.address());
     self_->demonitor(worker.address());
   }
 
-  void act(const control::ToSender& action) { send(sender_.worker, action.message); }
-  void act(const control::ToWorker& action) {
+  void act(const scheduler::ToSender& action) { send(sender_.worker, action.message); }
+  void act(const scheduler::ToWorker& action) {
     send(members_.at(action.member).worker, action.message);
   }
-  void act(const control::ToDevice& action) {
+  void act(const scheduler::ToDevice& action) {
     send(members_.at(action.member).device, action.message);
   }
 
-  void act(const control::ToAllStages& action) {
+  void act(const scheduler::ToAllStages& action) {
     for (const auto& stage : stages_) send(stage.second, action.message);
   }
 
-  void act(const control::SpawnStage& action) {
-    const control::StageSpawned spawned{action.arguments.generation, action.arguments.plan.rank};
+  void act(const scheduler::SpawnStage& action) {
+    const scheduler::StageSpawned spawned{action.arguments.generation, action.arguments.plan.rank};
     if (std::exchange(stages_generation_, spawned.generation) != spawned.generation)
       stages_.clear();
     const auto succeed = [this, spawned, member = action.member](caf::strong_actor_ptr& stage) {
@@ -181,32 +181,32 @@ class SchedulerState {
     }
   }
 
-  void act(const control::IntroduceStage& action) {
+  void act(const scheduler::IntroduceStage& action) {
     self_->send(stages_.at(action.member), action.message, shape_listener(stages_.at(action.peer)));
   }
 
-  void act(const control::Answer& action) {
+  void act(const scheduler::Answer& action) {
     promises_.extract(action.request).mapped().deliver(action.result);
   }
 
-  void act(const control::Publish& action) { publish_(action.event); }
-  void act(const control::Staff& action) {
+  void act(const scheduler::Publish& action) { publish_(action.event); }
+  void act(const scheduler::Staff& action) {
     if (staff_) staff_(action.staffing);
   }
-  void act(const control::Quit& /*action*/) { self_->quit(); }
+  void act(const scheduler::Quit& /*action*/) { self_->quit(); }
 
   Interface::pointer self_;
   std::function<void(events::Event)> publish_;
   std::function<void(const events::Staffing&)> staff_;
   caf::timespan timeout_;
-  control::Coordinator coordinator_;
+  scheduler::Coordinator coordinator_;
   std::map<MemberId, Handles> members_;
   std::unordered_map<caf::actor_addr, MemberId> watched_;
   Handles sender_;  ///< of the message that is being answered
   Generation stages_generation_ = 0;
   std::map<MemberId, stage_actor> stages_;
-  control::RequestId last_request_ = 0;
-  std::map<control::RequestId, Promise> promises_;
+  scheduler::RequestId last_request_ = 0;
+  std::map<scheduler::RequestId, Promise> promises_;
 };
 
 }  // namespace

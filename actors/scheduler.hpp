@@ -4,13 +4,13 @@
 
 #include "actors/interfaces.hpp"
 #include "messages/events.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/job/facts.hpp"
 
 namespace troupe::actors {
 
 struct SchedulerSetup {
   job::Job job;
-  engine::JobFacts facts;
+  job::Facts facts;
   events::Past past;
   /// Neither may block. Whoever takes the events sends their receipts back to the actor.
   std::function<void(events::Event)> publish;

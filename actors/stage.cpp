@@ -5,7 +5,7 @@
 #include <caf/actor_system_config.hpp>
 
 #include "actors/shell.hpp"
-#include "runtime/control/stage_planner.hpp"
+#include "runtime/worker/stage_planner.hpp"
 
 namespace troupe::actors {
 namespace {
@@ -70,7 +70,7 @@ class StageState {
 
   Interface::pointer self_;
   device_actor device_;
-  control::StagePlanner planner_;
+  worker::StagePlanner planner_;
   std::map<int, shape_listener> peers_;
 };
 

@@ -191,7 +191,7 @@ class WorkerState {
   Interface::pointer self_;
   WorkerSetup setup_;
   MemberId id_;
-  std::shared_ptr<engine::ActivityBoard> activity_ = std::make_shared<engine::ActivityBoard>();
+  std::shared_ptr<worker::ActivityBoard> activity_ = std::make_shared<worker::ActivityBoard>();
   device_actor device_;
   scheduler_actor scheduler_;  ///< null while there is none
   bool is_admitted_ = false;

@@ -16,6 +16,7 @@ add_library(troupe_troupe SHARED
   $<TARGET_OBJECTS:troupe_node> $<TARGET_OBJECTS:troupe_library> $<TARGET_OBJECTS:troupe_loop>)
 add_library(troupe::troupe ALIAS troupe_troupe)
 target_link_libraries(troupe_troupe PRIVATE troupe_node PUBLIC troupe_plugin)
+add_dependencies(troupe_troupe gpu-module)
 # Its calls stay its own, even in a program with another version of some header-only library.
 target_link_options(troupe_troupe PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 set_target_properties(troupe_troupe PROPERTIES OUTPUT_NAME troupe EXPORT_NAME troupe

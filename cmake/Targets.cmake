@@ -1,5 +1,6 @@
 # How every target of the project is declared. A target is a folder: it takes that folder's .cpp
-# files unless SOURCES names others.
+# files unless SOURCES names others. Those of one folder compile as one unit, so even the names in
+# their anonymous namespaces must differ.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,6 +23,7 @@ target_compile_options(troupe_settings INTERFACE
   -Wall -Wextra -Wpedantic -Wnon-virtual-dtor
   -Wno-missing-field-initializers # designated initializers leave defaults out on purpose
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # g++ 12 misreports std::string's operator+ (bug 105329)
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage> # it takes the sources in a unit for headers
   $<$<BOOL:${TROUPE_WARNINGS_AS_ERRORS}>:-Werror>)
 
 function(_troupe_fill target)
@@ -32,6 +34,12 @@ function(_troupe_fill target)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
   target_sources(${target} PRIVATE ${sources})
   target_link_libraries(${target} PUBLIC troupe_settings Threads::Threads ${ARG_LINKS})
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${folder}")
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TROUPE_UNITY} UNITY_BUILD_MODE GROUP)
   if(ARG_PRECOMPILED)
     target_precompile_headers(${target} REUSE_FROM troupe_precompiled_${ARG_PRECOMPILED})
   endif()

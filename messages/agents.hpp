@@ -1,7 +1,8 @@
 #pragma once
 
-// What a scheduler's foreman and the agents of its hosts say to each other. None of it belongs to a
-// generation: a supervisor keeps its processes through them all, and through its scheduler's death.
+// What a scheduler's host manager and the agents of its hosts say to each other. None of it belongs
+// to a generation: a supervisor keeps its processes through them all, and through its scheduler's
+// death.
 
 #include <cstdint>
 #include <string>
@@ -17,7 +18,7 @@ struct agent_info {
   std::int32_t gpus = 0;
 };
 
-/// To the foreman, from the thread that has looked for that host's agent.
+/// To the host manager, from the thread that has looked for that host's agent.
 struct agent_found {
   std::int32_t host = 0;  ///< its place in `cluster.hosts`
   agent_info info;
@@ -35,12 +36,12 @@ struct init_supervisor {
   double timeout_seconds = 0;
 };
 
-/// Foreman to supervisor: its host's part of the staffing. It comes at least once a second.
+/// Host manager to supervisor: its host's part of the staffing. It comes at least once a second.
 struct supervisor_staffing {
   events::Staffing staffing;
 };
 
-/// Foreman to supervisor, and scheduler's process to foreman: the job has ended.
+/// Host manager to supervisor, and scheduler's process to host manager: the job has ended.
 struct supervisor_end {};
 
 struct LogText {
@@ -48,7 +49,7 @@ struct LogText {
   std::string text;
 };
 
-/// Supervisor to foreman, at least once a second.
+/// Supervisor to host manager, at least once a second.
 struct supervisor_report {
   enum class Trouble : std::uint8_t { none, busy, failing };
 

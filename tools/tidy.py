@@ -92,7 +92,10 @@ def main() -> int:
 
     commands: dict[Path, str] = {}
     for entry in json.loads((options.build / "compile_commands.json").read_text()):
-        commands.setdefault(Path(entry["file"]).resolve(), entry["command"])
+        unit = Path(entry["file"]).resolve()
+        members = direct_includes(unit) if unit.name.startswith("unity_") else [unit]
+        for source in members:
+            commands.setdefault(source.resolve(), entry["command"])
     sources = [source.resolve() for source in options.sources]
     for source in sources:
         if source not in commands:

@@ -3,16 +3,17 @@
 namespace troupe::sim {
 namespace {
 
-constexpr int collective_lane = -1;
+constexpr int collective_stream = -1;
 
-std::shared_ptr<Channel::Meeting> meeting_at(Channel& channel, std::pair<int, std::int64_t> place) {
-  auto& meeting = channel.meetings[place];
-  if (!meeting) meeting = std::make_shared<Channel::Meeting>();
-  return meeting;
+std::shared_ptr<Channel::Operation> operation_at(Channel& channel,
+                                                 std::pair<int, std::int64_t> place) {
+  auto& operation = channel.operations[place];
+  if (!operation) operation = std::make_shared<Channel::Operation>();
+  return operation;
 }
 
-void wake_all(Channel::Meeting& meeting) {
-  for (Fiber* fiber : std::exchange(meeting.waiting, {})) fiber->wake();
+void wake_all(Channel::Operation& operation) {
+  for (Fiber* fiber : std::exchange(operation.waiting, {})) fiber->wake();
 }
 
 }  // namespace
@@ -20,7 +21,7 @@ void wake_all(Channel::Meeting& meeting) {
 void Port::close() {
   for (const auto& [id, use] : std::exchange(uses_, {})) {
     if (std::exchange(use.channel->is_broken, true)) continue;
-    for (const auto& entry : use.channel->meetings) wake_all(*entry.second);
+    for (const auto& entry : use.channel->operations) wake_all(*entry.second);
   }
 }
 
@@ -31,28 +32,28 @@ void Port::die() {
 }
 
 Port::Sums Port::all_reduce(const std::string& id, int ranks, Sums values) {
-  const auto [channel, place] = next_meeting(id, collective_lane);
-  const auto meeting = meeting_at(channel, place);
-  meeting->sums = {meeting->sums.first + values.first, meeting->sums.second + values.second};
-  if (++meeting->arrived == ranks) {
-    wake_all(*meeting);
-    channel.meetings.erase(place);
+  const auto [channel, place] = next_operation(id, collective_stream);
+  const auto operation = operation_at(channel, place);
+  operation->sums = {operation->sums.first + values.first, operation->sums.second + values.second};
+  if (++operation->arrived == ranks) {
+    wake_all(*operation);
+    channel.operations.erase(place);
   }
-  return await(channel, *meeting, ranks);
+  return await(channel, *operation, ranks);
 }
 
-void Port::send(const std::string& id, int lane, std::uint64_t value) {
-  const auto [channel, place] = next_meeting(id, lane);
-  const auto meeting = meeting_at(channel, place);
-  meeting->arrived = 1;
-  meeting->sums.first = value;
-  wake_all(*meeting);
+void Port::send(const std::string& id, int stream, std::uint64_t value) {
+  const auto [channel, place] = next_operation(id, stream);
+  const auto operation = operation_at(channel, place);
+  operation->arrived = 1;
+  operation->sums.first = value;
+  wake_all(*operation);
 }
 
-std::uint64_t Port::receive(const std::string& id, int lane) {
-  const auto [channel, place] = next_meeting(id, lane);
-  const std::uint64_t value = await(channel, *meeting_at(channel, place), 1).first;
-  channel.meetings.erase(place);
+std::uint64_t Port::receive(const std::string& id, int stream) {
+  const auto [channel, place] = next_operation(id, stream);
+  const std::uint64_t value = await(channel, *operation_at(channel, place), 1).first;
+  channel.operations.erase(place);
   return value;
 }
 
@@ -60,22 +61,22 @@ void Port::throw_if_stopped() const {
   if (is_dead_ || stop_.stop_requested()) throw PeerError("the group was aborted");
 }
 
-std::pair<Channel&, std::pair<int, std::int64_t>> Port::next_meeting(const std::string& id,
-                                                                     int lane) {
+std::pair<Channel&, std::pair<int, std::int64_t>> Port::next_operation(const std::string& id,
+                                                                       int stream) {
   wait_out_cut();
   throw_if_stopped();
   Use& use = uses_[id];
   if (!use.channel) use.channel = &fabric_[id];
-  return {*use.channel, {lane, use.meetings_held[lane]++}};
+  return {*use.channel, {stream, use.operations_begun[stream]++}};
 }
 
-Port::Sums Port::await(const Channel& channel, Channel::Meeting& meeting, int expected) {
+Port::Sums Port::await(const Channel& channel, Channel::Operation& operation, int expected) {
   const auto throw_if_broken = [&] {
     throw_if_stopped();
     if (channel.is_broken) throw PeerError("a peer closed its connection");
   };
-  if (meeting.arrived < expected) meeting.waiting.push_back(&fiber_);
-  while (meeting.arrived < expected) {
+  if (operation.arrived < expected) operation.waiting.push_back(&fiber_);
+  while (operation.arrived < expected) {
     throw_if_broken();
     fiber_.wait();
   }
@@ -83,7 +84,7 @@ Port::Sums Port::await(const Channel& channel, Channel::Meeting& meeting, int ex
   fiber_.sleep(up_to(reach_.longest_delay, random_));
   wait_out_cut();
   if (is_dead_ || random_() % 2 == 0) throw_if_broken();
-  return meeting.sums;
+  return operation.sums;
 }
 
 void Port::wait_out_cut() {

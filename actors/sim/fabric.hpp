@@ -22,14 +22,14 @@ inline constexpr std::uint64_t poison = 0xdead'dead'dead'dead;
 /// The ranks of one communicator, and their operations in flight.
 struct Channel {
   /// A collective or a transfer: complete when enough ranks have added their part.
-  struct Meeting {
+  struct Operation {
     int arrived = 0;
     std::pair<std::uint64_t, std::uint64_t> sums;
     std::vector<Fiber*> waiting;
   };
 
-  /// By lane, and by number within that.
-  std::map<std::pair<int, std::int64_t>, std::shared_ptr<Meeting>> meetings;
+  /// By stream, and by number within that.
+  std::map<std::pair<int, std::int64_t>, std::shared_ptr<Operation>> operations;
   bool is_broken = false;
 };
 
@@ -54,18 +54,19 @@ class Port {
   bool is_dead() const { return is_dead_; }
 
   Sums all_reduce(const std::string& id, int ranks, Sums values);
-  void send(const std::string& id, int lane, std::uint64_t value);
-  std::uint64_t receive(const std::string& id, int lane);
+  void send(const std::string& id, int stream, std::uint64_t value);
+  std::uint64_t receive(const std::string& id, int stream);
   void throw_if_stopped() const;
 
  private:
   struct Use {
     Channel* channel = nullptr;
-    std::map<int, std::int64_t> meetings_held;  ///< by lane
+    std::map<int, std::int64_t> operations_begun;  ///< by stream
   };
 
-  std::pair<Channel&, std::pair<int, std::int64_t>> next_meeting(const std::string& id, int lane);
-  Sums await(const Channel& channel, Channel::Meeting& meeting, int expected);
+  std::pair<Channel&, std::pair<int, std::int64_t>> next_operation(const std::string& id,
+                                                                   int stream);
+  Sums await(const Channel& channel, Channel::Operation& operation, int expected);
   void wait_out_cut();
 
   Fabric& fabric_;

@@ -80,7 +80,7 @@ class Scenario {
   }
 
   bool is_large() const { return options_.workers > large_job; }
-  int replica_size() const { return static_cast<int>(job_.cluster.stages * job_.cluster.shards); }
+  int replica_size() const { return static_cast<int>(job_.cluster.replica_size()); }
 
   job::Job choose_job() {
     job::Job job{.output = "/run", .model = {.kind = "stand-in"}, .data = {.kind = "stand-in"}};
@@ -100,15 +100,15 @@ class Scenario {
   void choose_layout(job::Cluster& cluster) {
     cluster.stages = options_.stages.value_or(options_.workers ? 1 : std::max(1, pick(0, 3)));
     cluster.shards = !options_.workers && pick(0, 7) == 0 ? 2 : 1;
-    cluster.workers = options_.workers.value_or(cluster.stages * cluster.shards *
-                                                pick(1, cluster.stages > 1 ? 2 : 4));
+    cluster.workers =
+        options_.workers.value_or(cluster.replica_size() * pick(1, cluster.stages > 1 ? 2 : 4));
     cluster.schedule = static_cast<Schedule>(pick(0, schedule_names.size() - 1));
     cluster.spares = pick(0, 3) == 0 ? 1 : 0;
   }
 
   /// An epoch has seven steps, of which the last is short.
-  engine::JobFacts facts() const {
-    engine::JobFacts facts{
+  job::Facts facts() const {
+    job::Facts facts{
         .train_samples = 6 * job_.train.batch + 3, .test_samples = 5, .metrics = {"loss"}};
     for (int layer = 0; layer < layers_per_stage * options_.stages.value_or(3); ++layer) {
       facts.layers.push_back({std::to_string(layer), {}, 1.0});

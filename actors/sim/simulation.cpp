@@ -6,12 +6,12 @@
 
 #include "actors/scheduler.hpp"
 #include "actors/shell.hpp"
-#include "actors/sim/clockwork.hpp"
+#include "actors/sim/event_loop.hpp"
 #include "actors/worker.hpp"
 #include "messages/text.hpp"
 #include "messages/version.hpp"
-#include "runtime/control/crew.hpp"
-#include "runtime/control/job_shape.hpp"
+#include "runtime/scheduler/job_shape.hpp"
+#include "runtime/scheduler/process_pool.hpp"
 
 namespace troupe::sim {
 namespace {
@@ -52,11 +52,11 @@ struct SchedulerProcess {
 }  // namespace
 
 struct Simulation::World {
-  World(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed)
-      : shared{facts, Random(seed)}, folder(shared, job, control::timeline_of(job, facts)) {}
+  World(const job::Job& job, const job::Facts& facts, std::uint64_t seed)
+      : shared{facts, Random(seed)}, folder(shared, job, job::timeline_of(job, facts)) {}
 
   void after(std::chrono::microseconds longest, std::function<void()> action) {
-    clockwork.fibers().after(up_to(longest, shared.random), std::move(action));
+    event_loop.fibers().after(up_to(longest, shared.random), std::move(action));
   }
 
   SchedulerProcess& scheduler() { return schedulers.back(); }
@@ -69,7 +69,7 @@ struct Simulation::World {
     };
     const auto staff = [this, &process](const events::Staffing& staffing) {
       if (!process.is_alive) return;
-      crew.on(staffing);
+      pool.on(staffing);
       fill_vacancies();
     };
     // As on another host, it cannot always tell that a process has ended.
@@ -77,9 +77,9 @@ struct Simulation::World {
     const events::Past past =
         folder.past([&](int pid) { return !can_tell || !workers[pid - first_pid].port.is_dead(); });
     process.actor =
-        actors::spawn_scheduler(clockwork.system(), {job, shared.facts, past, publish, staff});
+        actors::spawn_scheduler(event_loop.system(), {job, shared.facts, past, publish, staff});
     process.actor->attach_functor([publish] { publish(std::nullopt); });
-    clockwork.time(process.actor);
+    event_loop.time(process.actor);
     for (WorkerProcess& worker : workers) connect_soon(worker);
   }
 
@@ -102,8 +102,8 @@ struct Simulation::World {
 
   void kill_scheduler() {
     if (!std::exchange(scheduler().is_alive, false)) return;
-    crew.on_scheduler_gone();
-    clockwork.set_frozen(scheduler().actor, false);
+    pool.on_scheduler_gone();
+    event_loop.set_frozen(scheduler().actor, false);
     caf::anon_send_exit(scheduler().actor, caf::exit_reason::kill);
     for (const WorkerProcess& worker : workers) {
       if (worker.wire) worker.wire->close();
@@ -122,17 +122,17 @@ struct Simulation::World {
 
   void start_worker(const worker_reg& registration) {
     WorkerProcess& process =
-        workers.emplace_back(clockwork.fibers(), fabric, shared.random, registration);
+        workers.emplace_back(event_loop.fibers(), fabric, shared.random, registration);
     process.is_searching = true;
     connect_soon(process);
   }
 
   void fill_vacancies() {
     if (!is_supervised) return;
-    for (const int index : crew.vacancies()) {
+    for (const int index : pool.vacancies()) {
       worker_reg registration = next_registration();
       registration.only_if_needed = true;
-      crew.on_start(registration.member.pid, index);
+      pool.on_start(registration.member.pid, index);
       start_worker(registration);
     }
   }
@@ -146,7 +146,7 @@ struct Simulation::World {
   }
 
   void connect(WorkerProcess& process) {
-    process.wire = std::make_shared<Wire>(clockwork.system(), clockwork.fibers(), shared.random,
+    process.wire = std::make_shared<Wire>(event_loop.system(), event_loop.fibers(), shared.random,
                                           process.reach, messages);
     const actors::scheduler_actor proxy = process.wire->proxy_of(scheduler().actor);
     if (process.worker) return actors::offer_scheduler(process.worker, proxy);
@@ -160,7 +160,7 @@ struct Simulation::World {
     const auto finish = [this, &process](ExitStatus status, const std::string& reason) {
       end_worker(process, Exit{status, reason});
     };
-    process.worker = actors::spawn_worker(clockwork.system(), proxy,
+    process.worker = actors::spawn_worker(event_loop.system(), proxy,
                                           {process.registration,
                                            {&process.fiber, &process.writer, make_engine},
                                            [](const std::string& /*text*/) {},
@@ -176,7 +176,7 @@ struct Simulation::World {
     if (process.wire) process.wire->close();
     if (process.worker) caf::anon_send_exit(process.worker, caf::exit_reason::kill);
     if (!process.registration.only_if_needed) return;
-    crew.on_exit(process.registration.member.pid,
+    pool.on_exit(process.registration.member.pid,
                  exit ? std::optional(static_cast<int>(exit->status)) : std::nullopt);
     fill_vacancies();
   }
@@ -186,15 +186,15 @@ struct Simulation::World {
     if (process.wire && process.wire->device()) process.device = process.wire->device();
     process.fiber.set_frozen(frozen);
     process.writer.set_frozen(frozen);
-    clockwork.set_frozen(process.worker, frozen);
-    clockwork.set_frozen(process.device, frozen);
+    event_loop.set_frozen(process.worker, frozen);
+    event_loop.set_frozen(process.device, frozen);
     if (!frozen) connect_soon(process);
   }
 
   template <class Answer, class Request>
   void ask(const Request& request, const std::function<void(const Answer&)>& take) {
-    clockwork.system().spawn([request, take,
-                              actor = scheduler().actor](caf::event_based_actor* self) {
+    event_loop.system().spawn([request, take,
+                               actor = scheduler().actor](caf::event_based_actor* self) {
       self->request(actor, caf::infinite, request)
           .then([take](const Answer& answer) { take(answer); }, [](const caf::error& /*error*/) {});
       self->monitor(actor);
@@ -205,16 +205,16 @@ struct Simulation::World {
   Shared shared;
   Fabric fabric;
   StandInFolder folder;
-  control::Crew crew;
+  scheduler::ProcessPool pool;
   bool is_supervised = false;
   std::int64_t messages = 0;
-  Clockwork clockwork{shared.random};
-  Instant start = clockwork.now();
+  EventLoop event_loop{shared.random};
+  Instant start = event_loop.now();
   std::deque<SchedulerProcess> schedulers;
   std::deque<WorkerProcess> workers;
 };
 
-Simulation::Simulation(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed)
+Simulation::Simulation(const job::Job& job, const job::Facts& facts, std::uint64_t seed)
     : world_(std::make_unique<World>(job, facts, seed)) {
   start_scheduler(job);
 }
@@ -228,12 +228,12 @@ Simulation::~Simulation() {
     kill_worker(worker);
     set_worker_cut_off(worker, false);
   }
-  run_until([this] { return world_->clockwork.is_at_rest(); }, std::chrono::years(1));
+  run_until([this] { return world_->event_loop.is_at_rest(); }, std::chrono::years(1));
 }
 
 void Simulation::supervise() {
   world_->is_supervised = true;
-  world_->crew.try_again();
+  world_->pool.try_again();
   world_->fill_vacancies();
 }
 
@@ -288,7 +288,7 @@ void Simulation::set_scheduler_frozen(bool frozen) {
   SchedulerProcess& process = world_->scheduler();
   if (!process.is_alive) return;
   process.is_frozen = frozen;
-  world_->clockwork.set_frozen(process.actor, frozen);
+  world_->event_loop.set_frozen(process.actor, frozen);
   world_->write_soon(process);
 }
 
@@ -322,18 +322,18 @@ ranks Simulation::ask_for_ranks() { return ask_and_wait<ranks>(ranks_get{}); }
 job_status Simulation::ask_for_status() { return ask_and_wait<job_status>(status_get{}); }
 
 void Simulation::after(Seconds delay, std::function<void()> action) {
-  world_->clockwork.fibers().after(actors::as_timespan(delay), [this, action = std::move(action)] {
+  world_->event_loop.fibers().after(actors::as_timespan(delay), [this, action = std::move(action)] {
     if (!is_ending_) action();
   });
 }
 
 bool Simulation::run_until(const std::function<bool()>& condition, Seconds limit) {
-  Clockwork& clockwork = world_->clockwork;
-  const Instant end = clockwork.now() + actors::as_timespan(limit);
+  EventLoop& event_loop = world_->event_loop;
+  const Instant end = event_loop.now() + actors::as_timespan(limit);
   while (!condition()) {
-    if (clockwork.run_one()) continue;
-    if (clockwork.now() >= end) return false;
-    clockwork.advance(end);
+    if (event_loop.run_one()) continue;
+    if (event_loop.now() >= end) return false;
+    event_loop.advance(end);
   }
   return true;
 }
@@ -347,8 +347,8 @@ events::Ended Simulation::run_to_end() {
   return std::get<events::Ended>(history().back());
 }
 
-Simulation::Seconds Simulation::elapsed() const { return world_->clockwork.now() - world_->start; }
-Simulation::Load Simulation::load() const { return {world_->messages, world_->clockwork.timed()}; }
+Simulation::Seconds Simulation::elapsed() const { return world_->event_loop.now() - world_->start; }
+Simulation::Load Simulation::load() const { return {world_->messages, world_->event_loop.timed()}; }
 Shared& Simulation::shared() { return world_->shared; }
 StandInFolder& Simulation::folder() { return world_->folder; }
 const std::vector<events::Event>& Simulation::history() const { return world_->folder.events(); }

@@ -30,7 +30,7 @@ class Simulation {
   };
 
   /// Starts the scheduler.
-  Simulation(const job::Job& job, const engine::JobFacts& facts, std::uint64_t seed);
+  Simulation(const job::Job& job, const job::Facts& facts, std::uint64_t seed);
   ~Simulation();
 
   /// From now on, workers are started as the scheduler asks for them, as by a new local role.

@@ -26,7 +26,7 @@ std::uint64_t stepped(std::uint64_t state, std::uint64_t gradient) {
   return plan::layer_key(state, 0, static_cast<std::int64_t>(gradient), 0);
 }
 
-class StandInSnapshot : public engine::Snapshot {
+class StandInSnapshot : public worker::Snapshot {
  public:
   StandInSnapshot(Shared& shared, Hardware own, std::uint64_t state, int rank)
       : shared_(shared), own_(own), state_(state), rank_(rank) {}
@@ -49,7 +49,7 @@ class StandInSnapshot : public engine::Snapshot {
   int rank_;
 };
 
-class StandInEngine : public engine::Engine {
+class StandInEngine : public worker::Engine {
  public:
   StandInEngine(Shared& shared, Hardware own) : shared_(shared), own_(own) {}
 
@@ -76,7 +76,7 @@ class StandInEngine : public engine::Engine {
 
   std::string create_comm_id() override { return std::to_string(shared_.random()); }
 
-  void connect(const engine::Connection& connection) override {
+  void connect(const worker::Connection& connection) override {
     connection_ = connection;
     has_defined_.clear();
     own_.port.open(connection.stop);
@@ -90,7 +90,7 @@ class StandInEngine : public engine::Engine {
     on_stop_.reset();
   }
 
-  void sync_weights(const engine::Transfer& transfer) override {
+  void sync_weights(const worker::Transfer& transfer) override {
     if (transfer.holders == plan_.mesh.replicas) return;
     const bool receives = transfer.origin == Origin::peer;
     const std::uint64_t offered = at().replica == transfer.source_replica ? state_ : 0;
@@ -100,7 +100,7 @@ class StandInEngine : public engine::Engine {
     if (receives) state_ = copy;
   }
 
-  void compute_gradients(const engine::Batch& batch, const Instructions& instructions) override {
+  void compute_gradients(const worker::Batch& batch, const Instructions& instructions) override {
     own_.port.throw_if_stopped();
     if (shared_.before_step) shared_.before_step(plan_.rank, batch.step);
     step_ = batch.step;
@@ -129,13 +129,13 @@ class StandInEngine : public engine::Engine {
     return {.loss = static_cast<double>(count) * flavour_, .count = count, .gradient_count = count};
   }
 
-  void apply(const engine::Update& /*update*/) override { state_ = stepped(state_, gradient_); }
+  void apply(const worker::Update& /*update*/) override { state_ = stepped(state_, gradient_); }
   void average_weights() override { all_reduce(find(GroupUse::replicas), {}); }
   double idle_share() const override { return 0; }
 
-  engine::Evaluation evaluate(const Instructions& instructions) override {
+  worker::Evaluation evaluate(const Instructions& instructions) override {
     const plan::Deal deal = plan::evaluation_deal(plan_, shared_.facts.test_samples);
-    engine::Evaluation evaluation;
+    worker::Evaluation evaluation;
     for (const Instruction& instruction : instructions) {
       run(instruction);
       if (instruction.kind == Kind::forward && instruction.chunk == 0 && reports_totals()) {
@@ -147,7 +147,7 @@ class StandInEngine : public engine::Engine {
     return evaluation;
   }
 
-  std::unique_ptr<engine::Snapshot> snapshot(engine::Afterwards /*afterwards*/) override {
+  std::unique_ptr<worker::Snapshot> snapshot(worker::Afterwards /*afterwards*/) override {
     return std::make_unique<StandInSnapshot>(shared_, own_, state_, plan_.rank);
   }
 
@@ -177,7 +177,7 @@ class StandInEngine : public engine::Engine {
   void send(const GroupPlan& link, int receiver, int micro_batch) {
     if (has_defined_.insert(link.index).second) {
       connection_.define_shapes(
-          receiver == 1 ? engine::ShapeUse::outputs : engine::ShapeUse::gradients,
+          receiver == 1 ? worker::ShapeUse::outputs : worker::ShapeUse::gradients,
           {link.stages[receiver], link.index});
     }
     own_.port.send(link.comm_id, receiver, micro_batch);
@@ -211,7 +211,7 @@ class StandInEngine : public engine::Engine {
   std::int64_t batch_ = 0;
   WorkerPlan plan_;
   plan::Deal training_;
-  engine::Connection connection_;
+  worker::Connection connection_;
   std::uint32_t flavour_ = 0;
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
   std::set<std::int64_t> has_defined_;
@@ -229,7 +229,7 @@ std::uint64_t state_after(std::uint64_t state, const plan::Slice& batch, std::ui
 
 double loss_of_evaluating(std::uint64_t state) { return static_cast<double>(state % (1U << 24)); }
 
-std::unique_ptr<engine::Engine> make_stand_in_engine(Shared& shared, Hardware own) {
+std::unique_ptr<worker::Engine> make_stand_in_engine(Shared& shared, Hardware own) {
   return std::make_unique<StandInEngine>(shared, own);
 }
 

@@ -10,14 +10,15 @@
 #include <vector>
 
 #include "actors/sim/fabric.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/job/facts.hpp"
 #include "runtime/plan/shares.hpp"
+#include "runtime/worker/engine.hpp"
 
 namespace troupe::sim {
 
 /// What the stand-ins of one job share.
 struct Shared {
-  engine::JobFacts facts;
+  job::Facts facts;
   Random random;
   std::chrono::microseconds longest_pass{300};
   /// Called by each rank before each step. It may throw, as a model might.
@@ -49,6 +50,6 @@ struct Hardware {
   Port& port;
 };
 
-std::unique_ptr<engine::Engine> make_stand_in_engine(Shared& shared, Hardware own);
+std::unique_ptr<worker::Engine> make_stand_in_engine(Shared& shared, Hardware own);
 
 }  // namespace troupe::sim

@@ -45,7 +45,7 @@ actors::scheduler_actor Wire::proxy_of(const actors::scheduler_actor& scheduler)
 template <class Handle>
 Handle Wire::proxy_of(const Handle& actor, Direction direction) {
   const auto real = caf::actor_cast<caf::strong_actor_ptr>(actor);
-  caf::strong_actor_ptr& proxy = lanes_[direction].proxies[real];
+  caf::strong_actor_ptr& proxy = streams_[direction].proxies[real];
   if (!proxy) {
     caf::actor_config config;
     proxy = caf::make_actor<Proxy, caf::strong_actor_ptr>(system_.next_actor_id(), system_.node(),
@@ -70,13 +70,13 @@ void Wire::carry(Direction direction, Packet packet) {
     }
     packet.mail->sender = std::move(sender);
   }
-  lanes_[direction].packets.push_back(std::move(packet));
+  streams_[direction].packets.push_back(std::move(packet));
   move(direction);
 }
 
 void Wire::close() {
   if (std::exchange(is_closed_, true)) return;
-  for (Lane& lane : lanes_) lane.packets.emplace_back();
+  for (Stream& stream : streams_) stream.packets.emplace_back();
   resume();
 }
 
@@ -86,25 +86,25 @@ void Wire::resume() {
 }
 
 void Wire::move(Direction direction) {
-  Lane& lane = lanes_[direction];
-  if (lane.packets.empty() || reach_.is_cut || std::exchange(lane.is_moving, true)) return;
+  Stream& stream = streams_[direction];
+  if (stream.packets.empty() || reach_.is_cut || std::exchange(stream.is_moving, true)) return;
   timers_.after(up_to(reach_.longest_delay, random_),
                 [wire = shared_from_this(), direction] { wire->deliver(direction); });
 }
 
 void Wire::deliver(Direction direction) {
-  Lane& lane = lanes_[direction];
-  lane.is_moving = false;
+  Stream& stream = streams_[direction];
+  stream.is_moving = false;
   if (reach_.is_cut) return;
-  for (std::size_t count = random_() % lane.packets.size() + 1; count > 0; --count) {
-    Packet packet = std::move(lane.packets.front());
-    lane.packets.pop_front();
+  for (std::size_t count = random_() % stream.packets.size() + 1; count > 0; --count) {
+    Packet packet = std::move(stream.packets.front());
+    stream.packets.pop_front();
     if (packet.receiver) {
       packet.receiver->enqueue(std::move(packet.mail), nullptr);
       continue;
     }
-    // Whoever this lane leads to learns that the actors at its other end are gone.
-    for (const auto& entry : std::exchange(lanes_[1 - direction].proxies, {})) {
+    // Whoever this stream leads to learns that the actors at its other end are gone.
+    for (const auto& entry : std::exchange(streams_[1 - direction].proxies, {})) {
       static_cast<Proxy*>(entry.second->get())
           ->kill_proxy(nullptr, caf::exit_reason::remote_link_unreachable);
     }

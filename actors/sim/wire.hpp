@@ -47,7 +47,7 @@ class Wire : public std::enable_shared_from_this<Wire> {
     caf::mailbox_element_ptr mail;
   };
 
-  struct Lane {
+  struct Stream {
     std::deque<Packet> packets;
     bool is_moving = false;
     std::map<caf::strong_actor_ptr, caf::strong_actor_ptr> proxies;  ///< of its receivers
@@ -64,7 +64,7 @@ class Wire : public std::enable_shared_from_this<Wire> {
   Random& random_;
   const Reach& reach_;
   std::int64_t& messages_;
-  std::array<Lane, 2> lanes_;
+  std::array<Stream, 2> streams_;
   actors::device_actor device_;
   bool is_closed_ = false;
 };

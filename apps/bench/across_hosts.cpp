@@ -29,7 +29,7 @@ std::string choose_address(const Settings& settings, const std::string& own,
 
 void run_one_of_many(const Settings& settings, const std::function<void(const Placement&)>& run) {
   cluster::Launch launch{
-      .rank = settings.rank, .size = settings.ranks, .meeting_point = settings.scheduler};
+      .rank = settings.rank, .size = settings.ranks, .rendezvous_endpoint = settings.scheduler};
   if (settings.start == Start::by_launcher) {
     launch = cluster::read_launch(cluster::own_environment, settings.scheduler);
     if (settings.ranks > 0 && settings.ranks != launch.size) {
@@ -38,13 +38,13 @@ void run_one_of_many(const Settings& settings, const std::function<void(const Pl
     }
     check_ranks(settings, launch.size);
   }
-  net::Door door(net::Key::read(settings.key));
-  os::Endpoint host = *launch.meeting_point;
+  net::Gateway gateway(net::Key::read(settings.key));
+  os::Endpoint host = *launch.rendezvous_endpoint;
   if (settings.start == Start::by_launcher && launch.rank == 0) {
-    host.port = host_rendezvous(door, cluster::place_to_listen(launch)).port;
+    host.port = host_rendezvous(gateway, cluster::place_to_listen(launch)).port;
   }
 
-  const auto rendezvous = std::make_shared<NetRendezvous>(door, host, settings.timeout);
+  const auto rendezvous = std::make_shared<NetRendezvous>(gateway, host, settings.timeout);
   const comm::GroupOptions all{.id = "bench",
                                .rank = launch.rank,
                                .hosts = std::vector<std::string>(launch.size),
@@ -74,7 +74,7 @@ void run_one_of_many(const Settings& settings, const std::function<void(const Pl
 }
 
 ExitStatus run_on_agents(const Settings& settings) {
-  net::Door door(net::Key::read(settings.key));
+  net::Gateway gateway(net::Key::read(settings.key));
   const auto say = [](const std::string& text) { std::cerr << "cluster-bench: " + text + '\n'; };
   std::vector<net::Channel> channels;
   std::vector<os::Endpoint> agents;
@@ -83,22 +83,23 @@ ExitStatus run_on_agents(const Settings& settings) {
     const auto& agent =
         agents.emplace_back(settings.agents[rank * settings.agents.size() / settings.ranks]);
     // A rank has deadlines of its own, and its host's death closes the connection.
-    channels.emplace_back(door.await(agent, cluster::bench_service, settings.timeout, say),
+    channels.emplace_back(gateway.await(agent, cluster::bench_service, settings.timeout, say),
                           std::chrono::days(1));
     if (os::is_loopback(own_address)) own_address = channels.back().link().own_address;
   }
   const os::Endpoint rendezvous =
-      host_rendezvous(door, settings.scheduler.value_or(os::Endpoint{own_address, 0}));
+      host_rendezvous(gateway, settings.scheduler.value_or(os::Endpoint{own_address, 0}));
 
   std::atomic<int> status = 0;
   const auto run_rank = [&](int rank) {
     const std::string who =
         concat("rank ", rank, " on ", printable(agents[rank].to_string()), ": ");
-    os::Endpoint meeting_point = rendezvous;
-    if (os::is_wildcard(rendezvous.host)) meeting_point.host = channels[rank].link().own_address;
+    os::Endpoint rendezvous_endpoint = rendezvous;
+    if (os::is_wildcard(rendezvous.host))
+      rendezvous_endpoint.host = channels[rank].link().own_address;
     net::Channel::Words arguments = settings.for_ranks;
     arguments.insert(arguments.end(), {concat("--ranks=", settings.ranks), concat("--rank=", rank),
-                                       "--scheduler=" + meeting_point.to_string()});
+                                       "--scheduler=" + rendezvous_endpoint.to_string()});
     channels[rank].cancel_when([&] { return status != 0; });
     std::string output;  // of a rank other than 0, which prints only if it fails
     int own = static_cast<int>(ExitStatus::failed);

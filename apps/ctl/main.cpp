@@ -15,7 +15,7 @@
 #include "runtime/net/key.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/host.hpp"
-#include "runtime/report/export.hpp"
+#include "runtime/scheduler/report/export.hpp"
 
 namespace troupe::apps {
 namespace {

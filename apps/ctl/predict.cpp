@@ -3,11 +3,11 @@
 #include <iostream>
 
 #include "messages/text.hpp"
-#include "runtime/checkpoint/shelf.hpp"
+#include "runtime/checkpoint/store.hpp"
 #include "runtime/data/records/record.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/run_files.hpp"
-#include "runtime/report/folder_lock.hpp"
+#include "runtime/scheduler/report/folder_lock.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -73,7 +73,7 @@ fs::path unused_folder(const fs::path& file) {
 
 fs::path checkpoint_of(const fs::path& run) {
   const job::RunFiles files{run};
-  if (checkpoint::Shelf(files.checkpoints()).steps().empty() && report::is_in_use(files)) {
+  if (checkpoint::Store(files.checkpoints()).steps().empty() && report::is_in_use(files)) {
     throw InputError(
         concat(printable(run.string()),
                " is running, and has yet to save; have it do so with cluster-ctl checkpoint"));

@@ -9,12 +9,12 @@
 
 #include "actors/network.hpp"
 #include "actors/shell.hpp"
-#include "runtime/checkpoint/shelf.hpp"
+#include "runtime/checkpoint/store.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/host.hpp"
-#include "runtime/report/records.hpp"
-#include "runtime/report/run_folder.hpp"
-#include "runtime/report/status.hpp"
+#include "runtime/scheduler/report/records.hpp"
+#include "runtime/scheduler/report/run_folder.hpp"
+#include "runtime/scheduler/report/status.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -30,7 +30,7 @@ void require_run(const job::RunFiles& run) {
 }
 
 Step saved_step_of(const job::RunFiles& run) {
-  const std::vector<Step> saved = checkpoint::Shelf(run.checkpoints()).steps();
+  const std::vector<Step> saved = checkpoint::Store(run.checkpoints()).steps();
   return saved.empty() ? 0 : saved.back();
 }
 
@@ -69,14 +69,14 @@ class Client {
   }
 
   template <class Answer, class Request>
-  Answer ask(const Request& request, caf::timespan patience) {
+  Answer ask(const Request& request, caf::timespan timeout) {
     // A request to a scheduler that dies would only time out, so its end is watched for too.
     (*self_)->send(scheduler_, request);
     std::optional<Answer> answer;
     std::string trouble = "ended before it answered";
     (*self_)->receive([&](Answer& one) { answer = std::move(one); }, [](const caf::down_msg&) {},
                       [](const caf::error&) {},
-                      caf::after(patience) >> [&] { trouble = "did not answer in time"; });
+                      caf::after(timeout) >> [&] { trouble = "did not answer in time"; });
     if (answer) return *answer;
     throw PeerError(concat("the scheduler of ", printable(run_.folder.string()), ' ', trouble));
   }

@@ -1,6 +1,6 @@
 troupe_library(node
-  SOURCES arguments.cpp bulletin.cpp check.cpp hosts.cpp node.cpp pool.cpp *_role.cpp
-  LINKS troupe_cli troupe_actors troupe_engine troupe_trainers troupe_library troupe_loop
+  SOURCES arguments.cpp check.cpp children.cpp hosts.cpp node.cpp scheduler_pipe.cpp *_role.cpp
+  LINKS troupe_cli troupe_actors troupe_training troupe_library troupe_loop
         troupe_report)
 target_link_libraries(troupe_node PRIVATE nlohmann_json::nlohmann_json)
 

@@ -9,7 +9,7 @@
 #include "actors/agent.hpp"
 #include "actors/network.hpp"
 #include "apps/cli.hpp"
-#include "apps/node/pool.hpp"
+#include "apps/node/children.hpp"
 #include "apps/node/process.hpp"
 #include "messages/overloaded.hpp"
 #include "messages/text.hpp"
@@ -17,7 +17,6 @@
 #include "runtime/device/open.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/os/scratch.hpp"
-#include "runtime/report/log.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -30,12 +29,10 @@ constexpr std::chrono::milliseconds poll_period{50};
 constexpr std::chrono::milliseconds report_period{500};
 /// How long processes get to exit by themselves once their job has ended.
 constexpr std::chrono::seconds time_to_exit{2};
-/// The foreman speaks twice a second, so a shorter lease cannot be held against it.
+/// The host manager speaks twice a second, so a shorter lease cannot be held against it.
 constexpr std::chrono::seconds shortest_lease{3};
 /// Before processes that kept failing are tried again.
 constexpr std::chrono::seconds time_to_rest{30};
-
-void log(const std::string& text) { std::cerr << report::log_line(text); }
 
 /// Reads what is new in a folder of logs.
 class LogTails {
@@ -72,7 +69,7 @@ class Engagement {
   Engagement& operator=(const Engagement&) = delete;
 
   ~Engagement() {
-    pool_.kill_all();
+    children_.kill_all();
     dismiss_supervisor();
   }
 
@@ -93,7 +90,7 @@ class Engagement {
 
   void lead(const actors::supervisor_actor& supervisor, const init_supervisor& job) {
     dismiss_supervisor();
-    pool_.pause();
+    children_.pause();
     supervisor_ = supervisor;
     job_ = job;
     heard_ = Clock::now();
@@ -102,36 +99,36 @@ class Engagement {
 
   void on(const supervisor_staffing& order) {
     heard_ = Clock::now();
-    pool_.staff(order.staffing);
+    children_.staff(order.staffing);
   }
 
   void on(const supervisor_end& /*order*/) { end_time_ = Clock::now(); }
 
   void on(const actors::Orphaned& /*news*/) {
     supervisor_ = nullptr;
-    pool_.pause();
+    children_.pause();
   }
 
   /// As on a signal: the processes leave at a step boundary, and save first if they must.
   void withdraw() {
     is_withdrawing_ = true;
-    pool_.signal_all(withdrawal_signal);
+    children_.signal_all(withdrawal_signal);
   }
 
   /// Tells whether there is more to do.
   bool tend() {
-    for (const int pid : pool_.ended()) {
-      if (const auto cause = pool_.bury(pid)) rest(*cause);
+    for (const int pid : children_.ended()) {
+      if (const auto cause = children_.reap(pid)) rest(*cause);
     }
     if (!trouble_.empty() && Clock::now() > resting_until_) {
       trouble_.clear();
-      pool_.try_again();
+      children_.try_again();
     }
     if (!is_ending() && !is_withdrawing_ && trouble_.empty()) start_processes();
     const bool has_waited = is_ending() && Clock::now() - *end_time_ > time_to_exit;
     const bool is_abandoned = silence() > net::Seconds(job_.timeout_seconds);
     const bool is_over =
-        has_waited || is_abandoned || ((is_ending() || is_withdrawing_) && pool_.is_empty());
+        has_waited || is_abandoned || ((is_ending() || is_withdrawing_) && children_.is_empty());
     if (is_over || Clock::now() - reported_ > report_period) report();
     if (is_over) log(is_abandoned ? "its scheduler is gone for good" : "its processes have ended");
     return !is_over;
@@ -142,11 +139,11 @@ class Engagement {
 
   void start_processes() {
     try {
-      pool_.fill({job_.scheduler,
-                  key_,
-                  {.agent = job_.host, .job_digest = job_.job_digest},
-                  scratch_.path(),
-                  scratch_.path()});
+      children_.fill({job_.scheduler,
+                      key_,
+                      {.agent = job_.host, .job_digest = job_.job_digest},
+                      scratch_.path(),
+                      scratch_.path()});
     } catch (const std::system_error& error) {
       rest(error.what());
     }
@@ -174,7 +171,7 @@ class Engagement {
   std::string key_;
   os::ScratchFolder scratch_;
   LogTails tails_;
-  Pool pool_;
+  Children children_;
   actors::supervisor_actor supervisor_;  ///< null while there is no scheduler
   Clock::time_point heard_ = Clock::now();
   Clock::time_point reported_;
@@ -187,7 +184,7 @@ class Engagement {
 /// Serves one job after another, on the main thread, as children die with the thread that forks.
 class Agent {
  public:
-  using Mail = std::variant<actors::Errand, stop_request>;
+  using Mail = std::variant<actors::SupervisorRequest, stop_request>;
 
   explicit Agent(std::string key) : key_(std::move(key)) {}
 
@@ -208,13 +205,13 @@ class Agent {
     if (engagement_) engagement_->withdraw();
   }
 
-  void on(const actors::Errand& errand) {
-    std::visit(Overloaded{[&](const init_supervisor& job) { engage(errand.from, job); },
+  void on(const actors::SupervisorRequest& request) {
+    std::visit(Overloaded{[&](const init_supervisor& job) { engage(request.from, job); },
                           [&](const auto& what) {
-                            if (engagement_ && engagement_->is_led_by(errand.from))
+                            if (engagement_ && engagement_->is_led_by(request.from))
                               engagement_->on(what);
                           }},
-               errand.what);
+               request.what);
   }
 
   void engage(const actors::supervisor_actor& supervisor, const init_supervisor& job) {
@@ -251,15 +248,15 @@ ExitStatus run_agent(const NodeArguments& arguments) {
 
   const auto mailbox = std::make_shared<os::Queue<Agent::Mail>>();
   actors::Network network(key, [&](caf::actor_system_config& config) {
-    actors::register_supervisor_type(config,
-                                     [mailbox](auto errand) { mailbox->push(std::move(errand)); });
+    actors::register_supervisor_type(
+        config, [mailbox](auto request) { mailbox->push(std::move(request)); });
   });
   exit_now(ExitStatus{guard([&] {
-    const net::Door::Services services{
+    const net::Gateway::Services services{
         {{actors::agent_service, network.offer(actors::spawn_agent(network.system(), info))},
          {cluster::bench_service, cluster::serve_bench(key_file)}},
         log};
-    const os::Endpoint endpoint = network.door().listen(*arguments.listen, services);
+    const os::Endpoint endpoint = network.gateway().listen(*arguments.listen, services);
     StopSignals::instance().deliver_to(
         [mailbox](const stop_request& request) { mailbox->push(request); });
     std::cout << "agent at " << endpoint.to_string() << ", with " << counted(info.gpus, "GPU")

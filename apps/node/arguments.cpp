@@ -7,7 +7,7 @@
 #include "apps/node/roles.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
-#include "runtime/loop/roles.hpp"
+#include "runtime/library/roles.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -60,7 +60,7 @@ const RoleRules& rules_of(const std::string& name, const options::variables_map&
   };
   const auto found = rules.find(name);
   if (found != rules.end()) return found->second;
-  std::vector<std::string> names = loop::registered_roles();
+  std::vector<std::string> names = library::registered_roles();
   if (std::ranges::count(names, name) > 0) return rules.at(worker_role);
   names.insert(names.begin(),
                {"local", "scheduler", "worker", "sampler", "server", "agent", "auto"});
@@ -109,12 +109,12 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   command.hidden.add_options()
       ("announce-to", value(&node.announce_descriptor))
       ("job-is-run", bool_switch(&node.job_is_run))
-      ("local-index", value(&node.posting.local_index))
-      ("agent-index", value(&node.posting.agent))
-      ("launcher-rank", value(&node.posting.launcher_rank))
-      ("launcher-size", value(&node.posting.launcher_size))
-      ("gpu", value(&node.posting.gpu))
-      ("digest", value(&node.posting.job_digest));
+      ("local-index", value(&node.placement.local_index))
+      ("agent-index", value(&node.placement.agent))
+      ("launcher-rank", value(&node.placement.launcher_rank))
+      ("launcher-size", value(&node.placement.launcher_size))
+      ("gpu", value(&node.placement.gpu))
+      ("digest", value(&node.placement.job_digest));
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
   if (!arguments) return std::nullopt;

@@ -25,7 +25,7 @@ ExitStatus run_automatic(NodeArguments arguments) {
   }
   const std::int64_t trainers = launch.size - std::ssize(helpers);
   const std::int64_t workers = trainers - job.cluster.spares;
-  const std::int64_t replica = job.cluster.stages * job.cluster.shards;
+  const std::int64_t replica = job.cluster.replica_size();
   if (workers < replica || workers % replica != 0) {
     throw InputError(concat("the launcher has started ", counted(launch.size, "rank"), "; less ",
                             helpers_in_words, counted(job.cluster.spares, "spare"),
@@ -33,8 +33,8 @@ ExitStatus run_automatic(NodeArguments arguments) {
                             replica, ")"));
   }
   arguments.overrides.push_back(concat("cluster.workers=", workers));
-  arguments.posting = {launch.local_rank, -1, launch.rank, launch.size, launch.gpu};
-  arguments.scheduler = launch.meeting_point;
+  arguments.placement = {launch.local_rank, -1, launch.rank, launch.size, launch.gpu};
+  arguments.scheduler = launch.rendezvous_endpoint;
   if (launch.rank > 0) {
     if (launch.rank >= trainers) arguments.member_role = helpers[launch.rank - trainers];
     arguments.connect_timeout_seconds = job.cluster.timeout;

@@ -4,19 +4,19 @@
 
 #include "apps/node/process.hpp"
 #include "messages/text.hpp"
-#include "runtime/control/gpus.hpp"
-#include "runtime/control/job_shape.hpp"
 #include "runtime/device/open.hpp"
-#include "runtime/engine/inspect.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
 #include "runtime/library/plugin.hpp"
+#include "runtime/library/roles.hpp"
 #include "runtime/loop/loops.hpp"
-#include "runtime/loop/roles.hpp"
 #include "runtime/plan/ranks.hpp"
-#include "runtime/report/plan_drawing.hpp"
-#include "runtime/report/run_folder.hpp"
-#include "runtime/report/terminal.hpp"
+#include "runtime/scheduler/gpus.hpp"
+#include "runtime/scheduler/job_shape.hpp"
+#include "runtime/scheduler/report/plan_drawing.hpp"
+#include "runtime/scheduler/report/run_folder.hpp"
+#include "runtime/scheduler/report/terminal.hpp"
+#include "runtime/training/inspect/inspect.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -34,7 +34,7 @@ job::Job load_job(const NodeArguments& arguments) {
   return std::move(loaded.job);
 }
 
-std::string describe(const job::Job& job, const engine::JobFacts& facts) {
+std::string describe(const job::Job& job, const job::Facts& facts) {
   if (loop::is_loop(job)) {
     return concat("the loop ", printable(job.model.kind), " with ",
                   counted(facts.parameters, "parameter"));
@@ -45,7 +45,7 @@ std::string describe(const job::Job& job, const engine::JobFacts& facts) {
 }
 
 std::vector<Gpu> own_gpus(const job::Job& job) {
-  return control::may_use_gpus(job) ? device::usable_gpus() : std::vector<Gpu>();
+  return scheduler::may_use_gpus(job) ? device::usable_gpus() : std::vector<Gpu>();
 }
 
 std::string own_devices(const job::Job& job, bool began_on_cpus) {
@@ -53,17 +53,18 @@ std::string own_devices(const job::Job& job, bool began_on_cpus) {
   worker.gpus = own_gpus(job);
   const auto workers = plan::assign_ranks(std::vector(job.cluster.workers, worker));
   const std::string gpus =
-      control::choose_gpus(job, workers, {.began_on_cpus = began_on_cpus}).summary;
+      scheduler::choose_gpus(job, workers, {.began_on_cpus = began_on_cpus}).summary;
   return gpus.empty() ? "the CPU" : gpus;
 }
 
 CheckedJob check_job(const job::Job& job) {
   library::load_plugin(job);
   library::check_hooks(job);
-  loop::check_roles(job);
-  const auto [facts, companions] = loop::is_loop(job) ? engine::Inspection{loop::inspect(job)}
-                                                      : engine::inspect_with_companions(job);
-  return {facts, control::shape_of(job, facts, static_cast<int>(job.cluster.workers)), companions};
+  library::check_roles(job);
+  const auto [facts, companions] =
+      loop::is_loop(job) ? training::Inspection{loop::inspect(job)} : training::inspect(job);
+  return {facts, scheduler::shape_of(job, facts, static_cast<int>(job.cluster.workers)),
+          companions};
 }
 
 ExitStatus run_plan(const NodeArguments& arguments) {
@@ -88,13 +89,13 @@ ExitStatus run_check(const NodeArguments& arguments) {
   }
   const auto [facts, shape, companions] = check_job(job);
   if (job.cluster.hosts.empty()) {
-    job.cluster.workers = control::workers_on(job, facts, std::ssize(own_gpus(job)));
+    job.cluster.workers = scheduler::workers_on(job, facts, std::ssize(own_gpus(job)));
   }
   std::vector<std::string> notices = shape.notices;
   if (!job.checkpoint.from.empty()) report::find_starting_point(job, facts, notices);
   print_notices(notices);
   std::cout << printable(arguments.job) << " is ok: " << describe(job, facts) << "; "
-            << counted(control::timeline_of(job, facts).last_step, "step") << " on "
+            << counted(job::timeline_of(job, facts).last_step, "step") << " on "
             << counted(job.cluster.workers, "worker") << '\n';
   return ExitStatus::done;
 }

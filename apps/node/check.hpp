@@ -4,7 +4,7 @@
 #include <string>
 
 #include "apps/node/roles.hpp"
-#include "runtime/control/job_shape.hpp"
+#include "runtime/scheduler/job_shape.hpp"
 
 namespace troupe::apps {
 
@@ -12,7 +12,7 @@ namespace troupe::apps {
 job::Job load_job(const NodeArguments& arguments);
 
 /// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
-std::string describe(const job::Job& job, const engine::JobFacts& facts);
+std::string describe(const job::Job& job, const job::Facts& facts);
 
 /// Those of this host's GPUs that the job may use. It may load CUDA, so it must come before
 /// LibTorch's first use.
@@ -23,8 +23,8 @@ std::vector<Gpu> own_gpus(const job::Job& job);
 std::string own_devices(const job::Job& job, bool began_on_cpus = false);
 
 struct CheckedJob {
-  engine::JobFacts facts;
-  control::JobShape shape;
+  job::Facts facts;
+  scheduler::JobShape shape;
   std::map<std::string, std::string> companions;  ///< those that the data gives, by name
 };
 

@@ -6,7 +6,7 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
-#include "actors/foreman.hpp"
+#include "actors/host_manager.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/addresses.hpp"
@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 using Log = std::function<void(const std::string&)>;
 
-struct Agent {
+struct FoundAgent {
   actors::Contact<actors::agent_actor> contact;
   agent_info info;
 };
@@ -26,10 +26,10 @@ os::Endpoint endpoint_of(const std::string& host) {
   return os::Endpoint::parse("cluster.hosts", host);
 }
 
-Agent find_agent(actors::Network& network, const std::string& host, net::Seconds patience,
-                 const Log& log) {
-  Agent agent{actors::find_actor<actors::agent_actor>(network, endpoint_of(host),
-                                                      actors::agent_service, patience, log)};
+FoundAgent find_agent(actors::Network& network, const std::string& host, net::Seconds timeout,
+                      const Log& log) {
+  FoundAgent agent{actors::find_actor<actors::agent_actor>(network, endpoint_of(host),
+                                                           actors::agent_service, timeout, log)};
   const caf::scoped_actor self(network.system());
   bool has_answered = true;
   self->request(agent.contact.actor, 10s, agent_get{})
@@ -39,12 +39,12 @@ Agent find_agent(actors::Network& network, const std::string& host, net::Seconds
   return agent;
 }
 
-/// The foreman keeps the deadline, and the process ends with the job.
+/// The host manager keeps the deadline, and the process ends with the job.
 void search(actors::Network& network, const std::string& host, const os::Endpoint& listening,
-            const actors::foreman_actor& foreman, agent_found found, const Log& log) {
+            const actors::host_manager_actor& host_manager, agent_found found, const Log& log) {
   for (;; std::this_thread::sleep_for(1s)) {
     try {
-      const Agent agent = find_agent(network, host, std::chrono::years(1), log);
+      const FoundAgent agent = find_agent(network, host, std::chrono::years(1), log);
       const std::string& seen_from_there = agent.contact.own_address;
       const bool needs_ipv6 =
           listening.host == "0.0.0.0" && seen_from_there.find(':') != std::string::npos;
@@ -58,10 +58,10 @@ void search(actors::Network& network, const std::string& host, const os::Endpoin
           os::Endpoint{os::is_wildcard(listening.host) ? seen_from_there : listening.host,
                        listening.port}
               .to_string();
-      return caf::anon_send(foreman, found,
+      return caf::anon_send(host_manager, found,
                             caf::actor_cast<caf::strong_actor_ptr>(agent.contact.actor));
     } catch (const net::Refusal& refusal) {
-      caf::anon_send(foreman, agent_found{.host = found.host, .refusal = refusal.what()},
+      caf::anon_send(host_manager, agent_found{.host = found.host, .refusal = refusal.what()},
                      caf::strong_actor_ptr());
     } catch (const PeerError&) {  // it has only just ended, and may come back
     }
@@ -93,26 +93,27 @@ void count_workers(actors::Network& network, job::Job& job) {
       throw InputError(concat("the agent at ", refusal.what()));
     }
   }
-  const std::int64_t replica = cluster.stages * cluster.shards;
+  const std::int64_t replica = cluster.replica_size();
   cluster.workers = std::max(cluster.workers, slots / replica * replica);
 }
 
-actors::foreman_actor start_foreman(actors::Network& network, const job::Job& job,
-                                    const actors::scheduler_actor& scheduler,
-                                    const os::Endpoint& listening,
-                                    const std::function<void(events::Event)>& publish) {
+actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
+                                              const actors::scheduler_actor& scheduler,
+                                              const os::Endpoint& listening,
+                                              const std::function<void(events::Event)>& publish) {
   const auto find = [&network, hosts = job.cluster.hosts, listening, publish](
-                        const actors::foreman_actor& foreman, int host) {
+                        const actors::host_manager_actor& host_manager, int host) {
     const Log log = [publish](const std::string& text) { publish(events::Notice{text}); };
-    std::thread(search, std::ref(network), hosts[host], listening, foreman, agent_found{host}, log)
+    std::thread(search, std::ref(network), hosts[host], listening, host_manager, agent_found{host},
+                log)
         .detach();
   };
   const init_supervisor description{.job_digest = job::digest_of(job),
                                     .output = job.output,
                                     .lease_seconds = job.cluster.lease,
                                     .timeout_seconds = job.cluster.timeout};
-  return actors::spawn_foreman(network.system(),
-                               {job.cluster.hosts, description, scheduler, find, publish});
+  return actors::spawn_host_manager(network.system(),
+                                    {job.cluster.hosts, description, scheduler, find, publish});
 }
 
 }  // namespace troupe::apps

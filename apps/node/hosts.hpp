@@ -18,9 +18,9 @@ os::Endpoint default_place_to_listen(const job::Job& job);
 void count_workers(actors::Network& network, job::Job& job);
 
 /// `listening` is where the scheduler does.
-actors::foreman_actor start_foreman(actors::Network& network, const job::Job& job,
-                                    const actors::scheduler_actor& scheduler,
-                                    const os::Endpoint& listening,
-                                    const std::function<void(events::Event)>& publish);
+actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
+                                              const actors::scheduler_actor& scheduler,
+                                              const os::Endpoint& listening,
+                                              const std::function<void(events::Event)>& publish);
 
 }  // namespace troupe::apps

@@ -9,8 +9,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "apps/node/bulletin.hpp"
-#include "apps/node/pool.hpp"
+#include "apps/node/children.hpp"
+#include "apps/node/scheduler_pipe.hpp"
 #include "messages/overloaded.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/run_files.hpp"
@@ -49,11 +49,11 @@ class Supervisor {
       wait();
       take_signals();
       // Who has ended is noted first: what the scheduler said before that then comes before it.
-      const std::vector<int> ended = pool_.ended();
+      const std::vector<int> ended = children_.ended();
       const bool scheduler_has_ended = scheduler_->has_ended();
-      take_bulletins();
-      for (const int pid : ended) bury_worker(pid);
-      if (scheduler_has_ended) bury_scheduler();
+      take_updates();
+      for (const int pid : ended) reap_worker(pid);
+      if (scheduler_has_ended) reap_scheduler();
       if (!outcome_ && !stop_time_) start_workers();
     }
     return *outcome_;
@@ -62,7 +62,7 @@ class Supervisor {
  private:
   void wait() {
     std::array<pollfd, 2> watched = {
-        {{signals_.number(), POLLIN}, {bulletins_.descriptor(), POLLIN}}};
+        {{signals_.number(), POLLIN}, {updates_.descriptor(), POLLIN}}};
     int timeout_ms = -1;
     if (stop_time_) {
       const std::chrono::duration<double> grace(job_ ? job_->grace_seconds : 0);
@@ -86,7 +86,7 @@ class Supervisor {
     }
   }
 
-  void take_bulletins() {
+  void take_updates() {
     const Overloaded take{
         [this](const Announcement& announcement) {
           if (job_ && announcement.step > job_->step) restarts_ = 0;
@@ -97,20 +97,21 @@ class Supervisor {
             staffing.wanted = {
                 {worker_role, std::min<std::int64_t>(staffing.wanted[worker_role], 1)}};
           }
-          pool_.staff(staffing);
+          children_.staff(staffing);
         }};
-    for (const Bulletin& bulletin : bulletins_.read()) std::visit(take, bulletin);
+    for (const SchedulerUpdate& update : updates_.read()) std::visit(take, update);
   }
 
   void start_scheduler() {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) os::throw_system_error("pipe");
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    bulletins_ = BulletinReader(os::Descriptor(ends[0]));
+    updates_ = UpdateReader(os::Descriptor(ends[0]));
     const os::Descriptor write_end(ends[1]);
-    std::vector<std::string> words = {"--role=scheduler", concat("--announce-to=", ends[1]),
-                                      concat("--launcher-rank=", arguments_.posting.launcher_rank),
-                                      concat("--launcher-size=", arguments_.posting.launcher_size)};
+    std::vector<std::string> words = {
+        "--role=scheduler", concat("--announce-to=", ends[1]),
+        concat("--launcher-rank=", arguments_.placement.launcher_rank),
+        concat("--launcher-size=", arguments_.placement.launcher_size)};
     if (job_ || arguments_.listen) {
       words.push_back("--listen=" + (job_ ? job_->address : arguments_.listen->to_string()));
     }
@@ -126,7 +127,7 @@ class Supervisor {
     scheduler_.emplace(os::ChildOptions{program_, words, -1, ends[1]});
   }
 
-  void bury_scheduler() {
+  void reap_scheduler() {
     if (const auto status = scheduler_->exit_status()) {
       outcome_ = ExitStatus{*status};
       return;
@@ -138,28 +139,28 @@ class Supervisor {
       return end(ExitStatus::failed, "error: " + fate);
     ++restarts_;
     std::cerr << "notice: " + fate + ", and is started again\n";
-    pool_.pause();
+    children_.pause();
     start_scheduler();
   }
 
-  bool is_a_launchers_rank() const { return arguments_.posting.launcher_rank >= 0; }
+  bool is_a_launchers_rank() const { return arguments_.placement.launcher_rank >= 0; }
 
   void start_workers() {
     if (!job_) return;
     const job::RunFiles files{job_->output};
     os::Endpoint scheduler = os::Endpoint::parse("the scheduler's address", job_->address);
     if (os::is_wildcard(scheduler.host)) scheduler.host = "127.0.0.1";
-    Posting posting = arguments_.posting;
-    posting.job_digest = job_->job_digest;
-    pool_.fill({scheduler.to_string(),
-                arguments_.key.empty() ? files.key().string() : arguments_.key, posting,
-                files.logs()});
+    Placement placement = arguments_.placement;
+    placement.job_digest = job_->job_digest;
+    children_.fill({scheduler.to_string(),
+                    arguments_.key.empty() ? files.key().string() : arguments_.key, placement,
+                    files.logs()});
   }
 
-  void bury_worker(int pid) {
-    const auto cause = pool_.bury(pid);
+  void reap_worker(int pid) {
+    const auto cause = children_.reap(pid);
     if (!cause) return;
-    if (pool_.is_empty()) return end(ExitStatus::failed, "error: " + *cause);
+    if (children_.is_empty()) return end(ExitStatus::failed, "error: " + *cause);
     std::cerr << "notice: " + *cause + '\n';
   }
 
@@ -171,9 +172,9 @@ class Supervisor {
   const NodeArguments& arguments_;
   const os::Path program_ = os::own_program();
   const os::Descriptor signals_ = open_signals();
-  BulletinReader bulletins_;
+  UpdateReader updates_;
   std::optional<Announcement> job_;
-  Pool pool_;
+  Children children_;
   std::optional<os::Child> scheduler_;  // killed first, so that it does not report the others
   std::int64_t restarts_ = 0;           ///< of the scheduler, since the run last got further
   std::optional<Clock::time_point> stop_time_;

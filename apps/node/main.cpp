@@ -1,3 +1,3 @@
-#include "apps/node/node.hpp"
+#include <troupe/program.hpp>
 
 int main(int argc, char** argv) { return troupe::main(argc, argv); }

@@ -18,13 +18,12 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
 #include "runtime/library/plugin.hpp"
+#include "runtime/library/roles.hpp"
 #include "runtime/loop/loops.hpp"
-#include "runtime/loop/roles.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
-#include "runtime/report/log.hpp"
 #include "runtime/tables/service.hpp"
-#include "runtime/trainers/make.hpp"
+#include "runtime/training/trainers/table_trainer.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -38,22 +37,20 @@ constexpr std::chrono::seconds time_to_reach_folder{30};
 /// Short, as the worker can read for itself.
 constexpr std::chrono::seconds time_to_reach_sampler{3};
 
-void log(const std::string& text) { std::cerr << report::log_line(text); }
-
 worker_reg registration_of(const NodeArguments& arguments, const std::optional<job::Job>& own_job) {
-  const Posting& posting = arguments.posting;
+  const Placement& placement = arguments.placement;
   worker_reg registration{.member = this_process(arguments.member_role),
                           .group = arguments.group,
                           .version = version(),
-                          .job_digest = posting.job_digest,
-                          .only_if_needed = !posting.job_digest.empty()};
+                          .job_digest = placement.job_digest,
+                          .only_if_needed = !placement.job_digest.empty()};
   Member& member = registration.member;
   if (member.role == worker_role) member.gpus = device::usable_gpus();
-  if (posting.local_index >= 0) member.local_index = posting.local_index;
-  member.site.gpu = posting.gpu;
-  member.site.agent = posting.agent;
-  member.site.launcher_rank = posting.launcher_rank;
-  member.site.launcher_size = posting.launcher_size;
+  if (placement.local_index >= 0) member.local_index = placement.local_index;
+  member.site.gpu = placement.gpu;
+  member.site.agent = placement.agent;
+  member.site.launcher_rank = placement.launcher_rank;
+  member.site.launcher_size = placement.launcher_size;
   if (own_job) registration.job_digest = job::digest_of(*own_job);
   return registration;
 }
@@ -106,11 +103,12 @@ class MemberProcess {
     worker_ = actors::spawn_worker(
         network_.system(), scheduler.actor,
         {.registration = registration,
-         .device = {thread_.get(), writer_.get(), [this] { return engine::make_engine(exchange_); },
-                    [this](const job::Job& job, engine::ActivityBoard& activity) {
+         .device = {thread_.get(), writer_.get(),
+                    [this] { return training::make_engine(exchange_); },
+                    [this](const job::Job& job, worker::ActivityBoard& activity) {
                       return make_trainer(job, activity);
                     },
-                    localize, cluster::make_courier(open_folder), reads_data(role()),
+                    localize, cluster::make_checkpoint_transfer(open_folder), reads_data(role()),
                     role() == worker_role ? library::make_hooks : nullptr},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
@@ -137,17 +135,17 @@ class MemberProcess {
 
   const std::string& role() const { return arguments_.member_role; }
 
-  Scheduler find_scheduler(net::Seconds patience,
+  Scheduler find_scheduler(net::Seconds timeout,
                            const std::function<void(const std::string&)>& say) {
     return actors::find_actor<actors::scheduler_actor>(network_, *arguments_.scheduler,
-                                                       actors::scheduler_service, patience, say);
+                                                       actors::scheduler_service, timeout, say);
   }
 
-  std::unique_ptr<engine::Trainer> make_trainer(const job::Job& job,
-                                                engine::ActivityBoard& activity) {
+  std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job,
+                                                worker::ActivityBoard& activity) {
     if (loop::is_loop(job)) return loop::make_trainer(job, activity);
     if (!job.train.uses_tables()) return nullptr;
-    return trainers::make_trainer(job, {network_.door(), exchange_, activity});
+    return training::make_trainer(job, {network_.gateway(), exchange_, activity});
   }
 
   /// Once, if this process has a registered role.
@@ -161,12 +159,12 @@ class MemberProcess {
   }
 
   net::Channel open(const os::Endpoint& endpoint, const std::string& service, net::Seconds limit) {
-    return {network_.door().connect(endpoint, service, limit), without_end};
+    return {network_.gateway().connect(endpoint, service, limit), without_end};
   }
 
   std::uint16_t serve_batches(const std::string& address) {
     const auto serve = [exchange = exchange_](net::Channel& channel) { exchange->serve(channel); };
-    return network_.door()
+    return network_.gateway()
         .listen({address, 0},
                 {{{cluster::sampler_service, net::on_own_thread(serve, without_end)}}})
         .port;
@@ -175,15 +173,15 @@ class MemberProcess {
   std::uint16_t serve_tables(const std::string& address) {
     os::allow_many_connections();
     const auto service = std::make_shared<tables::Service>(log);
-    return network_.door()
-        .listen({address, 0}, {{{tables::service_name, tables::door_for(service)}}})
+    return network_.gateway()
+        .listen({address, 0}, {{{tables::service_name, tables::gateway_for(service)}}})
         .port;
   }
 
   void take(const actors::WorkerNews& news) {
     std::visit(
         Overloaded{[this](const worker_admitted& admission) {
-                     network_.door().set_longest_outage(longest_outage(admission.lease_seconds));
+                     network_.gateway().set_longest_outage(longest_outage(admission.lease_seconds));
                      lose_place();
                      job_text_ = admission.job;
                    },
@@ -267,7 +265,7 @@ class MemberProcess {
   actors::scheduler_actor scheduler_;
   std::optional<job::Job> own_job_;
   std::string job_text_;
-  std::optional<loop::RunningRole> own_role_;
+  std::optional<library::RunningRole> own_role_;
   std::optional<RoleFailed> role_failure_;
 };
 

@@ -1,6 +1,6 @@
-#include "apps/node/node.hpp"
-
 #include <csignal>
+
+#include <troupe/program.hpp>
 
 #include "apps/cli.hpp"
 #include "apps/node/roles.hpp"

@@ -21,8 +21,11 @@
 #include "runtime/cluster/launcher.hpp"
 #include "runtime/os/host.hpp"
 #include "runtime/os/signals.hpp"
+#include "runtime/scheduler/report/log.hpp"
 
 namespace troupe::apps {
+
+inline void log(const std::string& text) { std::cerr << report::log_line(text); }
 
 /// Leaves at once. Unwinding would wait for threads that may be deep in a computation, and all that
 /// a process holds, shared memory included, ends with it.

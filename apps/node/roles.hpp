@@ -13,7 +13,7 @@ namespace troupe::apps {
 enum class Role { local, scheduler, member, shared_server, agent, automatic, check, plan };
 
 /// What a supervisor tells the members that it starts, or a launcher those that it does.
-struct Posting {
+struct Placement {
   int local_index = -1;
   int agent = -1;
   int launcher_rank = -1;
@@ -37,7 +37,7 @@ struct NodeArguments {
   // From the local role to its scheduler.
   int announce_descriptor = -1;
   bool job_is_run = false;  ///< `job` is a run's folder, and stands for the job that it began with
-  Posting posting;
+  Placement placement;
 };
 
 /// Empty once it has answered --help or --version. Throws `InputError`.

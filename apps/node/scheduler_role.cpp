@@ -7,17 +7,17 @@
 #include "actors/network.hpp"
 #include "actors/scheduler.hpp"
 #include "apps/cli.hpp"
-#include "apps/node/bulletin.hpp"
 #include "apps/node/check.hpp"
 #include "apps/node/hosts.hpp"
 #include "apps/node/process.hpp"
+#include "apps/node/scheduler_pipe.hpp"
 #include "runtime/cluster/folder_service.hpp"
-#include "runtime/control/gpus.hpp"
-#include "runtime/engine/keepsakes.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/os/queue.hpp"
-#include "runtime/report/monitor.hpp"
-#include "runtime/report/publisher.hpp"
+#include "runtime/scheduler/gpus.hpp"
+#include "runtime/scheduler/report/monitor.hpp"
+#include "runtime/scheduler/report/publisher.hpp"
+#include "runtime/training/inspect/model_files.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -45,32 +45,32 @@ class StaffingLine {
  public:
   explicit StaffingLine(int descriptor) : descriptor_(descriptor) {}
 
-  void tell(const Bulletin& bulletin) {
+  void tell(const SchedulerUpdate& update) {
     const std::scoped_lock lock(mutex_);
-    const auto* staffing = std::get_if<events::Staffing>(&bulletin);
-    if (!staffing || !is_for_foreman_) {
-      if (descriptor_ >= 0) post(descriptor_, bulletin);
-    } else if (foreman_) {
-      caf::anon_send(foreman_, *staffing);
+    const auto* staffing = std::get_if<events::Staffing>(&update);
+    if (!staffing || !is_for_host_manager_) {
+      if (descriptor_ >= 0) post(descriptor_, update);
+    } else if (host_manager_) {
+      caf::anon_send(host_manager_, *staffing);
     } else {
       held_.push_back(*staffing);
     }
   }
 
-  void expect_foreman() { is_for_foreman_ = true; }
+  void expect_host_manager() { is_for_host_manager_ = true; }
 
-  void connect(const actors::foreman_actor& foreman) {
+  void connect(const actors::host_manager_actor& host_manager) {
     const std::scoped_lock lock(mutex_);
-    foreman_ = foreman;
+    host_manager_ = host_manager;
     for (const events::Staffing& staffing : std::exchange(held_, {}))
-      caf::anon_send(foreman_, staffing);
+      caf::anon_send(host_manager_, staffing);
   }
 
  private:
   std::mutex mutex_;
   int descriptor_;
-  bool is_for_foreman_ = false;
-  actors::foreman_actor foreman_;
+  bool is_for_host_manager_ = false;
+  actors::host_manager_actor host_manager_;
   std::vector<events::Staffing> held_;
 };
 
@@ -90,7 +90,7 @@ class SchedulerProcess {
         throw;
       }
     })};
-    if (arguments_.posting.launcher_size > 1 && network_ && !scheduler_)
+    if (arguments_.placement.launcher_size > 1 && network_ && !scheduler_)
       send_other_ranks_away({0, status, cause});
     return status;
   }
@@ -99,7 +99,7 @@ class SchedulerProcess {
   /// Whether all workers will be on this host, and see what this process does.
   bool is_local() const {
     return arguments_.announce_descriptor >= 0 && job_.cluster.hosts.empty() &&
-           arguments_.posting.launcher_rank < 0;
+           arguments_.placement.launcher_rank < 0;
   }
 
   ExitStatus check_and_serve() {
@@ -113,19 +113,19 @@ class SchedulerProcess {
     network_.emplace(key);
     CheckedJob checked = check_job(job_);
     facts_ = std::move(checked.facts);
-    checked.companions.merge(engine::companions_of(job_));
-    network_->door().set_longest_outage(longest_outage(job_.cluster.lease));
+    checked.companions.merge(training::companions_of(job_));
+    network_->gateway().set_longest_outage(longest_outage(job_.cluster.lease));
 
-    folder_.emplace(job_, facts_, control::timeline_of(job_, facts_).last_step,
+    folder_.emplace(job_, facts_, job::timeline_of(job_, facts_).last_step,
                     arguments_.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,
                     std::move(checked.companions));
     if (folder_->is_finished()) return say_finished();
     count_workers(*network_, job_);
     if (is_local()) {
-      job_.cluster.workers = control::workers_on(job_, facts_, std::ssize(own_gpus(job_)),
-                                                 folder_->past().journal.began_on_cpus());
+      job_.cluster.workers = scheduler::workers_on(job_, facts_, std::ssize(own_gpus(job_)),
+                                                   folder_->past().journal.began_on_cpus());
     }
-    control::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));
+    scheduler::shape_of(job_, facts_, static_cast<int>(job_.cluster.workers));
     if (!job_.report.http.empty())
       monitor_.emplace(job_, folder_->past().step, folder_->last_step());
     start_actor();
@@ -144,7 +144,7 @@ class SchedulerProcess {
   }
 
   /// The end of an actor, which has published all that it had to.
-  enum class Quit { scheduler, foreman };
+  enum class Quit { scheduler, host_manager };
 
   std::function<void(events::Event)> publisher() {
     return [this](events::Event event) {
@@ -166,12 +166,12 @@ class SchedulerProcess {
     const auto stand_in = actors::spawn_finished_scheduler(network_->system(), verdict,
                                                            [gone](MemberId id) { gone->push(id); });
     try {
-      network_->door().listen(*arguments_.listen,
-                              {{{actors::scheduler_service, network_->offer(stand_in)}}});
+      network_->gateway().listen(*arguments_.listen,
+                                 {{{actors::scheduler_service, network_->offer(stand_in)}}});
     } catch (const InputError&) {  // then they cannot be told, and the first cause has been
       return;
     }
-    for (std::int64_t left = arguments_.posting.launcher_size - 1; left > 0;) {
+    for (std::int64_t left = arguments_.placement.launcher_size - 1; left > 0;) {
       const std::int64_t count = std::ssize(gone->take_all(longest_wait));
       left = count > 0 ? left - count : 0;
     }
@@ -184,7 +184,7 @@ class SchedulerProcess {
   }
 
   void start_actor() {
-    if (!job_.cluster.hosts.empty()) line_.expect_foreman();
+    if (!job_.cluster.hosts.empty()) line_.expect_host_manager();
     events::Past past = folder_->past();
     past.was_restarted = arguments_.job_is_run;
     scheduler_ = actors::spawn_scheduler(
@@ -199,7 +199,7 @@ class SchedulerProcess {
     const auto serve_folder = [this](net::Channel& channel) {
       cluster::serve_folder(folder_->files(), channel);
     };
-    const net::Door::Services services{
+    const net::Gateway::Services services{
         {{actors::scheduler_service, network_->offer(scheduler_)},
          {cluster::folder_service,
           net::on_own_thread(serve_folder, net::Seconds(job_.cluster.timeout))}},
@@ -209,16 +209,16 @@ class SchedulerProcess {
     const auto last = report::read_members(folder_->files().members());
     if (wanted.port == 0 && last && !folder_->past().journal.members.empty()) {
       try {
-        return network_->door().listen({wanted.host, os::Endpoint::parse("", last->address).port},
-                                       services);
+        return network_->gateway().listen(
+            {wanted.host, os::Endpoint::parse("", last->address).port}, services);
       } catch (const InputError& error) {
         std::cerr << concat("notice: its earlier workers will not find it: ", error.what(), '\n');
       }
     }
     try {
-      return network_->door().listen(wanted, services);
+      return network_->gateway().listen(wanted, services);
     } catch (const InputError& error) {
-      if (arguments_.posting.launcher_rank < 0) throw;
+      if (arguments_.placement.launcher_rank < 0) throw;
       throw InputError(
           concat(error.what(), "; under a launcher, --scheduler HOST:PORT names another place"));
     }
@@ -230,7 +230,7 @@ class SchedulerProcess {
     report::SchedulerInfo info{endpoint.to_string(), identity_, key_file};
     info.member.site.address = endpoint.host;
     report::Publisher writer(
-        *folder_, job_, info, engine::generate_sample,
+        *folder_, job_, info, training::generate_sample,
         [this](const events::Receipt& receipt) { actors::send_receipt(scheduler_, receipt); });
     const bool began_on_cpus = folder_->past().journal.began_on_cpus();
     writer.console().say(describe(job_, facts_) +
@@ -241,16 +241,16 @@ class SchedulerProcess {
     line_.tell(Announcement{info.address, job::digest_of(job_), job_.output, folder_->past().step,
                             job_.cluster.max_restarts, job_.checkpoint.grace});
 
-    actors::foreman_actor foreman;
+    actors::host_manager_actor host_manager;
     if (!job_.cluster.hosts.empty()) {
-      foreman = start_foreman(*network_, job_, scheduler_, endpoint, publisher());
-      foreman->attach_functor([this] { feed_.push(Quit::foreman); });
-      line_.connect(foreman);
+      host_manager = start_host_manager(*network_, job_, scheduler_, endpoint, publisher());
+      host_manager->attach_functor([this] { feed_.push(Quit::host_manager); });
+      line_.connect(host_manager);
     }
     publish_until(Quit::scheduler, writer);
-    if (foreman) {
-      caf::anon_send(foreman, supervisor_end{});
-      publish_until(Quit::foreman, writer);
+    if (host_manager) {
+      caf::anon_send(host_manager, supervisor_end{});
+      publish_until(Quit::host_manager, writer);
     }
     ensure(writer.end().has_value(), "the scheduler ends the job before it quits");
     return status_for_launcher(writer.end()->status, writer.end()->reason);
@@ -270,7 +270,7 @@ class SchedulerProcess {
   const NodeArguments& arguments_;
   job::Job job_;
   const Member identity_ = this_process("scheduler");
-  engine::JobFacts facts_;
+  job::Facts facts_;
   StaffingLine line_;
   os::Queue<std::variant<events::Event, Quit>> feed_;
   std::set<Quit> have_quit_;

@@ -47,11 +47,11 @@ double rows_a_second(Client& client, std::uint64_t rows, net::Seconds duration, 
 
 void run(const std::string& server, const std::string& key_file, std::uint64_t rows,
          net::Seconds duration) {
-  net::Door door(net::Key::read(key_file));
-  Client client(Servers{&door,
-                        {server},
-                        {.group = "bench", .owner = "table-load", .leads = true},
-                        std::chrono::minutes(1)});
+  net::Gateway gateway(net::Key::read(key_file));
+  Client client(ServerAccess{&gateway,
+                             {server},
+                             {.group = "bench", .owner = "table-load", .leads = true},
+                             std::chrono::minutes(1)});
   fill(client, rows);
   const auto pull = [](Client& from, Keys keys) { from.ask(0, Pull{{}, {{0, std::move(keys)}}}); };
   for (std::string line; std::getline(std::cin, line);) {

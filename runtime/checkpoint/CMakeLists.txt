@@ -1,4 +1,4 @@
-troupe_library(checkpoint SOURCES checksum.cpp manifest.cpp safetensors.cpp shelf.cpp table_files.cpp
+troupe_library(checkpoint SOURCES checksum.cpp manifest.cpp safetensors.cpp store.cpp table_files.cpp
   LINKS troupe_os)
 target_link_libraries(troupe_checkpoint PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 

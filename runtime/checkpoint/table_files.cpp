@@ -7,8 +7,8 @@
 
 namespace troupe::checkpoint {
 
-std::string table_key(const std::string& table, std::size_t shard, const std::string& column) {
-  return concat("table/", table, '/', std::setfill('0'), std::setw(5), shard, '/', column);
+std::string table_key(const std::string& table, std::size_t server, const std::string& column) {
+  return concat("table/", table, '/', std::setfill('0'), std::setw(5), server, '/', column);
 }
 
 StoredTables::StoredTables(const os::Path& folder) {
@@ -18,27 +18,27 @@ StoredTables::StoredTables(const os::Path& folder) {
       if (!key.starts_with(prefix)) continue;
       std::istringstream words(key.substr(prefix.size()));
       std::string table;
-      std::string shard;
+      std::string server;
       std::string column;
-      std::getline(std::getline(std::getline(words, table, '/'), shard, '/'), column);
+      std::getline(std::getline(std::getline(words, table, '/'), server, '/'), column);
       // The first two become the names of files.
       if (table.empty() || table.starts_with('.') || column.empty()) {
         throw Damage(
             concat(printable((folder / part.file).string()), ": ", quote(key), " names no table"));
       }
-      tables_[table][shard][column] = tensor;
+      tables_[table][server][column] = tensor;
     }
   }
 }
 
 std::map<os::Path, RawTensors> StoredTables::files() const {
   std::map<os::Path, RawTensors> files;
-  for (const auto& [name, shards] : tables_) {
-    for (auto [shard, columns] : shards) {
+  for (const auto& [name, servers] : tables_) {
+    for (auto [server, columns] : servers) {
       std::erase_if(columns, [](const auto& one) {
         return one.first == "unseen" || one.first.starts_with("state/");
       });
-      files[os::Path(name) / concat("part-", shard, ".safetensors")] = std::move(columns);
+      files[os::Path(name) / concat("part-", server, ".safetensors")] = std::move(columns);
     }
   }
   return files;

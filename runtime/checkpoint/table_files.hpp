@@ -8,26 +8,26 @@
 
 namespace troupe::checkpoint {
 
-std::string table_key(const std::string& table, std::size_t shard, const std::string& column);
+std::string table_key(const std::string& table, std::size_t server, const std::string& column);
 
 /// The sparse tables of a checkpoint. Its files are mapped, so they need not fit in memory.
 class StoredTables {
  public:
-  using Shards = std::map<std::string, RawTensors>;  ///< each one's tensors, by column
+  using Parts = std::map<std::string, RawTensors>;  ///< each one's tensors, by column
 
   explicit StoredTables(const os::Path& folder);
 
-  const std::map<std::string, Shards>& by_name() const { return tables_; }
+  const std::map<std::string, Parts>& by_name() const { return tables_; }
 
   /// The files that are published, by their paths: a folder for each table, and in it a file for
-  /// each shard. They lack what only training needs.
+  /// each server. They lack what only training needs.
   std::map<os::Path, RawTensors> files() const;
   /// Makes `folder`, with those files, synced.
   void publish_in(const os::Path& folder) const;
 
  private:
   std::deque<SafetensorsFile> parts_;
-  std::map<std::string, Shards> tables_;
+  std::map<std::string, Parts> tables_;
 };
 
 }  // namespace troupe::checkpoint

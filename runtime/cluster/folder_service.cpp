@@ -50,9 +50,10 @@ void give_checkpoint(const job::RunFiles& files, const Words& request, net::Chan
   for (const std::string& name : names) channel.send_file(folder / name);
 }
 
-class NetworkCourier : public Courier {
+class NetworkCheckpointTransfer : public CheckpointTransfer {
  public:
-  explicit NetworkCourier(std::function<net::Channel()> connect) : connect_(std::move(connect)) {}
+  explicit NetworkCheckpointTransfer(std::function<net::Channel()> connect)
+      : connect_(std::move(connect)) {}
 
   CheckpointPart deliver(const Path& folder,
                          const std::function<CheckpointPart(const Path&)>& write,
@@ -110,8 +111,9 @@ void serve_folder(const job::RunFiles& files, net::Channel& channel) {
   if (request.at(0) == "get") give_checkpoint(files, request, channel);
 }
 
-std::unique_ptr<Courier> make_courier(std::function<net::Channel()> connect) {
-  return std::make_unique<NetworkCourier>(std::move(connect));
+std::unique_ptr<CheckpointTransfer> make_checkpoint_transfer(
+    std::function<net::Channel()> connect) {
+  return std::make_unique<NetworkCheckpointTransfer>(std::move(connect));
 }
 
 }  // namespace troupe::cluster

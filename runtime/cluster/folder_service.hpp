@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/cluster/courier.hpp"
+#include "runtime/cluster/checkpoint_transfer.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/net/channel.hpp"
 
@@ -19,6 +19,6 @@ void serve_folder(const job::RunFiles& files, net::Channel& channel);
 
 /// The workers' side. On the scheduler's own host it goes straight to the folder; elsewhere a file
 /// passes through TMPDIR.
-std::unique_ptr<Courier> make_courier(std::function<net::Channel()> connect);
+std::unique_ptr<CheckpointTransfer> make_checkpoint_transfer(std::function<net::Channel()> connect);
 
 }  // namespace troupe::cluster

@@ -115,7 +115,7 @@ Launch from_paddle(const Variables& variables) {
   launch.local_rank =
       static_cast<int>(std::count(hosts.begin(), hosts.begin() + launch.rank, hosts[launch.rank]));
   launch.is_on_one_host = std::ranges::count(hosts, hosts.front()) == launch.size;
-  launch.meeting_point = os::Endpoint::parse(list, entries.front());
+  launch.rendezvous_endpoint = os::Endpoint::parse(list, entries.front());
   return launch;
 }
 
@@ -162,7 +162,7 @@ Launch from_slurm(const Variables& variables) {
     return Variables::parse(name, id.substr(id.size() - std::min(id.size(), count)), 0, 999);
   };
   const int port = 20'000 + last_digits("SLURM_JOB_ID", 3) * 10 + last_digits("SLURM_STEP_ID", 1);
-  launch.meeting_point =
+  launch.rendezvous_endpoint =
       os::Endpoint::parse(nodes, concat(first_of_nodes(variables.text(nodes)), ':', port));
   return launch;
 }
@@ -189,17 +189,18 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
   }
 
   if (given) {
-    launch.meeting_point = given;
+    launch.rendezvous_endpoint = given;
   } else if (!launch.launcher.empty() && environment("MASTER_ADDR") && environment("MASTER_PORT")) {
-    launch.meeting_point = beside_master({environment, launch.launcher});
+    launch.rendezvous_endpoint = beside_master({environment, launch.launcher});
   }
-  if (launch.size == 1 && !launch.meeting_point) launch.meeting_point = {"127.0.0.1", 0};
-  if (!launch.meeting_point || (launch.size > 1 && launch.meeting_point->port == 0)) {
+  if (launch.size == 1 && !launch.rendezvous_endpoint)
+    launch.rendezvous_endpoint = {"127.0.0.1", 0};
+  if (!launch.rendezvous_endpoint || (launch.size > 1 && launch.rendezvous_endpoint->port == 0)) {
     throw InputError(concat("the variables of ", launch.launcher, " do not say where rank 0 is; ",
                             "give its host and a free port with --scheduler HOST:PORT"));
   }
   // Slurm's users give their commands on another host than the job's.
-  std::string& host = launch.meeting_point->host;
+  std::string& host = launch.rendezvous_endpoint->host;
   if (!given && launch.is_on_one_host && !(environment("SLURM_JOB_ID") && is_own(host)))
     host = "127.0.0.1";
   launch.is_given = given.has_value();
@@ -207,7 +208,7 @@ Launch read_launch(const Environment& environment, const std::optional<os::Endpo
 }
 
 os::Endpoint place_to_listen(const Launch& launch) {
-  os::Endpoint place = *launch.meeting_point;
+  os::Endpoint place = *launch.rendezvous_endpoint;
   if (launch.is_given || is_own(place.host)) return place;
   const std::vector<std::string> addresses = os::addresses_of(place.host);
   place.host =

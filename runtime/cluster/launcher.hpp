@@ -16,7 +16,7 @@ struct Launch {
   int local_rank = 0;
   bool is_on_one_host = true;  ///< as far as is known
   int gpu = -1;                ///< the one that the launcher chose, if it did
-  std::optional<os::Endpoint> meeting_point;
+  std::optional<os::Endpoint> rendezvous_endpoint;
   bool is_given = false;  ///< the meeting point is the user's own choice
 };
 

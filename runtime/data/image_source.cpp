@@ -10,7 +10,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include "messages/text.hpp"
-#include "runtime/data/heritage.hpp"
+#include "runtime/data/dataset_profile.hpp"
 #include "runtime/data/images/catalog.hpp"
 #include "runtime/data/images/framing.hpp"
 #include "runtime/data/images/screening.hpp"
@@ -77,7 +77,7 @@ void write_sample(const images::Image& image, const images::Frame& frame, const 
 
 enum class Variation { none, by_epoch };
 
-class ImageSource : public IndexedSource, public Heir {
+class ImageSource : public IndexedSource, public Profiled {
  public:
   ImageSource(Catalog catalog, Framing framing, Variation variation, std::int64_t id_bytes,
               const job::Path& folder)
@@ -97,8 +97,8 @@ class ImageSource : public IndexedSource, public Heir {
   std::int64_t size() const override { return catalog_.size(); }
   const std::vector<Field>& fields() const override { return fields_; }
 
-  Heritage heritage() const override { return {.classes = catalog_.classes()}; }
-  bool depends_on_heritage() const override { return !catalog_.targets().empty(); }
+  DatasetProfile profile() const override { return {.classes = catalog_.classes()}; }
+  bool depends_on_profile() const override { return !catalog_.targets().empty(); }
 
   void read(std::span<const std::int64_t> indices, const NamedTensors& batch) const override {
     fill(std::nullopt, indices, batch);
@@ -165,7 +165,8 @@ Sources open_images(const job::Job& job) {
   const Framing framing(job);
   std::vector<std::string> notices;
   Catalog train(job, [&](const std::vector<std::string>& found) {
-    return job.train.infer ? Heritage::left_to(job).classes : number_classes(job, found, notices);
+    return job.train.infer ? DatasetProfile::left_to(job).classes
+                           : number_classes(job, found, notices);
   });
   std::optional<Catalog> test;
   if (!job.data.test.empty()) test.emplace(job, train);

@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "messages/text.hpp"
-#include "runtime/data/heritage.hpp"
+#include "runtime/data/dataset_profile.hpp"
 #include "runtime/data/records/record_set.hpp"
 #include "runtime/data/records/survey.hpp"
 #include "runtime/job/data_files.hpp"
-#include "runtime/job/heritage_file.hpp"
+#include "runtime/job/run_files.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::data {
@@ -75,7 +75,7 @@ void inherit_fills(const job::Job& job, std::vector<double> means, records::Shap
         concat(quote(job.data.dense[*shape.incomplete_slot]),
                " has missing values, and the means of the model's training set are not known: "
                "checkpoint.from, or the folder of model.init, has no ",
-               job::heritage_file, " with ", counted(std::ssize(shape.fills), "mean")));
+               job::profile_file, " with ", counted(std::ssize(shape.fills), "mean")));
   } else if (job.train.infer) {
     shape.fills.assign(shape.fills.size(), unknown_mean);
   }
@@ -98,7 +98,7 @@ void inherit_order(job::Job& job, const std::vector<std::string>& trained,
   const auto is_number = [](const std::string& name) {
     return records::place_named(name).has_value();
   };
-  if (std::ranges::any_of(given, is_number) || Heritage::kept_by(job).columns == given) {
+  if (std::ranges::any_of(given, is_number) || DatasetProfile::kept_by(job).columns == given) {
     notices.push_back(
         "a model knows data.dense and data.sparse by their order, and this one was trained on " +
         join(quoted));
@@ -132,7 +132,7 @@ struct Reading {
 };
 
 /// Some of the records of a set.
-class RecordSource : public IndexedSource, public Heir {
+class RecordSource : public IndexedSource, public Profiled {
  public:
   RecordSource(std::shared_ptr<const Reading> reading, plan::Span records, const job::Path& origin,
                const records::RecordSet& set)
@@ -147,12 +147,12 @@ class RecordSource : public IndexedSource, public Heir {
   std::int64_t size() const override { return records_.size(); }
   const std::vector<Field>& fields() const override { return fields_; }
 
-  Heritage heritage() const override {
+  DatasetProfile profile() const override {
     const std::vector<double>& means = reading_->shape.fills;
     if (std::ranges::any_of(means, [](double x) { return std::isnan(x); })) return {};
     return {means, reading_->job.data.classes, columns_of(reading_->job.data)};
   }
-  bool depends_on_heritage() const override {
+  bool depends_on_profile() const override {
     return reading_->shape.incomplete_slot || reading_->has_inherited;
   }
 
@@ -201,11 +201,11 @@ Sources open_records(const job::Job& given) {
   Sources sources;
   const auto reading = std::make_shared<Reading>(Reading{given});
   job::Job& job = reading->job;
-  const Heritage heritage = Heritage::left_to(job);
+  const DatasetProfile profile = DatasetProfile::left_to(job);
   const std::vector<records::Input> inputs = inputs_of(job, "data.train", job.data.train);
-  inherit_order(job, heritage.columns, sources.notices);
+  inherit_order(job, profile.columns, sources.notices);
   if (job.data.classes.empty() && job.data.positive.empty() && job.train.infer)
-    job.data.classes = heritage.classes;
+    job.data.classes = profile.classes;
   if (job.data.classes.empty()) {
     const std::vector<std::string> found = records::classes_in(job, inputs);
     if (!found.empty()) job.data.classes = number_classes(job, found, sources.notices);
@@ -213,19 +213,20 @@ Sources open_records(const job::Job& given) {
   reading->has_inherited =
       columns_of(job.data) != columns_of(given.data) || !job.data.classes.empty();
 
-  records::Census census(job);
+  records::Statistics statistics(job);
   const std::optional<std::int64_t> cut = records_to_train_on(job, inputs);
-  if (cut) census.hold_out_after(*cut);
-  records::RecordSet& first = reading->sets.emplace_back(job, inputs, census);
+  if (cut) statistics.hold_out_after(*cut);
+  records::RecordSet& first = reading->sets.emplace_back(job, inputs, statistics);
   if (cut) first.hold_out_after(*cut);
-  census.end_set("data.train");
+  statistics.end_set("data.train");
   if (!job.data.test.empty()) {
-    reading->sets.emplace_back(job, inputs_of(job, "data.test", job.data.test), census);
-    census.end_set("data.test");
+    reading->sets.emplace_back(job, inputs_of(job, "data.test", job.data.test), statistics);
+    statistics.end_set("data.test");
   }
-  reading->shape = census.shape();
-  reading->extreme_labels.assign(census.extreme_labels().begin(), census.extreme_labels().end());
-  inherit_fills(job, heritage.means, reading->shape);
+  reading->shape = statistics.shape();
+  reading->extreme_labels.assign(statistics.extreme_labels().begin(),
+                                 statistics.extreme_labels().end());
+  inherit_fills(job, profile.means, reading->shape);
 
   const job::Path& origin = job.data.train.front();
   sources.train = std::make_shared<RecordSource>(reading, plan::Span{0, cut.value_or(first.size())},
@@ -234,7 +235,7 @@ Sources open_records(const job::Job& given) {
     sources.test = std::make_shared<RecordSource>(reading, plan::Span{cut.value_or(0), last.size()},
                                                   cut ? origin : job.data.test.front(), last);
   }
-  std::ranges::copy(census.notices(), std::back_inserter(sources.notices));
+  std::ranges::copy(statistics.notices(), std::back_inserter(sources.notices));
   return sources;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/ids.hpp"
-#include "runtime/job/job.hpp"
+#include "runtime/job/sections/optimizer.hpp"
 
 namespace troupe::job {
 

@@ -333,7 +333,7 @@ LoadedJob parse(std::string_view text, const Path& file,
   Cluster& cluster = loaded.job.cluster;
   if (!loaded.job.origins.contains("cluster.workers")) {
     // In whole replicas, until the hosts have told how many GPUs they have.
-    const std::int64_t replica = cluster.stages * cluster.shards;
+    const std::int64_t replica = cluster.replica_size();
     const std::int64_t wanted =
         cluster.hosts.empty() ? cluster.cpu_workers.value_or(1) : std::ssize(cluster.hosts);
     cluster.workers = plan::divide_up(wanted, replica) * replica;

@@ -7,6 +7,9 @@
 
 namespace troupe::job {
 
+/// The companion of a model that holds its `data::DatasetProfile`.
+inline constexpr const char* profile_file = "training_set.json";
+
 /// The names of what a run keeps in its output folder.
 struct RunFiles {
   std::filesystem::path folder;

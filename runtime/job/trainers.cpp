@@ -159,7 +159,7 @@ std::vector<Stage> stages_of(const Job& job, std::int64_t workers) {
 }
 
 std::int64_t fewest_workers(const Job& job) {
-  if (!job.train.is_split()) return job.cluster.stages * job.cluster.shards;
+  if (!job.train.is_split()) return job.cluster.replica_size();
   return 1 - stages_of(job, 0).front().workers;
 }
 

@@ -123,10 +123,10 @@ void validate_roles(const Job& job) {
 
 void validate_mesh(const Job& job) {
   const Cluster& cluster = job.cluster;
-  if (cluster.workers % (cluster.stages * cluster.shards) != 0) {
+  if (cluster.workers % cluster.replica_size() != 0) {
     throw job.error_at("cluster.workers",
                        concat("must be a multiple of cluster.stages x cluster.shards (",
-                              cluster.stages * cluster.shards, "), not ", cluster.workers));
+                              cluster.replica_size(), "), not ", cluster.workers));
   }
 }
 

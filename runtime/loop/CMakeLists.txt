@@ -1,1 +1,1 @@
-troupe_library(loop PRECOMPILED torch LINKS troupe_engine troupe_control troupe_library Boost::context)
+troupe_library(loop PRECOMPILED torch LINKS troupe_training troupe_library Boost::context)

@@ -1,9 +1,9 @@
 #include "messages/text.hpp"
 #include "runtime/checkpoint/manifest.hpp"
-#include "runtime/engine/sampling.hpp"
 #include "runtime/loop/loops.hpp"
 #include "runtime/loop/session.hpp"
 #include "runtime/models/user_error.hpp"
+#include "runtime/training/sampling.hpp"
 
 namespace troupe::loop {
 namespace {
@@ -51,7 +51,7 @@ void refuse_keys(const job::Job& job) {
 
 }  // namespace
 
-engine::JobFacts inspect(const job::Job& job) {
+job::Facts inspect(const job::Job& job) {
   refuse_keys(job);
   std::optional<Session> session;
   try {
@@ -59,9 +59,9 @@ engine::JobFacts inspect(const job::Job& job) {
   } catch (const models::UserError& error) {
     throw job.error_at("model.kind", concat("before its first step, ", error.what()));
   }
-  engine::JobFacts facts{.train_samples = endless_samples - endless_samples % job.train.batch,
-                         .files = job::fingerprints_of(job)};
-  facts.data = engine::describe_files(facts.files);
+  job::Facts facts{.train_samples = endless_samples - endless_samples % job.train.batch,
+                   .files = job::fingerprints_of(job)};
+  facts.data = training::describe_files(facts.files);
   const std::string prefix = checkpoint::model_key("");
   for (const auto& [key, tensor] : session->kept().tensors()) {
     if (key.starts_with(prefix)) facts.shapes[key.substr(prefix.size())] = tensor.sizes().vec();

@@ -2,16 +2,17 @@
 
 // Jobs whose steps are those of a user's own loop. This header needs no LibTorch.
 
-#include "runtime/engine/trainer.hpp"
+#include "runtime/job/facts.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::loop {
 
 inline bool is_loop(const job::Job& job) { return job.data.kind == "loop"; }
 
-/// As `engine::inspect`. It runs the loop's function up to its first step, on the CPU.
-engine::JobFacts inspect(const job::Job& job);
+/// As `training::inspect`. It runs the loop's function up to its first step, on the CPU.
+job::Facts inspect(const job::Job& job);
 
 /// `activity` must outlive it.
-std::unique_ptr<engine::Trainer> make_trainer(const job::Job& job, engine::ActivityBoard& activity);
+std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job, worker::ActivityBoard& activity);
 
 }  // namespace troupe::loop

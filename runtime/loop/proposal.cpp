@@ -7,8 +7,8 @@
 #include <ATen/ops/zeros.h>
 
 #include "runtime/comm/tensors/buffer.hpp"
-#include "runtime/engine/flat.hpp"
-#include "runtime/engine/state_copy.hpp"
+#include "runtime/training/collectives.hpp"
+#include "runtime/training/state/flat.hpp"
 
 namespace troupe::loop {
 namespace {
@@ -29,9 +29,9 @@ Proposal::Proposal(const KeptState& kept, at::Device device)
     elements += sizes.emplace_back(parameter.numel());
     if (parameter.scalar_type() == at::kDouble) type = at::kDouble;
   }
-  sums_ = engine::flat_zeros(elements + std::ssize(sizes), at::device(device).dtype(type));
-  gradients_ = engine::part_of(sums_, {0, elements});
-  users_ = engine::part_of(sums_, {elements, sums_.numel()});
+  sums_ = training::flat_zeros(elements + std::ssize(sizes), at::device(device).dtype(type));
+  gradients_ = training::part_of(sums_, {0, elements});
+  users_ = training::part_of(sums_, {elements, sums_.numel()});
   for (const at::Tensor& place : gradients_.split_with_sizes(sizes)) {
     places_.push_back(place.view(kept.trained()[places_.size()].sizes()));
   }
@@ -74,21 +74,21 @@ void Proposal::restore_buffers() const {
   }
 }
 
-void Proposal::reduce(const engine::Groups& groups) const {
-  engine::sum_over_replicas(groups, sums_);
+void Proposal::reduce(const training::Groups& groups) const {
+  training::sum_over_replicas(groups, sums_);
   std::vector<at::Tensor> arrays;
   std::ranges::transform(proposed_buffers_, std::back_inserter(arrays), as_bytes);
-  engine::broadcast_to_replicas(groups, arrays, 0);
+  training::broadcast_to_replicas(groups, arrays, 0);
 }
 
-Vote Proposal::vote(const engine::Groups& groups, double loss) const {
+Vote Proposal::vote(const training::Groups& groups, double loss) const {
   comm::Group& job = groups.job();
   const plan::Span share = plan::share_of(gradients_.numel(), job.size(), job.rank());
   const auto cast = [&](const auto& squares_of) {
     ballot_[summed_loss].fill_(count_ > 0 ? loss * static_cast<double>(count_) : 0);
     ballot_[samples].fill_(count_);
     const at::Tensor squares = ballot_[squared_norm].zero_();
-    for (const at::Tensor& run : engine::part_of(gradients_, share).split(longest_run)) {
+    for (const at::Tensor& run : training::part_of(gradients_, share).split(longest_run)) {
       squares.add_(squares_of(run));
     }
     job.all_reduce(comm::buffer_of(ballot_), comm::Reduction::sum).order_before_compute();
@@ -96,11 +96,11 @@ Vote Proposal::vote(const engine::Groups& groups, double loss) const {
     return ballot_.cpu();
   };
   at::Tensor on_host = cast([](const at::Tensor& run) { return run.dot(run); });
-  if (std::isinf(on_host[squared_norm].item<double>())) on_host = cast(engine::squared_norm_of);
+  if (std::isinf(on_host[squared_norm].item<double>())) on_host = cast(training::squared_norm_of);
 
   const double* totals = on_host.const_data_ptr<double>();
   const std::int64_t count = std::llround(totals[samples]);
-  return {totals[summed_loss], count, engine::is_finite(on_host), std::sqrt(totals[squared_norm]),
+  return {totals[summed_loss], count, training::is_finite(on_host), std::sqrt(totals[squared_norm]),
           count};
 }
 

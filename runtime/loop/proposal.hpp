@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "runtime/engine/groups.hpp"
 #include "runtime/loop/kept_state.hpp"
+#include "runtime/training/groups.hpp"
 
 namespace troupe::loop {
 
@@ -19,9 +19,9 @@ class Proposal {
   void collect(std::int64_t count);
   /// Undoes what the step's forward passes did to the buffers.
   void restore_buffers() const;
-  void reduce(const engine::Groups& groups) const;
+  void reduce(const training::Groups& groups) const;
   /// `loss` is this rank's mean.
-  Vote vote(const engine::Groups& groups, double loss) const;
+  Vote vote(const training::Groups& groups, double loss) const;
   /// Gives the loop its gradients and buffers.
   void apply(double gradient_divisor) const;
 

@@ -50,7 +50,7 @@ Session::Session(const job::Job& job, at::Device device)
   give_turn(Turn::set_up);
 }
 
-double Session::compute(Step step, const engine::Groups& groups) {
+double Session::compute(Step step, const training::Groups& groups) {
   step_ = step;
   figures_.clear();
   proposal_->begin_step();

@@ -20,7 +20,7 @@ class Session final : private Loop {
 
   /// The part of a step before `reduce_gradients`. Gives this rank's loss, and leaves its gradients
   /// in the proposal. Throws `PeerError` if it was interrupted.
-  double compute(Step step, const engine::Groups& groups);
+  double compute(Step step, const training::Groups& groups);
   /// The part after it.
   void update(double gradient_divisor);
   /// What follows the last step. It ends the function, and with it the kept state.

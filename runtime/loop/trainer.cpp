@@ -8,30 +8,30 @@
 
 #include "messages/text.hpp"
 #include "runtime/checkpoint/manifest.hpp"
-#include "runtime/control/collective_trainer.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/engine/flat.hpp"
-#include "runtime/engine/idle_clock.hpp"
-#include "runtime/engine/replica.hpp"
-#include "runtime/engine/sampling.hpp"
-#include "runtime/engine/state_copy.hpp"
 #include "runtime/loop/loops.hpp"
 #include "runtime/loop/session.hpp"
 #include "runtime/models/user_error.hpp"
 #include "runtime/plan/random.hpp"
+#include "runtime/training/collectives.hpp"
+#include "runtime/training/idle_clock.hpp"
+#include "runtime/training/replica.hpp"
+#include "runtime/training/sampling.hpp"
+#include "runtime/training/state/flat.hpp"
+#include "runtime/worker/collective_trainer.hpp"
 
 namespace troupe::loop {
 namespace {
 
 using checkpoint::TensorMap;
 
-class LoopSnapshot : public engine::Snapshot {
+class LoopSnapshot : public worker::Snapshot {
  public:
   explicit LoopSnapshot(TensorMap state) : state_(std::move(state)) {}
 
   CheckpointPart write(const std::filesystem::path& folder) override {
     for (const auto& [key, tensor] : state_) {
-      if (weights.contains(key) && !engine::is_finite(tensor)) {
+      if (weights.contains(key) && !training::is_finite(tensor)) {
         throw std::runtime_error(quote(key) + " holds NaN or infinity");
       }
     }
@@ -47,12 +47,12 @@ class LoopSnapshot : public engine::Snapshot {
   TensorMap state_;
 };
 
-class LoopEngine : public engine::Engine {
+class LoopEngine : public worker::Engine {
  public:
   std::vector<std::string> prepare(const job::Job& job) override {
     function_of(job);
     job_ = job;
-    return engine::describe_files(job::fingerprints_of(job));
+    return training::describe_files(job::fingerprints_of(job));
   }
 
   void load(const WorkerPlan& plan) override {
@@ -62,8 +62,8 @@ class LoopEngine : public engine::Engine {
       device_.reset();
     }
     plan_ = plan;
-    engine::adopt_plan(job_.train, plan);
-    if (!device_) device_ = engine::open_device(job_, plan);
+    training::adopt_plan(job_.train, plan);
+    if (!device_) device_ = training::open_device(job_, plan);
     idle_.emplace(*device_);
   }
 
@@ -87,7 +87,7 @@ class LoopEngine : public engine::Engine {
 
   std::string create_comm_id() override { return device_->backend().create_id(); }
 
-  void connect(const engine::Connection& connection) override {
+  void connect(const worker::Connection& connection) override {
     groups_.emplace(*device_, job_.cluster, plan_, connection);
   }
 
@@ -100,13 +100,13 @@ class LoopEngine : public engine::Engine {
     in_flight_.reset();
   }
 
-  void sync_weights(const engine::Transfer& transfer) override {
+  void sync_weights(const worker::Transfer& transfer) override {
     if (transfer.holders >= plan_.mesh.replicas) return;
     const TensorMap state = copy_from(transfer.source_replica);
     if (transfer.origin == Origin::peer) adopt(state);
   }
 
-  void compute_gradients(const engine::Batch& batch, const Instructions& /*unused*/) override {
+  void compute_gradients(const worker::Batch& batch, const Instructions& /*unused*/) override {
     idle_->restart();
     is_fresh_ = false;
     models::in_step(step_ = batch.step, [&] { loss_ = session_->compute(step_, *groups_); });
@@ -120,7 +120,7 @@ class LoopEngine : public engine::Engine {
     return idle_->during([this] { return session_->proposal().vote(*groups_, loss_); });
   }
 
-  void apply(const engine::Update& update) override {
+  void apply(const worker::Update& update) override {
     models::in_step(step_, [&] { session_->update(update.gradient_divisor); });
   }
 
@@ -128,11 +128,11 @@ class LoopEngine : public engine::Engine {
   double idle_share() const override { return idle_->share(); }
   std::vector<Total> losses() const override { return session_->figures(); }
 
-  engine::Evaluation evaluate(const Instructions& /*instructions*/) override {
+  worker::Evaluation evaluate(const Instructions& /*instructions*/) override {
     throw std::logic_error("internal error: a loop has no test set");
   }
 
-  std::unique_ptr<engine::Snapshot> snapshot(engine::Afterwards /*afterwards*/) override {
+  std::unique_ptr<worker::Snapshot> snapshot(worker::Afterwards /*afterwards*/) override {
     if (plan_.rank > 0) return nullptr;
     auto snapshot = std::make_unique<LoopSnapshot>(capture());
     for (const auto& [key, tensor] : session_->kept().tensors()) {
@@ -149,7 +149,7 @@ class LoopEngine : public engine::Engine {
     try {
       session_->finish();
     } catch (const models::UserError& error) {
-      throw engine::JobError(
+      throw worker::JobError(
           concat("worker ", plan_.rank, " failed after the last step: ", error.what()));
     }
   }
@@ -194,7 +194,7 @@ class LoopEngine : public engine::Engine {
 
   at::Tensor broadcast(const at::Tensor& on_host, int source) {
     in_flight_ = on_host.to(data::torch_device(*device_));
-    engine::broadcast_to_replicas(*groups_, {as_bytes(in_flight_)}, source);
+    training::broadcast_to_replicas(*groups_, {as_bytes(in_flight_)}, source);
     groups_->confirm(groups_->job());
     return std::exchange(in_flight_, {}).cpu();
   }
@@ -208,9 +208,9 @@ class LoopEngine : public engine::Engine {
   std::optional<TensorMap> last_state_;
   Step step_ = 0;
   double loss_ = 0;
-  std::optional<engine::IdleClock> idle_;
+  std::optional<training::IdleClock> idle_;
   at::Tensor in_flight_;
-  std::optional<engine::Groups> groups_;
+  std::optional<training::Groups> groups_;
 };
 
 /// A base, so that the engine is made before the trainer that drives it.
@@ -218,9 +218,9 @@ struct WithEngine {
   LoopEngine own_engine;
 };
 
-class LoopTrainer : private WithEngine, public control::CollectiveTrainer {
+class LoopTrainer : private WithEngine, public worker::CollectiveTrainer {
  public:
-  LoopTrainer(const job::Job& job, engine::ActivityBoard& activity)
+  LoopTrainer(const job::Job& job, worker::ActivityBoard& activity)
       : CollectiveTrainer(own_engine, job, *job.train.steps, activity, os::unix_time) {}
 
   void freeze(state_report& report) override {
@@ -233,7 +233,7 @@ class LoopTrainer : private WithEngine, public control::CollectiveTrainer {
     if (order.origin == Origin::peer) own_engine.start_afresh();
   }
 
-  std::unique_ptr<engine::Snapshot> snapshot(const checkpoint_start& order) override {
+  std::unique_ptr<worker::Snapshot> snapshot(const checkpoint_start& order) override {
     auto snapshot = CollectiveTrainer::snapshot(order);
     if (order.ends_run) own_engine.finish();
     return snapshot;
@@ -242,8 +242,8 @@ class LoopTrainer : private WithEngine, public control::CollectiveTrainer {
 
 }  // namespace
 
-std::unique_ptr<engine::Trainer> make_trainer(const job::Job& job,
-                                              engine::ActivityBoard& activity) {
+std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job,
+                                              worker::ActivityBoard& activity) {
   return std::make_unique<LoopTrainer>(job, activity);
 }
 

@@ -8,7 +8,7 @@
 
 namespace troupe::loop {
 
-void Workers::open(const engine::Groups& groups) {
+void Workers::open(const training::Groups& groups) {
   groups_ = &groups;
   rank_ = groups.job().rank();
   size_ = groups.job().size();

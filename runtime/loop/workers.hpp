@@ -5,7 +5,7 @@
 
 #include <troupe/loop.hpp>
 
-#include "runtime/engine/groups.hpp"
+#include "runtime/training/groups.hpp"
 
 namespace troupe::loop {
 
@@ -16,7 +16,7 @@ class Workers final : public Group {
   explicit Workers(at::Device device) : device_(device) {}
 
   /// `groups` must last until `close`.
-  void open(const engine::Groups& groups);
+  void open(const training::Groups& groups);
   void close() { groups_ = nullptr; }
   /// The error that has interrupted the step, if one has.
   const std::exception_ptr& interruption() const { return interruption_; }
@@ -40,7 +40,7 @@ class Workers final : public Group {
               const std::function<comm::Work(comm::Group&, const at::Tensor&)>& start);
 
   at::Device device_;
-  const engine::Groups* groups_ = nullptr;
+  const training::Groups* groups_ = nullptr;
   int rank_ = 0;
   int size_ = 1;
   std::exception_ptr interruption_;

@@ -115,9 +115,9 @@ class Hidden : public Layer {
   double rate_;
 };
 
-class Head : public Layer {
+class WideDeepHead : public Layer {
  public:
-  Head(State& state, std::int64_t inputs) : linear_(state, "head", {inputs, 1}) {}
+  WideDeepHead(State& state, std::int64_t inputs) : linear_(state, "head", {inputs, 1}) {}
 
   NamedTensors forward(const NamedTensors& inputs, Context& context) override {
     return {{"output", linear_(inputs.at("deep"), context) + inputs.at("wide")}};
@@ -154,7 +154,7 @@ Model make_wide_deep(const job::Job& job, const data::IndexedSource& train) {
     model.layers.push_back(recipe<Hidden>(name, name, sizes, job.model.dropout));
     width = sizes.outputs;
   }
-  model.layers.push_back(recipe<Head>("head", width));
+  model.layers.push_back(recipe<WideDeepHead>("head", width));
   return model;
 }
 

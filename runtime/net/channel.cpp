@@ -21,7 +21,7 @@ constexpr std::uint64_t block_bytes = 1 << 20;
 /// What comes before a parcel, or in its place.
 struct Label {
   std::uint64_t size = 0;
-  std::int64_t locker = -1;
+  std::int64_t slot = -1;
 };
 
 /// The buffer never shrinks, as growing fills it.
@@ -39,9 +39,9 @@ bool must_wait(ssize_t count) {
 
 }  // namespace
 
-void Channel::go_local(os::Descriptor socket, std::optional<Lockers> lockers) {
+void Channel::go_local(os::Descriptor socket, std::optional<SharedSlots> shared_slots) {
   link_.socket = std::move(socket);
-  lockers_ = std::move(lockers);
+  shared_slots_ = std::move(shared_slots);
 }
 
 void Channel::throw_if_cancelled() const {
@@ -54,8 +54,8 @@ void Channel::wait_for(short event) const {
   // Counted, not read off the clock, so that a pause of our own is not held against the peer.
   for (Seconds waited{}; ::poll(&socket, 1, slice_ms) <= 0;) {
     throw_if_cancelled();
-    if (waited += std::chrono::milliseconds(slice_ms); waited < patience_) continue;
-    throw PeerError(concat(link_.peer_address, " did nothing for ", patience_.count(), " s"));
+    if (waited += std::chrono::milliseconds(slice_ms); waited < timeout_) continue;
+    throw PeerError(concat(link_.peer_address, " did nothing for ", timeout_.count(), " s"));
   }
 }
 
@@ -111,9 +111,9 @@ Channel::Words Channel::receive() {
 
 void Channel::send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack) {
   Label label{size};
-  if (const auto locker = lockers_ ? lockers_->take(size) : std::nullopt) {
-    pack(lockers_->outgoing(*locker).first(size));
-    label.locker = static_cast<std::int64_t>(*locker);
+  if (const auto slot = shared_slots_ ? shared_slots_->take(size) : std::nullopt) {
+    pack(shared_slots_->outgoing(*slot).first(size));
+    label.slot = static_cast<std::int64_t>(*slot);
     return write(std::as_bytes(std::span(&label, 1)));
   }
   const std::span whole = room_in(sent_, sizeof label + size);
@@ -127,16 +127,16 @@ void Channel::receive_parcel(std::size_t longest,
   Label label;
   read(std::as_writable_bytes(std::span(&label, 1)));
   if (label.size > longest) throw PeerError(link_.peer_address + " sent too long a message");
-  if (label.locker < 0) {
+  if (label.slot < 0) {
     const std::span parcel = room_in(received_, label.size);
     read(parcel);
     return unpack(parcel);
   }
-  const auto locker = static_cast<std::size_t>(label.locker);
-  if (!lockers_ || locker >= Lockers::count || label.size > Lockers::bytes_each)
-    throw PeerError(link_.peer_address + " named a locker that does not exist");
-  unpack(lockers_->incoming(locker).first(label.size));
-  lockers_->give_back(locker);
+  const auto slot = static_cast<std::size_t>(label.slot);
+  if (!shared_slots_ || slot >= SharedSlots::count || label.size > SharedSlots::bytes_each)
+    throw PeerError(link_.peer_address + " named a slot that does not exist");
+  unpack(shared_slots_->incoming(slot).first(label.size));
+  shared_slots_->give_back(slot);
 }
 
 void Channel::send_file(const os::Path& file) {
@@ -176,9 +176,9 @@ void Channel::receive_file(const os::Path& file) {
   if (failure) std::rethrow_exception(failure);
 }
 
-std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds patience) {
-  return [serve = std::move(serve), patience](Link link) {
-    std::thread([serve, channel = Channel(std::move(link), patience)]() mutable {
+std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds timeout) {
+  return [serve = std::move(serve), timeout](Link link) {
+    std::thread([serve, channel = Channel(std::move(link), timeout)]() mutable {
       try {
         serve(channel);
       } catch (const std::exception&) {  // the peer sees the connection close, and says so

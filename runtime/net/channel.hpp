@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/net/door.hpp"
-#include "runtime/net/lockers.hpp"
+#include "runtime/net/gateway.hpp"
+#include "runtime/net/shared_slots.hpp"
 #include "runtime/os/files.hpp"
 
 namespace troupe::net {
@@ -20,13 +20,13 @@ class Channel {
  public:
   using Words = std::vector<std::string>;
 
-  Channel(Link link, Seconds patience) : link_(std::move(link)), patience_(patience) {}
+  Channel(Link link, Seconds timeout) : link_(std::move(link)), timeout_(timeout) {}
 
   /// It is asked now and then during a wait, and ends the wait with true.
   void cancel_when(std::function<bool()> condition) { is_cancelled_ = std::move(condition); }
   const Link& link() const { return link_; }
   /// Changes to another socket that leads to the same peer. Nothing may be under way.
-  void go_local(os::Descriptor socket, std::optional<Lockers> lockers);
+  void go_local(os::Descriptor socket, std::optional<SharedSlots> shared_slots);
 
   void write(std::span<const std::byte> bytes);
   void read(std::span<std::byte> bytes);
@@ -35,7 +35,7 @@ class Channel {
   void send(const Words& words);
   Words receive();
 
-  /// A parcel is bytes that are written and read where they lie, which is in a locker if one is to
+  /// A parcel is bytes that are written and read where they lie, which is in a slot if one is to
   /// be had. They are aligned for any number.
   void send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack);
   void receive_parcel(std::size_t longest,
@@ -52,14 +52,14 @@ class Channel {
   std::uint64_t read_number();
 
   Link link_;
-  Seconds patience_;
+  Seconds timeout_;
   std::function<bool()> is_cancelled_;
-  std::optional<Lockers> lockers_;
-  std::vector<std::byte> sent_;      ///< for parcels that are in no locker
+  std::optional<SharedSlots> shared_slots_;
+  std::vector<std::byte> sent_;      ///< for parcels that are in no slot
   std::vector<std::byte> received_;  ///< the same
 };
 
-/// A door's service that gives each connection a thread. What `serve` throws only closes that.
-std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds patience);
+/// A gateway's service that gives each connection a thread. What `serve` throws only closes that.
+std::function<void(Link)> on_own_thread(std::function<void(Channel&)> serve, Seconds timeout);
 
 }  // namespace troupe::net

@@ -1,6 +1,6 @@
 #pragma once
 
-// One of a door's connections. Only door.cpp includes this, as Asio is slow to compile.
+// One of a gateway's connections. Only gateway.cpp includes this, as Asio is slow to compile.
 
 #include <algorithm>
 #include <chrono>
@@ -21,7 +21,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include "runtime/net/door.hpp"
+#include "runtime/net/gateway.hpp"
 
 namespace troupe::net {
 
@@ -30,7 +30,7 @@ using Tcp = asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
 
 /// A TLS connection that, once open, is relayed to a socket pair. It lives as long as one of its
-/// operations is in flight. All calls are for the door's thread.
+/// operations is in flight. All calls are for the gateway's thread.
 class Tunnel : public std::enable_shared_from_this<Tunnel> {
  public:
   using Done = std::function<void(const ErrorCode&)>;

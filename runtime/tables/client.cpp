@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "messages/text.hpp"
-#include "runtime/net/shortcut.hpp"
+#include "runtime/net/local_socket.hpp"
 #include "runtime/tables/service.hpp"
 #include "runtime/tables/wire.hpp"
 
@@ -34,11 +34,11 @@ class LocalLine : public Line {
 
 class RemoteLine : public Line {
  public:
-  RemoteLine(const Servers& servers, const std::string& endpoint)
+  RemoteLine(const ServerAccess& access, const std::string& endpoint)
       : name_("the server at " + os::Endpoint::parse("a server", endpoint).to_string()),
         channel_(naming_server([&] {
-          return await_service(*servers.door, endpoint, service_name, servers.patience,
-                               servers.stop);
+          return await_service(*access.gateway, endpoint, service_name, access.timeout,
+                               access.stop);
         })) {}
 
   void send(const Request& request) override {
@@ -72,29 +72,30 @@ class RemoteLine : public Line {
 
 }  // namespace
 
-net::Channel await_service(net::Door& door, const std::string& endpoint, const std::string& service,
-                           net::Seconds patience, const std::stop_token& stop) {
+net::Channel await_service(net::Gateway& gateway, const std::string& endpoint,
+                           const std::string& service, net::Seconds timeout,
+                           const std::stop_token& stop) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds one_attempt{3};
   const os::Endpoint place = os::Endpoint::parse(service, endpoint);
   for (const auto start = Clock::now();;
        std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     try {
-      net::Channel channel(door.connect(place, service, one_attempt), patience);
+      net::Channel channel(gateway.connect(place, service, one_attempt), timeout);
       channel.cancel_when([stop] { return stop.stop_requested(); });
-      net::take_shortcut(channel);
+      net::take_local_socket(channel);
       return channel;
     } catch (const PeerError&) {
       // Ahead of the scheduler's own deadline, which could not name the cause.
-      if (stop.stop_requested() || Clock::now() - start > patience / 2) throw;
+      if (stop.stop_requested() || Clock::now() - start > timeout / 2) throw;
     }
   }
 }
 
-Client::Client(const Servers& servers) {
-  for (const std::string& endpoint : servers.endpoints)
-    lines_.push_back(std::make_unique<RemoteLine>(servers, endpoint));
-  ask_all(servers.opening);
+Client::Client(const ServerAccess& access) {
+  for (const std::string& endpoint : access.endpoints)
+    lines_.push_back(std::make_unique<RemoteLine>(access, endpoint));
+  ask_all(access.opening);
 }
 
 Client::Client(Handler handler) {
@@ -105,21 +106,21 @@ DenseRecord Client::read_dense(std::size_t table, const DenseSpec& spec) {
   const auto slots = static_cast<std::int64_t>(spec.rule.slots());
   DenseRecord record{Floats(spec.size), Floats(spec.size * slots)};
   const std::vector<DenseRecord> parts = ask_all(ReadDense{table});
-  for (std::size_t shard = 0; shard < shards(); ++shard) {
-    const plan::Span part = part_on(spec, shard);
-    std::ranges::copy(parts[shard].values, record.values.begin() + part.begin);
+  for (std::size_t server = 0; server < servers(); ++server) {
+    const plan::Span part = part_on(spec, server);
+    std::ranges::copy(parts[server].values, record.values.begin() + part.begin);
     for (std::int64_t number = 0; number < slots; ++number) {
-      std::copy_n(parts[shard].state.begin() + number * part.size(), part.size(),
+      std::copy_n(parts[server].state.begin() + number * part.size(), part.size(),
                   record.state.begin() + number * spec.size + part.begin);
     }
-    record.steps = std::max(record.steps, parts[shard].steps);
+    record.steps = std::max(record.steps, parts[server].steps);
   }
   return record;
 }
 
 void Client::write_dense(std::size_t table, const DenseSpec& spec, const DenseRecord& record) {
-  ask_each([&](std::size_t shard) {
-    const plan::Span part = part_on(spec, shard);
+  ask_each([&](std::size_t server) {
+    const plan::Span part = part_on(spec, server);
     const auto cut = [&](const Floats& arrays) {
       Floats own;
       for (auto array = arrays.begin(); array != arrays.end(); array += spec.size)
@@ -132,9 +133,9 @@ void Client::write_dense(std::size_t table, const DenseSpec& spec, const DenseRe
 
 std::vector<Rows> Client::spread(std::size_t table, std::span<const Key> keys,
                                  std::span<const float> values) const {
-  std::vector<Rows> parts(shards(), Rows{table});
+  std::vector<Rows> parts(servers(), Rows{table});
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    Rows& part = parts[shard_of(keys[index], shards())];
+    Rows& part = parts[server_of(keys[index], servers())];
     const std::size_t width = values.size() / keys.size();
     const std::span own = values.subspan(index * width, width);
     part.keys.push_back(keys[index]);
@@ -145,18 +146,18 @@ std::vector<Rows> Client::spread(std::size_t table, std::span<const Key> keys,
 
 std::vector<Gradients> Client::spread(const Gradients& whole_tables,
                                       const Catalogue& catalogue) const {
-  std::vector<Gradients> parts(shards());
+  std::vector<Gradients> parts(servers());
   for (const auto& [table, values] : whole_tables.dense) {
-    for (std::size_t shard = 0; shard < shards(); ++shard) {
-      const plan::Span part = part_on(catalogue.dense[table], shard);
-      parts[shard].dense.push_back(
+    for (std::size_t server = 0; server < servers(); ++server) {
+      const plan::Span part = part_on(catalogue.dense[table], server);
+      parts[server].dense.push_back(
           {table, {values.begin() + part.begin, values.begin() + part.end}});
     }
   }
   for (const Rows& rows : whole_tables.sparse) {
-    std::vector<Rows> by_shard = spread(rows.table, rows.keys, rows.values);
-    for (std::size_t shard = 0; shard < shards(); ++shard)
-      parts[shard].sparse.push_back(std::move(by_shard[shard]));
+    std::vector<Rows> by_server = spread(rows.table, rows.keys, rows.values);
+    for (std::size_t server = 0; server < servers(); ++server)
+      parts[server].sparse.push_back(std::move(by_server[server]));
   }
   return parts;
 }
@@ -169,11 +170,11 @@ Floats Client::read_rows(std::size_t table, const SparseSpec& spec, std::span<co
     const std::span page = keys.subspan(first, std::min(page_of(spec), keys.size() - first));
     std::vector<Rows> wanted = spread(table, page, {});
     const std::vector<Rows> parts =
-        ask_each([&](std::size_t shard) { return ReadRows{std::move(wanted[shard])}; });
-    std::vector<std::size_t> taken(shards());
+        ask_each([&](std::size_t server) { return ReadRows{std::move(wanted[server])}; });
+    std::vector<std::size_t> taken(servers());
     for (const Key key : page) {
-      const std::size_t shard = shard_of(key, shards());
-      const float* record = &parts[shard].values.at(taken[shard]++ * width);
+      const std::size_t server = server_of(key, servers());
+      const float* record = &parts[server].values.at(taken[server]++ * width);
       records.insert(records.end(), record, record + width);
     }
   }
@@ -187,7 +188,7 @@ void Client::write_rows(std::size_t table, const SparseSpec& spec, std::span<con
     const std::size_t count = std::min(page_of(spec), keys.size() - first);
     std::vector<Rows> parts =
         spread(table, keys.subspan(first, count), records.subspan(first * width, count * width));
-    ask_each([&](std::size_t shard) { return WriteRows{std::move(parts[shard])}; });
+    ask_each([&](std::size_t server) { return WriteRows{std::move(parts[server])}; });
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace troupe::tables {
 
-/// One thread's way to one shard. Calls throw `PeerError`, or `InputError` on a refusal.
+/// One thread's way to one server. Calls throw `PeerError`, or `InputError` on a refusal.
 class Line {
  public:
   virtual ~Line() = default;
@@ -17,70 +17,71 @@ class Line {
 };
 
 /// How a generation reaches its servers.
-struct Servers {
-  net::Door* door = nullptr;
-  std::vector<std::string> endpoints;  ///< by shard
+struct ServerAccess {
+  net::Gateway* gateway = nullptr;
+  std::vector<std::string> endpoints;  ///< by server
   Open opening;
-  net::Seconds patience{};
+  net::Seconds timeout{};
   std::stop_token stop;
 };
 
-/// One thread's lines to all shards of a job's tables.
+/// One thread's lines to all servers of a job's tables.
 ///
-/// A shard does not read while it writes. So receive the replies that are due before sending
+/// A server does not read while it writes. So receive the replies that are due before sending
 /// anything large, or both ends may wait for the other.
 class Client {
  public:
   /// Waits for servers that are not there yet.
-  explicit Client(const Servers& servers);
-  /// To one shard in this process, or to whatever else answers as one.
+  explicit Client(const ServerAccess& access);
+  /// To one server in this process, or to whatever else answers as one.
   using Handler = std::function<Reply(const Request&)>;
   explicit Client(Handler handler);
 
-  std::size_t shards() const { return lines_.size(); }
+  std::size_t servers() const { return lines_.size(); }
 
-  void send(std::size_t shard, const Request& request) { lines_[shard]->send(request); }
+  void send(std::size_t server, const Request& request) { lines_[server]->send(request); }
 
   template <class Asked>
-  typename Asked::Reply receive(std::size_t shard) {
-    return std::get<typename Asked::Reply>(lines_[shard]->receive());
+  typename Asked::Reply receive(std::size_t server) {
+    return std::get<typename Asked::Reply>(lines_[server]->receive());
   }
 
   template <class Asked>
-  typename Asked::Reply ask(std::size_t shard, Asked request) {
-    send(shard, std::move(request));
-    return receive<Asked>(shard);
+  typename Asked::Reply ask(std::size_t server, Asked request) {
+    send(server, std::move(request));
+    return receive<Asked>(server);
   }
 
-  /// Sends each shard its `request_for(shard)` before it waits for any.
+  /// Sends each server its `request_for(server)` before it waits for any.
   template <class Make, class Asked = std::invoke_result_t<Make, std::size_t>>
   std::vector<typename Asked::Reply> ask_each(Make request_for) {
-    for (std::size_t shard = 0; shard < shards(); ++shard) send(shard, request_for(shard));
-    std::vector<typename Asked::Reply> replies(shards());
-    for (std::size_t shard = 0; shard < shards(); ++shard) replies[shard] = receive<Asked>(shard);
+    for (std::size_t server = 0; server < servers(); ++server) send(server, request_for(server));
+    std::vector<typename Asked::Reply> replies(servers());
+    for (std::size_t server = 0; server < servers(); ++server)
+      replies[server] = receive<Asked>(server);
     return replies;
   }
 
   template <class Asked>
   auto ask_all(const Asked& request) {
-    return ask_each([&](std::size_t /*shard*/) { return request; });
+    return ask_each([&](std::size_t /*server*/) { return request; });
   }
 
   /// Returns once the pushes so far have been applied.
   void flush() { ask_all(Pull{}); }
 
-  // Whole tables and any keys, however they are sharded.
+  // Whole tables and any keys, however they are divided.
   DenseRecord read_dense(std::size_t table, const DenseSpec& spec);
   void write_dense(std::size_t table, const DenseSpec& spec, const DenseRecord& record);
   Floats read_rows(std::size_t table, const SparseSpec& spec, std::span<const Key> keys);
   void write_rows(std::size_t table, const SparseSpec& spec, std::span<const Key> keys,
                   std::span<const float> records);
-  /// Cuts what is laid out for one shard into a part for each.
+  /// Cuts what is laid out for one server into a part for each.
   std::vector<Gradients> spread(const Gradients& whole_tables, const Catalogue& catalogue) const;
 
  private:
-  plan::Span part_on(const DenseSpec& spec, std::size_t shard) const {
-    return spec.part_on(static_cast<int>(shard), static_cast<int>(shards()));
+  plan::Span part_on(const DenseSpec& spec, std::size_t server) const {
+    return spec.part_on(static_cast<int>(server), static_cast<int>(servers()));
   }
   std::vector<Rows> spread(std::size_t table, std::span<const Key> keys,
                            std::span<const float> values) const;
@@ -93,9 +94,10 @@ inline std::size_t page_of(const SparseSpec& spec) {
   return (std::size_t{1} << 20) / spec.record_width() + 1;
 }
 
-/// A connection to a service, which is waited for, as the door's own wait cannot be called off.
-/// The service must begin with `net::offer_shortcut`.
-net::Channel await_service(net::Door& door, const std::string& endpoint, const std::string& service,
-                           net::Seconds patience, const std::stop_token& stop);
+/// A connection to a service, which is waited for, as the gateway's own wait cannot be called off.
+/// The service must begin with `net::offer_local_socket`.
+net::Channel await_service(net::Gateway& gateway, const std::string& endpoint,
+                           const std::string& service, net::Seconds timeout,
+                           const std::stop_token& stop);
 
 }  // namespace troupe::tables

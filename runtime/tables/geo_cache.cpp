@@ -47,12 +47,12 @@ Reply GeoCache::handle(const Request& request) {
     for (const Rows& rows : pull->sparse) fetch_missing(rows);
   }
   const auto* push = std::get_if<Push>(&request);
-  if (!push) return shard_.handle(request);
+  if (!push) return server_.handle(request);
   for (const Rows& rows : push->gradients.sparse) {
     fetch_missing(rows);  // which another thread may have dropped since the pull
     old_sparse_[rows.table].pushed.insert(rows.keys.begin(), rows.keys.end());
   }
-  shard_.handle(request);
+  server_.handle(request);
   if (++pushes_ >= options_.pushes) exchange_locked();
   return Done{};
 }
@@ -117,7 +117,7 @@ void GeoCache::exchange_locked() {
 
   std::vector<Gradients> sent = servers_.spread(
       take_changes(values_in(own_, wanted), 1 / static_cast<float>(options_.workers)), catalogue_);
-  servers_.ask_each([&](std::size_t shard) { return Add{std::move(sent[shard])}; });
+  servers_.ask_each([&](std::size_t server) { return Add{std::move(sent[server])}; });
   own_.ask(0, Add{take_changes(values_in(servers_, wanted), 1)});
 
   const auto is_full = [&](const Origins& old) {

@@ -4,7 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "runtime/tables/client.hpp"
-#include "runtime/tables/shard.hpp"
+#include "runtime/tables/store.hpp"
 
 namespace troupe::tables {
 
@@ -15,7 +15,7 @@ struct GeoOptions {
   std::vector<std::size_t> dense;  ///< the tables that are exchanged
 };
 
-/// A worker's own copy of the tables, which it trains alone. It answers as a shard does, and gets
+/// A worker's own copy of the tables, which it trains alone. It answers as a server does, and gets
 /// each row from the servers when it is first asked for. Any thread may make any call.
 ///
 /// With `old` what the servers last had, an exchange sends them (w - old) / workers, and adds to w
@@ -45,8 +45,8 @@ class GeoCache {
   const GeoOptions options_;
   std::mutex mutex_;
   Client servers_;
-  Shard shard_;
-  Client own_{[this](const Request& request) { return shard_.handle(request); }};
+  Store server_;
+  Client own_{[this](const Request& request) { return server_.handle(request); }};
   std::vector<Floats> old_dense_;
   std::vector<Origins> old_sparse_;
   std::int64_t pushes_ = 0;  ///< since the last exchange

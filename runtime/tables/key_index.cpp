@@ -9,6 +9,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "messages/errors.hpp"
+
 namespace troupe::tables {
 namespace {
 
@@ -71,8 +73,8 @@ double squared_norm_of(const Floats& rows, std::size_t row_width) {
 }  // namespace
 
 KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot_widths,
-                   std::size_t shards)
-    : slots_(static_cast<std::int32_t>(slot_widths.size())), starts_(shards + 1) {
+                   std::size_t servers)
+    : slots_(static_cast<std::int32_t>(slot_widths.size())), starts_(servers + 1) {
   if (keys.size() > std::numeric_limits<std::int32_t>::max())
     throw InputError("train.batch: a batch may have 2^31 keys at most");
   const std::size_t places = std::reduce(slot_widths.begin(), slot_widths.end());
@@ -91,18 +93,18 @@ KeyIndex::KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot
     }
   }
   items = number_rows(keys_);
-  shards == 1 ? void(starts_[1] = std::ssize(keys_)) : group_by_shard();
+  servers == 1 ? void(starts_[1] = std::ssize(keys_)) : group_by_server();
 }
 
-void KeyIndex::group_by_shard() {
-  const std::size_t shards = starts_.size() - 1;
-  for (const Key key : keys_) ++starts_[shard_of(key, shards) + 1];
+void KeyIndex::group_by_server() {
+  const std::size_t servers = starts_.size() - 1;
+  for (const Key key : keys_) ++starts_[server_of(key, servers) + 1];
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   std::vector<std::int64_t> free = starts_;
   std::vector<std::int32_t> moved_to(keys_.size());
   Keys grouped(keys_.size());
   for (std::size_t row = 0; row < keys_.size(); ++row) {
-    moved_to[row] = static_cast<std::int32_t>(free[shard_of(keys_[row], shards)]++);
+    moved_to[row] = static_cast<std::int32_t>(free[server_of(keys_[row], servers)]++);
     grouped[moved_to[row]] = keys_[row];
   }
   keys_ = std::move(grouped);

@@ -25,17 +25,17 @@ struct PushedRows {
 };
 
 /// The keys that a batch has for one table. A bag is those of one sample in one slot. Each key
-/// but padding has one row, and the rows of a shard lie together.
+/// but padding has one row, and the rows of a server lie together.
 class KeyIndex {
  public:
   /// A sample has `slot_widths[s]` places for the keys of its slot s.
   KeyIndex(std::span<const Key> keys, std::span<const std::int64_t> slot_widths,
-           std::size_t shards);
+           std::size_t servers);
 
   std::int64_t rows() const { return std::ssize(keys_); }
-  plan::Span rows_of(std::size_t shard) const { return {starts_[shard], starts_[shard + 1]}; }
-  std::span<const Key> keys_of(std::size_t shard) const {
-    return std::span(keys_).subspan(starts_[shard], rows_of(shard).size());
+  plan::Span rows_of(std::size_t server) const { return {starts_[server], starts_[server + 1]}; }
+  std::span<const Key> keys_of(std::size_t server) const {
+    return std::span(keys_).subspan(starts_[server], rows_of(server).size());
   }
 
   const Runs& rows_by_bag() const { return rows_by_bag_; }
@@ -44,7 +44,7 @@ class KeyIndex {
   PushedRows to_push(const BagValues& gradients, const float* labels) const;
 
  private:
-  void group_by_shard();
+  void group_by_server();
 
   std::int32_t slots_;
   Keys keys_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What workers ask of a shard of the tables. It travels on the bulk channel, never through the
+// What workers ask of a server of the tables. It travels on the bulk channel, never through the
 // scheduler. Each request but a `Push` is answered, in order, with its `Reply`.
 
 #include <optional>
@@ -27,7 +27,7 @@ struct Rows {
 
 struct DenseValues {
   std::size_t table = 0;
-  Floats values;  ///< this shard's part
+  Floats values;  ///< this server's part
 };
 
 /// Summed over samples, and not yet divided.
@@ -143,7 +143,7 @@ struct Add {
   Gradients changes;
 };
 
-/// A shard keeps a sparse table in so many stripes, each with a lock of its own.
+/// A server keeps a sparse table in so many stripes, each with a lock of its own.
 inline constexpr std::size_t stripe_count = 16;
 
 /// The keys of one stripe, in order.
@@ -155,11 +155,11 @@ struct ListKeys {
 
 // -- Generations ----------------------------------------------------------------------------------
 
-/// Which part of which state a shard was made to be.
+/// Which part of which state a server was made to be.
 struct Stamp {
-  std::uint64_t load = 0;  ///< names one loading of all shards
-  int shard = 0;
-  int shards = 1;
+  std::uint64_t load = 0;  ///< names one loading of all servers
+  int server = 0;
+  int servers = 1;
 
   bool operator==(const Stamp&) const = default;
 };

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "runtime/job/job.hpp"
+#include "runtime/job/sections/optimizer.hpp"
 
 namespace troupe::tables {
 

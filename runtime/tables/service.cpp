@@ -4,8 +4,8 @@
 #include <shared_mutex>
 
 #include "messages/text.hpp"
-#include "runtime/net/shortcut.hpp"
-#include "runtime/tables/shard.hpp"
+#include "runtime/net/local_socket.hpp"
+#include "runtime/tables/store.hpp"
 #include "runtime/tables/wire.hpp"
 
 namespace troupe::tables {
@@ -22,7 +22,7 @@ bool is_same_generation(const Open& a, const Open& b) {
 struct Service::Group {
   std::shared_mutex mutex;  ///< held alone to change `leader`, or to replace the tables
   Open leader;
-  Shard shard;
+  Store store;
   std::atomic<Clock::time_point> last_use = Clock::now();
 };
 
@@ -39,7 +39,7 @@ struct Service::Visit {
     std::holds_alternative<Create>(request) ? alone.lock() : together.lock();
     if (!is_same_generation(opening, group->leader))
       throw PeerError("a later generation has begun");
-    return group->shard.handle(request);
+    return group->store.handle(request);
   }
 };
 
@@ -61,7 +61,7 @@ Service::Visit Service::admit(const Open& request) {
   if (last.session == request.session && last.generation > request.generation)
     throw PeerError("a later generation has begun");
   if (last.owner != request.owner) {
-    group->shard.handle(Create{});
+    group->store.handle(Create{});
     log_(concat("serving the group ", quote(request.group), " of ", printable(request.owner)));
   }
   group->leader = request;
@@ -69,7 +69,7 @@ Service::Visit Service::admit(const Open& request) {
 }
 
 void Service::serve(net::Channel& channel) {
-  net::offer_shortcut(channel);
+  net::offer_local_socket(channel);
   Wire wire(channel);
   try {
     const Visit visit = admit(std::get<Open>(wire.receive_request()));
@@ -103,8 +103,8 @@ void Service::forget_idle_groups() {
   });
 }
 
-std::function<void(net::Link)> door_for(const std::shared_ptr<Service>& service) {
-  // A worker may be silent for any time. If its host has gone, the door notices.
+std::function<void(net::Link)> gateway_for(const std::shared_ptr<Service>& service) {
+  // A worker may be silent for any time. If its host has gone, the gateway notices.
   return net::on_own_thread([service](net::Channel& channel) { service->serve(channel); },
                             std::chrono::years(1));
 }

@@ -14,7 +14,7 @@ inline constexpr const char* service_name = "tables";
 
 struct Open;
 
-/// A server: a shard for each group that it serves. Groups share nothing but the process.
+/// A server: a server for each group that it serves. Groups share nothing but the process.
 ///
 /// It queues no requests. Each connection has a thread that takes one at a time, so a sender that
 /// is too fast fills its connection's buffers, and then waits.
@@ -40,6 +40,6 @@ class Service {
   std::map<std::string, std::shared_ptr<Group>> groups_;
 };
 
-std::function<void(net::Link)> door_for(const std::shared_ptr<Service>& service);
+std::function<void(net::Link)> gateway_for(const std::shared_ptr<Service>& service);
 
 }  // namespace troupe::tables

@@ -7,6 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "messages/errors.hpp"
 #include "runtime/tables/pages.hpp"
 
 namespace troupe::tables {

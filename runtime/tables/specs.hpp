@@ -1,6 +1,6 @@
 #pragma once
 
-// What a job's tables are, and which shard has what of them.
+// What a job's tables are, and which server has what of them.
 
 #include "runtime/plan/shares.hpp"
 #include "runtime/tables/rule.hpp"
@@ -21,8 +21,8 @@ constexpr std::uint64_t scramble(std::uint64_t bits) {
 /// 2^64 over the golden ratio. Its multiples spread evenly.
 inline constexpr std::uint64_t golden_step = 0x9e3779b97f4a7c15;
 
-constexpr std::size_t shard_of(Key key, std::size_t shards) {
-  return (scramble(key) >> 32) * shards >> 32;
+constexpr std::size_t server_of(Key key, std::size_t servers) {
+  return (scramble(key) >> 32) * servers >> 32;
 }
 
 /// One variable of the model.
@@ -33,9 +33,9 @@ struct DenseSpec {
   Rule rule;
 
   /// Data norm's sums are of use only together, so they are not cut.
-  plan::Span part_on(int shard, int shards) const {
-    if (rule.method == Method::sums) return {0, shard == 0 ? size : 0};
-    return plan::share_of(size, shards, shard);
+  plan::Span part_on(int server, int servers) const {
+    if (rule.method == Method::sums) return {0, server == 0 ? size : 0};
+    return plan::share_of(size, servers, server);
   }
 };
 

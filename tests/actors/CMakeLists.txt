@@ -1,6 +1,6 @@
 troupe_test(actors SOURCES messages_test.cpp recovery_test.cpp saving_test.cpp simulation_test.cpp
   LINKS troupe_sim)
-troupe_test(in-process SOURCES in_process_test.cpp LINKS troupe_actors troupe_engine troupe_report)
+troupe_test(in-process SOURCES in_process_test.cpp LINKS troupe_actors troupe_training troupe_report)
 
 add_test(NAME simulation COMMAND cluster-sim --seeds 1000)
 add_test(NAME simulation-stop-at-start COMMAND cluster-sim --seeds 1 --seed 82654)
@@ -11,6 +11,8 @@ add_test(NAME simulation-large COMMAND cluster-sim --workers 1000 --stages 4 --s
 function(plant_bug name file correct wrong)
   set(original "${PROJECT_SOURCE_DIR}/${file}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
+  set_source_files_properties("${original}" TARGET_DIRECTORY troupe_scheduler troupe_worker
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   file(READ "${original}" source)
   string(REPLACE "${correct}" "${wrong}" planted "${source}")
   if(planted STREQUAL source)
@@ -26,7 +28,7 @@ function(plant_bug name file correct wrong)
   set_tests_properties(planted-${name} PROPERTIES PASS_REGULAR_EXPRESSION "replay it with")
 endfunction()
 
-plant_bug(early-vote runtime/control/step_runner.cpp
+plant_bug(early-vote runtime/worker/step_runner.cpp
 [[  engine_.finish_reductions();
   holding_.in_vote = true;
   activity_.show(Doing::voting);
@@ -37,11 +39,11 @@ plant_bug(early-vote runtime/control/step_runner.cpp
   engine_.finish_reductions();
 ]])
 
-plant_bug(trusted-dropout runtime/control/muster.cpp
+plant_bug(trusted-dropout runtime/scheduler/recovery_plan.cpp
   "return entry && (entry->carries_state || holding.generation == journaled);"
   "return !entry || entry->carries_state || holding.generation == journaled;")
 
-plant_bug(half-copy runtime/control/step_runner.cpp
+plant_bug(half-copy runtime/worker/step_runner.cpp
 [[  engine_.sync_weights({order.source_replica, order.holders, origin_});
   holding_ = once_synced_;
 ]]

@@ -12,8 +12,9 @@
 #include "actors/worker.hpp"
 #include "messages/version.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
-#include "runtime/control/job_shape.hpp"
-#include "runtime/report/publisher.hpp"
+#include "runtime/scheduler/job_shape.hpp"
+#include "runtime/scheduler/report/publisher.hpp"
+#include "runtime/training/inspect/inspect.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -57,8 +58,8 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
                    concat("output=", (folder.path / "run").string()), "model.dropout=0.1",
                    "optimizer.lr=0.3", "train.micro_batch=4", "train.epochs=10"});
   const job::Job job = small_job(settings);
-  const engine::JobFacts facts = engine::inspect(job);
-  report::RunFolder run(job, facts, control::timeline_of(job, facts).last_step,
+  const job::Facts facts = training::inspect(job).facts;
+  report::RunFolder run(job, facts, job::timeline_of(job, facts).last_step,
                         report::IfPresent::overwrite);
   run.begin(job);
 
@@ -76,7 +77,7 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
                            {{.member = member, .version = version()},
                             {threads.emplace_back(actors::start_device_thread()).get(),
                              threads.emplace_back(actors::start_writer_thread()).get(),
-                             [] { return engine::make_engine(); }},
+                             [] { return training::make_engine(); }},
                             [](const std::string& /*text*/) {},
                             [] {},
                             [](ExitStatus /*status*/, const std::string& /*reason*/) {}});

@@ -17,10 +17,10 @@ endforeach()
 set(comm "${PROJECT_SOURCE_DIR}/runtime/comm")
 foreach(sanitizer thread address)
   troupe_test(comm-${sanitizer}-sanitizer SOURCES one_mapping_test.cpp suite_*.cpp ${comm}/*.cpp
-    ${comm}/shm/*.cpp ${comm}/cpu/errands.cpp ${comm}/cpu/reduce.cpp)
+    ${comm}/shm/*.cpp ${comm}/cpu/pending_work.cpp ${comm}/cpu/reduce.cpp)
   set(target test-comm-${sanitizer}-sanitizer)
   target_compile_options(${target} PRIVATE -fsanitize=${sanitizer} -fopenmp-simd -O1 -g1)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
   set_target_properties(${target} PROPERTIES
-    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+    UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
 endforeach()

@@ -56,10 +56,10 @@ inline std::vector<std::int64_t> indices_of(const RecordSet& set) {
 
 /// All the samples of a file that is named "text".
 inline Batch samples_of(const job::Job& job, const std::string& text) {
-  Census census(job);
-  const RecordSet set(job, {Input::of_text(text)}, census);
-  census.end_set("data.train");
-  return {set, census.shape(), indices_of(set)};
+  Statistics statistics(job);
+  const RecordSet set(job, {Input::of_text(text)}, statistics);
+  statistics.end_set("data.train");
+  return {set, statistics.shape(), indices_of(set)};
 }
 
 inline void check_refused(const job::Job& job, const std::string& text, std::string_view words) {

@@ -43,9 +43,9 @@ struct Files {
   std::string plain = csv_file(1);
   std::string last = csv_file(2);
   std::string packed = gzipped(last.substr(0, 200'001)) + gzipped(last.substr(200'001));
-  Census census{job};
+  Statistics statistics{job};
   RecordSet set{
-      job, {Input::of_text(plain), Input::of_text(""), Input::of_text(packed)}, census, small};
+      job, {Input::of_text(plain), Input::of_text(""), Input::of_text(packed)}, statistics, small};
 
   std::vector<std::int64_t> order(std::uint64_t seed, std::int64_t epoch) const {
     std::vector<std::int64_t> places = indices_of(set);
@@ -55,13 +55,13 @@ struct Files {
 };
 
 TEST_CASE_FIXTURE(Files, "threads read from a streamed set what it gives when it is kept whole") {
-  Census other(job);
+  Statistics other(job);
   const RecordSet whole(job, {Input::of_text(plain), Input::of_text(last)}, other);
   REQUIRE(set.is_streamed());
   REQUIRE_FALSE(whole.is_streamed());
   REQUIRE(set.size() == 2 * rows_per_file);
 
-  const Shape shape = census.shape();
+  const Shape shape = statistics.shape();
   const auto agrees = [&](std::int64_t epoch) {
     return Batch(set, shape, order(0, epoch)) == Batch(whole, shape, order(0, epoch));
   };
@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(Files, "a streamed epoch is a shuffle that parses each block o
   CHECK(std::inner_product(shuffled.begin(), shuffled.end() - 1, shuffled.begin() + 1, 0,
                            std::plus(), is_next) < 100);
 
-  const Batch batch(set, census.shape(), shuffled);
+  const Batch batch(set, statistics.shape(), shuffled);
   constexpr std::size_t packed_row_bytes = 27;
   CHECK(set.loads() == set.size() * packed_row_bytes / small.block_bytes + 1);
   std::sort(shuffled.begin(), shuffled.end());
@@ -91,7 +91,7 @@ TEST_CASE_FIXTURE(Files, "a streamed epoch is a shuffle that parses each block o
 TEST_CASE_FIXTURE(Files, "a streamed file that changes is noticed") {
   char& label = plain[plain.find("note\r\n") + 6];
   label = label == '0' ? '1' : '0';
-  check_contains(message_from<InputError>([&] { return Batch(set, census.shape(), {0}); }),
+  check_contains(message_from<InputError>([&] { return Batch(set, statistics.shape(), {0}); }),
                  "text: has changed since the job started");
 }
 

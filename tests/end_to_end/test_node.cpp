@@ -17,8 +17,8 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/linear.h>
+#include <troupe/program.hpp>
 
-#include "apps/node/node.hpp"
 #include "messages/text.hpp"
 #include "runtime/cluster/self.hpp"
 #include "runtime/data/arrays.hpp"

@@ -5,7 +5,7 @@ set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fake-driver")
 
 troupe_test(device SOURCES device/*_test.cpp LINKS troupe_device troupe_bench_launch LibTorch::cpu)
-add_dependencies(test-device fake_driver)
+add_dependencies(test-device fake_driver gpu-module)
 target_compile_definitions(test-device PRIVATE
   FAKE_DRIVER="$<TARGET_FILE:fake_driver>" HAS_CUDA_MODULE=$<TARGET_EXISTS:troupe_cuda>)
 
@@ -18,7 +18,7 @@ troupe_test(gpu SOURCES hardware/*.cpp PRECOMPILED torch
   LINKS troupe_device troupe_gpu_test_support troupe_bench_launch LibTorch::cpu LABELS gpu)
 troupe_pytest(end-to-end-gpu FILES cases.py LABELS gpu)
 
-troupe_program(test-on-meta SOURCES on_meta.cpp PRECOMPILED torch LINKS troupe_engine)
+troupe_program(test-on-meta SOURCES on_meta.cpp PRECOMPILED torch LINKS troupe_training)
 add_library(test-stacks MODULE stacks.cpp)
 find_package(absl REQUIRED)
 target_link_libraries(test-stacks PRIVATE troupe_settings absl::symbolize)

@@ -5,8 +5,8 @@
 
 #include <ATen/ops/empty.h>
 
-#include "runtime/engine/trial.hpp"
 #include "runtime/job/job_file.hpp"
+#include "runtime/training/inspect/trial.hpp"
 
 int main(int argc, char** argv) try {
   using namespace troupe;
@@ -14,7 +14,7 @@ int main(int argc, char** argv) try {
   const job::Job job = job::load(argv[1], {}).job;
   const data::Sources sources = data::open_sources(job);
   const models::Model model = models::make_model(job, *sources.train);
-  NamedTensors tensors = models::select(engine::first_samples(*sources.train, 2), model.inputs);
+  NamedTensors tensors = models::select(training::first_samples(*sources.train, 2), model.inputs);
   for (auto& entry : tensors) entry.second = entry.second.to(at::kMeta);
   for (const models::LayerRecipe& recipe : model.layers) {
     models::State state(0, 1, at::kMeta);

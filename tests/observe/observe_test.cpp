@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
-#include "runtime/control/stragglers.hpp"
-#include "runtime/report/gauges.hpp"
+#include "runtime/scheduler/report/gauges.hpp"
+#include "runtime/scheduler/stragglers.hpp"
 
 namespace troupe {
 namespace {
@@ -13,7 +13,7 @@ struct Lap {
 
 /// What is said of ranks that each repeat their steps, which take a second in all, for 20 seconds.
 std::vector<std::string> verdicts_on(const std::vector<std::vector<Lap>>& ranks) {
-  control::Stragglers stragglers(static_cast<int>(ranks.size()));
+  scheduler::Stragglers stragglers(static_cast<int>(ranks.size()));
   std::vector<std::string> verdicts;
   for (int second = 0; second < 20; ++second) {
     for (int rank = 0; rank < std::ssize(ranks); ++rank) {
@@ -21,7 +21,7 @@ std::vector<std::string> verdicts_on(const std::vector<std::vector<Lap>>& ranks)
       double time = second;
       for (const Lap& lap : ranks[rank])
         report.steps.push_back({.time = time += lap.seconds, .idle_share = lap.idle_share});
-      const control::Instant now = control::Instant() + std::chrono::seconds(second);
+      const scheduler::Instant now = scheduler::Instant() + std::chrono::seconds(second);
       if (const auto text = stragglers.record(report, now)) verdicts.push_back(*text);
     }
   }

@@ -251,11 +251,11 @@ std::string read(const std::string& kind, std::string_view input) {
     meaning += describe(record);
   });
 
-  records::Census census(job);
+  records::Statistics statistics(job);
   const records::RecordSet set(
-      job, {records::Input::of_file(path)}, census,
+      job, {records::Input::of_file(path)}, statistics,
       {.resident_bytes = 0, .block_bytes = 1 + meaning.size() / 2, .window_blocks = 1});
-  const records::Shape shape = census.shape();
+  const records::Shape shape = statistics.shape();
   for (; !first.empty(); first.pop_back()) {
     try {
       check_sample(set, shape, std::ssize(first) - 1, first.back());

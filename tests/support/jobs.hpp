@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/engine/engine.hpp"
+#include "runtime/job/facts.hpp"
 #include "runtime/job/job_file.hpp"
 
 namespace troupe::tests {
@@ -32,8 +32,8 @@ inline std::vector<Gpu> some_gpus(int count) {
 }
 
 /// 100 training samples, so an epoch of `small_job` has 7 steps and a short last batch.
-inline engine::JobFacts small_facts(int layers = 8) {
-  engine::JobFacts facts{.train_samples = 100, .test_samples = 37, .metrics = {"loss"}};
+inline job::Facts small_facts(int layers = 8) {
+  job::Facts facts{.train_samples = 100, .test_samples = 37, .metrics = {"loss"}};
   for (int layer = 0; layer < layers; ++layer) {
     const std::string name = std::to_string(layer);
     facts.layers.push_back({name, {{name + ".weight", 10}}, 1.0});

@@ -5,7 +5,7 @@
 
 #include "runtime/tables/geo_cache.hpp"
 #include "runtime/tables/key_index.hpp"
-#include "runtime/tables/meeting.hpp"
+#include "runtime/tables/push_combiner.hpp"
 #include "tests/support/checks.hpp"
 
 namespace troupe::tables {
@@ -18,12 +18,12 @@ struct Server {
   Server() { client().ask(0, Create{catalogue}); }
 
   Client client() {
-    return Client([this](const Request& request) { return shard.handle(request); });
+    return Client([this](const Request& request) { return server.handle(request); });
   }
 
   const SparseSpec rows{.width = 1, .rule = {Method::sgd}, .shrinking = {0.5F, 0.8F, 2}};
   const Catalogue catalogue{{{"w", {1}, 1, {Method::sgd}}}, {rows, rows}};
-  Shard shard;
+  Store store;
 };
 
 Update plain_step(float scale = 1) { return {{{scale, 1}}, {{scale, 1}, {scale, 1}}}; }
@@ -60,18 +60,18 @@ TEST_CASE("geo sends a share of each worker's change, and takes the others'") {
   CHECK(values_in(at(second)) == Floats{12, 12, 3});
 }
 
-TEST_CASE("a meeting pushes the sum once, and does not wait for a thread that has left") {
+TEST_CASE("a combiner pushes the sum once, and does not wait for a thread that has left") {
   Server server;
-  Meeting meeting({});
-  for (int thread = 0; thread < 3; ++thread) meeting.join();
+  PushCombiner combiner({});
+  for (int thread = 0; thread < 3; ++thread) combiner.join();
   {
     const auto push = [&](float change, float scale) {
       Client client = server.client();
-      meeting.push(client, {{change_by(change), plain_step(scale)}});
+      combiner.push(client, {{change_by(change), plain_step(scale)}});
     };
     const std::jthread first(push, 8.F, 0.5F);
     const std::jthread second(push, 8.F, 0.25F);
-    meeting.leave();
+    combiner.leave();
   }
   CHECK(values_in(server.client()) == Floats{6, 6, 2});
   CHECK(server.client().ask(0, ReadDense{0}).steps == 1);

@@ -1,4 +1,4 @@
-// Messages between two processes of one host, which go through lockers while there are any.
+// Messages between two processes of one host, which go through shared slots while there are any.
 
 #include "runtime/tables/wire.hpp"
 
@@ -9,15 +9,15 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "runtime/net/shortcut.hpp"
+#include "runtime/net/local_socket.hpp"
 #include "tests/support/checks.hpp"
 
 namespace troupe::tables {
 namespace {
 
-using net::Lockers;
+using net::SharedSlots;
 
-constexpr std::size_t floats_in_a_locker = Lockers::bytes_each / sizeof(float);
+constexpr std::size_t floats_in_a_slot = SharedSlots::bytes_each / sizeof(float);
 
 std::array<int, 2> socket_pair() {
   std::array<int, 2> sockets{};
@@ -26,9 +26,10 @@ std::array<int, 2> socket_pair() {
 }
 
 struct Neighbours {
-  void take_shortcut() {
-    auto offering = std::async(std::launch::async, [this] { return net::offer_shortcut(server); });
-    CHECK(net::take_shortcut(worker));
+  void take_local_socket() {
+    auto offering =
+        std::async(std::launch::async, [this] { return net::offer_local_socket(server); });
+    CHECK(net::take_local_socket(worker));
     CHECK(offering.get());
   }
 
@@ -51,29 +52,30 @@ struct Neighbours {
   net::Channel server{{os::Descriptor(sockets[1])}, net::Seconds(60)};
 };
 
-TEST_CASE_FIXTURE(Neighbours, "lockers hold more than a socket would, and are used again") {
-  take_shortcut();
+TEST_CASE_FIXTURE(Neighbours, "shared slots hold more than a socket would, and are used again") {
+  take_local_socket();
   worker.cancel_when([] { return true; });  // so that a wait would throw
   for (int round = 0; round < 2; ++round) {
-    for (std::size_t one = 0; one < Lockers::count; ++one) send(floats_in_a_locker - 99 - one, 1);
+    for (std::size_t one = 0; one < SharedSlots::count; ++one) send(floats_in_a_slot - 99 - one, 1);
     send(5, 2);  // which finds none
-    for (std::size_t one = 0; one < Lockers::count; ++one) expect(floats_in_a_locker - 99 - one, 1);
+    for (std::size_t one = 0; one < SharedSlots::count; ++one)
+      expect(floats_in_a_slot - 99 - one, 1);
     expect(5, 2);
   }
 }
 
-TEST_CASE_FIXTURE(Neighbours, "a message that no locker can hold keeps its place in the order") {
-  SUBCASE("as it is too long") { take_shortcut(); }
-  SUBCASE("as the system gives no memory for lockers") {
+TEST_CASE_FIXTURE(Neighbours, "a message that no slot can hold keeps its place in the order") {
+  SUBCASE("as it is too long") { take_local_socket(); }
+  SUBCASE("as the system gives no memory for shared slots") {
     rlimit before{};
     ::getrlimit(RLIMIT_FSIZE, &before);
-    const rlimit low{Lockers::bytes_each, before.rlim_max};
+    const rlimit low{SharedSlots::bytes_each, before.rlim_max};
     ::setrlimit(RLIMIT_FSIZE, &low);
-    CHECK(Lockers::make_memory().number() < 0);
-    take_shortcut();
+    CHECK(SharedSlots::make_memory().number() < 0);
+    take_local_socket();
     ::setrlimit(RLIMIT_FSIZE, &before);
   }
-  const std::array<std::size_t, 4> counts = {3, floats_in_a_locker, 0, 1000};
+  const std::array<std::size_t, 4> counts = {3, floats_in_a_slot, 0, 1000};
   auto sending = std::async(std::launch::async, [&] {
     for (const std::size_t count : counts) send(count, 1);
   });
@@ -81,20 +83,20 @@ TEST_CASE_FIXTURE(Neighbours, "a message that no locker can hold keeps its place
   sending.get();
 }
 
-TEST_CASE_FIXTURE(Neighbours, "a label for a locker that does not exist is refused") {
+TEST_CASE_FIXTURE(Neighbours, "a label for a slot that does not exist is refused") {
   std::array<std::uint64_t, 2> label = {8, 0};
   SUBCASE("there are none") {}
   SUBCASE("there are fewer") {
-    take_shortcut();
-    label[1] = Lockers::count;
+    take_local_socket();
+    label[1] = SharedSlots::count;
   }
   SUBCASE("they are smaller") {
-    take_shortcut();
-    label[0] = Lockers::bytes_each + 1;
+    take_local_socket();
+    label[0] = SharedSlots::bytes_each + 1;
   }
   worker.write(std::as_bytes(std::span(label)));
   tests::check_contains(tests::message_from<PeerError>([&] { Wire(server).receive_request(); }),
-                        "a locker that does not exist");
+                        "a slot that does not exist");
 }
 
 }  // namespace

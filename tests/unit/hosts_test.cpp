@@ -2,11 +2,11 @@
 #include <random>
 
 #include "runtime/cluster/self.hpp"
-#include "runtime/control/layout.hpp"
-#include "runtime/control/muster.hpp"
-#include "runtime/control/postings.hpp"
-#include "runtime/control/roster.hpp"
 #include "runtime/plan/ranks.hpp"
+#include "runtime/scheduler/host_assignment.hpp"
+#include "runtime/scheduler/layout.hpp"
+#include "runtime/scheduler/membership.hpp"
+#include "runtime/scheduler/recovery_plan.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -16,20 +16,20 @@ namespace {
 /// The ids by global rank, as the scheduler's own classes give them.
 std::vector<MemberId> table_after(const std::vector<Member>& arrivals, const Mesh& mesh) {
   const job::Job job;
-  control::Roster roster(job, "");
-  control::Muster muster;
+  scheduler::Membership membership(job.cluster, "");
+  scheduler::RecoveryPlanner planner;
   for (const Member& member : arrivals) {
-    roster.add({member}, {});
-    roster.mark_ready(member.id);
+    membership.add({member}, {});
+    membership.mark_ready(member.id);
     if (member.role != worker_role) continue;
-    muster.ask(member);
-    muster.record({.member = member.id});
+    planner.ask(member);
+    planner.record({.member = member.id});
   }
   std::vector<Member> workers;
-  for (const control::Seat& seat : muster.seat(mesh, {})) workers.push_back(seat.member);
-  roster.seat(workers);
+  for (const scheduler::Seat& seat : planner.seat(mesh, {})) workers.push_back(seat.member);
+  membership.seat(workers);
   std::vector<MemberId> ids;
-  for (const auto& rows : {roster.rows(), roster.helper_rows()}) {
+  for (const auto& rows : {membership.rows(), membership.helper_rows()}) {
     for (const RankedMember& row : rows) {
       CHECK(row.global_rank == std::ssize(ids));
       ids.push_back(row.member.id);
@@ -67,8 +67,8 @@ TEST_CASE("cores and GPUs that a launcher gives to one process are that one's al
   std::vector<Member> workers = {{1, worker_role, "a", 0, 1, 8, {{"one"}}, {.core_set = 1}},
                                  {2, worker_role, "a", 1, 2, 8, {{"other"}}, {.core_set = 2}}};
   const auto second_plan = [&] {
-    return control::lay_out(small_job({"cluster.workers=2"}), small_facts(),
-                            plan::rank_in_order(workers))
+    return scheduler::lay_out(small_job({"cluster.workers=2"}), small_facts(),
+                              plan::rank_in_order(workers))
         .plans[1];
   };
   CHECK((second_plan().threads == 8 && second_plan().gpu == 0 && !second_plan().shares_gpu));
@@ -83,30 +83,30 @@ TEST_CASE("a worker that reached its scheduler by loopback is advertised as the 
   const std::vector<Member> workers = {
       {.id = 1, .host = "a", .site = {.address = "127.0.0.1", .scheduler_address = "127.0.1.1"}},
       {.id = 2, .host = "b", .site = {.address = "10.0.0.2", .scheduler_address = "10.0.0.1"}}};
-  CHECK(control::lay_out(small_job({"cluster.workers=2"}), small_facts(),
-                         plan::rank_in_order(workers))
+  CHECK(scheduler::lay_out(small_job({"cluster.workers=2"}), small_facts(),
+                           plan::rank_in_order(workers))
             .addresses == std::vector<std::string>{"10.0.0.1", "10.0.0.2"});
 }
 
 TEST_CASE("hosts get workers by their GPUs, and take over another's only if the job would stop") {
-  control::Postings postings(3);
+  scheduler::HostAssignment assignment(3);
   const auto counts = [&] {
     std::vector<std::int64_t> workers;
-    for (const events::Staffing& own : postings.take())
+    for (const events::Staffing& own : assignment.take())
       workers.push_back(count_of(own.wanted, worker_role));
     return workers;
   };
-  for (int host = 0; host < 3; ++host) postings.set_reachable(host, host != 1);
-  postings.on({.wanted = {{worker_role, 3}}, .fewest_workers = 1});
+  for (int host = 0; host < 3; ++host) assignment.set_reachable(host, host != 1);
+  assignment.on({.wanted = {{worker_role, 3}}, .fewest_workers = 1});
   CHECK(counts() == std::vector<std::int64_t>{1, 1, 1});
-  postings.on({.wanted = {{worker_role, 3}}, .fewest_workers = 3});
+  assignment.on({.wanted = {{worker_role, 3}}, .fewest_workers = 3});
   CHECK(counts() == std::vector<std::int64_t>{2, 0, 1});
 
-  postings.set_size(0, 4);
-  postings.set_size(1, 2);
-  postings.on({.wanted = {{worker_role, 7}}});
+  assignment.set_size(0, 4);
+  assignment.set_size(1, 2);
+  assignment.on({.wanted = {{worker_role, 7}}});
   CHECK(counts() == std::vector<std::int64_t>{0, 0, 0});
-  postings.set_reachable(1, true);
+  assignment.set_reachable(1, true);
   CHECK(counts() == std::vector<std::int64_t>{4, 2, 1});
 }
 

@@ -32,11 +32,12 @@ TEST_CASE("torchrun's port is left to it, and its variables come before those of
                          {"SLURM_NTASKS", "2"}};
   const cluster::Launch launch = launch_with(variables);
   CHECK((launch.rank == 5 && launch.size == 8 && launch.local_rank == 1));
-  CHECK(launch.meeting_point->to_string() == "[fd00::1]:19527");
+  CHECK(launch.rendezvous_endpoint->to_string() == "[fd00::1]:19527");
 
   variables["LOCAL_WORLD_SIZE"] = "8";
-  CHECK(launch_with(variables).meeting_point->to_string() == "127.0.0.1:19527");
-  CHECK(launch_with(variables, os::Endpoint{"head", 7}).meeting_point->to_string() == "head:7");
+  CHECK(launch_with(variables).rendezvous_endpoint->to_string() == "127.0.0.1:19527");
+  CHECK(launch_with(variables, os::Endpoint{"head", 7}).rendezvous_endpoint->to_string() ==
+        "head:7");
 }
 
 TEST_CASE("Slurm's ranks meet on the first node of the step, at a port of that step's own") {
@@ -54,7 +55,7 @@ TEST_CASE("Slurm's ranks meet on the first node of the step, at a port of that s
                             {"only[5]", "only5"}};
   for (const auto& [list, first] : firsts) {
     variables["SLURM_STEP_NODELIST"] = list;
-    CHECK(launch_with(variables).meeting_point->to_string() == first + ":24562");
+    CHECK(launch_with(variables).rendezvous_endpoint->to_string() == first + ":24562");
   }
 }
 
@@ -73,7 +74,7 @@ TEST_CASE("Paddle's variables give the local rank and the GPU") {
                          {"FLAGS_selected_gpus", "3"}};
   const cluster::Launch launch = launch_with(variables);
   CHECK((launch.rank == 2 && launch.local_rank == 1 && launch.gpu == 3));
-  CHECK(launch.meeting_point->to_string() == "10.0.0.1:6170");
+  CHECK(launch.rendezvous_endpoint->to_string() == "10.0.0.1:6170");
 
   variables["PADDLE_TRAINER_ID"] = "1";
   check_contains(error_with(variables), "but trainer 1 has '10.0.0.2:6170'");

@@ -1,4 +1,4 @@
-#include "runtime/control/layout.hpp"
+#include "runtime/scheduler/layout.hpp"
 
 #include "runtime/plan/ranks.hpp"
 #include "tests/support/checks.hpp"
@@ -7,19 +7,19 @@
 namespace troupe::tests {
 namespace {
 
-control::Layout two_workers(int cores, int gpus, const std::string& setting = "seed=0") {
-  return control::lay_out(
+scheduler::Layout two_workers(int cores, int gpus, const std::string& setting = "seed=0") {
+  return scheduler::lay_out(
       small_job({"cluster.workers=2", setting}), small_facts(),
       plan::assign_ranks({{1, worker_role, "a", 0, 1, cores, some_gpus(gpus)},
                           {2, worker_role, "a", 1, 2, cores, some_gpus(gpus)}}));
 }
 
-control::GpuChoice choice_among(const std::vector<std::vector<Gpu>>& seen,
-                                const std::vector<std::string>& settings = {},
-                                const control::Precedent& precedent = {}) {
+scheduler::GpuChoice choice_among(const std::vector<std::vector<Gpu>>& seen,
+                                  const std::vector<std::string>& settings = {},
+                                  const scheduler::Precedent& precedent = {}) {
   std::vector<Member> workers;
   for (const std::vector<Gpu>& gpus : seen) workers.push_back({.host = "a", .gpus = gpus});
-  return control::choose_gpus(small_job(settings), plan::rank_in_order(workers), precedent);
+  return scheduler::choose_gpus(small_job(settings), plan::rank_in_order(workers), precedent);
 }
 
 TEST_CASE("workers divide their host's cores") {
@@ -37,11 +37,11 @@ TEST_CASE("GPUs are used when each worker sees one, and never dropped in silence
   CHECK(two_workers(8, 0).notices.empty());
   check_contains(two_workers(8, 8).notices.at(0), "uses 2 of 8 GPUs");
 
-  const control::Layout too_few = two_workers(8, 1);
+  const scheduler::Layout too_few = two_workers(8, 1);
   CHECK((too_few.plans[1].gpu == 0 && too_few.plans[1].shares_gpu));
   check_contains(too_few.notices.at(0), "2 workers take turns on 1 GPU");
 
-  const control::GpuChoice uneven = choice_among({some_gpus(1), {}});
+  const scheduler::GpuChoice uneven = choice_among({some_gpus(1), {}});
   CHECK(uneven.ordinals == std::vector{-1, -1});
   check_contains(uneven.notices.at(0), "worker 1 on a has no GPU");
 }
@@ -57,7 +57,7 @@ TEST_CASE("a job may name its GPUs") {
 
 TEST_CASE("GPUs are told apart by their ids, whatever their ordinals") {
   const std::vector<Gpu> gpus = some_gpus(2);
-  const control::GpuChoice one_each = choice_among({{gpus[0]}, {gpus[1]}});
+  const scheduler::GpuChoice one_each = choice_among({{gpus[0]}, {gpus[1]}});
   CHECK(one_each.ordinals == std::vector{0, 0});
   CHECK((!one_each.is_shared && one_each.summary == "2 GPUs (H100)"));
   CHECK(choice_among({{gpus[1]}, {gpus[1]}}).is_shared);
@@ -82,15 +82,15 @@ TEST_CASE("a reproducible run that began on CPUs stays on them") {
 
 TEST_CASE("without cluster.workers there is one for each GPU that has work") {
   const auto workers_with = [](const std::string& setting, int gpus = 8) {
-    return control::workers_on(small_job({setting}), small_facts(), gpus);
+    return scheduler::workers_on(small_job({setting}), small_facts(), gpus);
   };
   CHECK(workers_with("seed=0") == 8);
   CHECK(workers_with("seed=0", 0) == 1);
   CHECK(workers_with("train.batch=3") == 3);
   CHECK(workers_with("train.micro_batch=8") == 2);
   CHECK(workers_with("train.batch=9") == 5);
-  CHECK(control::workers_on(small_job({"train.reproducible=true", "train.micro_batch=2"}),
-                            small_facts(), 8, true) == 1);
+  CHECK(scheduler::workers_on(small_job({"train.reproducible=true", "train.micro_batch=2"}),
+                              small_facts(), 8, true) == 1);
   CHECK(workers_with("cluster.workers=2") == 2);
   CHECK(workers_with("cluster.cpu_workers=2", 1) == 1);
   CHECK(workers_with("cluster.cpu_workers=2", 0) == 2);

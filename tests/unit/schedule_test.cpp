@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "runtime/control/job_shape.hpp"
-#include "runtime/plan/rehearsal.hpp"
+#include "runtime/plan/schedule_timing.hpp"
+#include "runtime/scheduler/job_shape.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -10,8 +10,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-plan::Rehearsal rehearse_step(const plan::Pipeline& pipeline, int micro_batches) {
-  return plan::rehearse(
+plan::ScheduleTiming time_step(const plan::Pipeline& pipeline, int micro_batches) {
+  return plan::time_schedule(
       pipeline, plan::all_stages(plan::training_schedule, pipeline, {3, 3 + micro_batches}));
 }
 
@@ -23,10 +23,10 @@ TEST_CASE("every schedule does all its work, for any number of stages and micro-
                                           {Schedule::interleaved, stages, 2 * stages},
                                           {Schedule::interleaved, stages, 3 * stages}}) {
       for (int micro_batches = 0; micro_batches <= 3 * stages + 1; ++micro_batches) {
-        for (const auto& stage : rehearse_step(pipeline, micro_batches).stages) {
+        for (const auto& stage : time_step(pipeline, micro_batches).stages) {
           CHECK(stage.busy == 3 * micro_batches * pipeline.chunks_per_stage());
         }
-        const plan::Rehearsal evaluation = plan::rehearse(
+        const plan::ScheduleTiming evaluation = plan::time_schedule(
             pipeline,
             plan::all_stages(plan::evaluation_schedule, pipeline, {0, 7 * micro_batches}));
         CHECK(evaluation.stages.back().busy == 7 * micro_batches * pipeline.chunks_per_stage());
@@ -36,18 +36,18 @@ TEST_CASE("every schedule does all its work, for any number of stages and micro-
 }
 
 TEST_CASE("schedules have the idle shares and the memory of their papers") {
-  const plan::Rehearsal gpipe = rehearse_step({Schedule::gpipe, 4, 4}, 8);
+  const plan::ScheduleTiming gpipe = time_step({Schedule::gpipe, 4, 4}, 8);
   CHECK(gpipe.idle_share(0) == doctest::Approx(3.0 / 11));
   CHECK(gpipe.stages[3].most_in_flight == 8);
 
-  const plan::Rehearsal alternating = rehearse_step({Schedule::one_forward_one_backward, 4, 4}, 8);
+  const plan::ScheduleTiming alternating = time_step({Schedule::one_forward_one_backward, 4, 4}, 8);
   CHECK(alternating.idle_share(0) == doctest::Approx(3.0 / 11));
   CHECK(alternating.stages[0].most_in_flight == 4);
   CHECK(alternating.stages[3].most_in_flight == 1);
 
-  CHECK(rehearse_step({Schedule::interleaved, 4, 8}, 8).idle_share(0) == doctest::Approx(3.0 / 19));
+  CHECK(time_step({Schedule::interleaved, 4, 8}, 8).idle_share(0) == doctest::Approx(3.0 / 19));
 
-  const plan::Rehearsal split = rehearse_step({Schedule::zero_bubble, 4, 4}, 8);
+  const plan::ScheduleTiming split = time_step({Schedule::zero_bubble, 4, 4}, 8);
   CHECK(split.idle_share(0) == doctest::Approx(1.0 / 9));
   for (const auto& stage : split.stages) CHECK(stage.most_in_flight == 4);
 }
@@ -57,7 +57,7 @@ TEST_CASE("the checker rejects schedules that would hang or go wrong") {
   const auto error_after = [&](auto damage) {
     auto lists = plan::all_stages(plan::training_schedule, pipeline, {0, 2});
     damage(lists[0], lists[1]);
-    return message_from<plan::ScheduleError>([&] { plan::rehearse(pipeline, lists); });
+    return message_from<plan::ScheduleError>([&] { plan::time_schedule(pipeline, lists); });
   };
   // The first stage's list is F0 F1 B0 B1, and the second's F0 B0 F1 B1.
   check_contains(error_after([](Instructions& first, Instructions& second) {
@@ -79,19 +79,19 @@ TEST_CASE("the checker rejects schedules that would hang or go wrong") {
                  "unfinished");
 }
 
-std::vector<int> layer_counts(const control::JobShape& shape) {
+std::vector<int> layer_counts(const scheduler::JobShape& shape) {
   std::vector<int> counts(shape.plan.net_map.size());
   std::ranges::transform(shape.plan.net_map, counts.begin(), &Chunk::layers);
   return counts;
 }
 
 TEST_CASE("a model is cut by time, by parameters, or as the user says") {
-  engine::JobFacts facts = small_facts(6);
+  job::Facts facts = small_facts(6);
   facts.layers[0].seconds = 5;
   facts.layers[5].parameters["0.weight"] = 40;
   const auto shape_with = [&](const std::string& setting) {
-    return control::shape_of(small_job({"cluster.workers=4", "cluster.stages=2", setting}), facts,
-                             4);
+    return scheduler::shape_of(small_job({"cluster.workers=4", "cluster.stages=2", setting}), facts,
+                               4);
   };
   CHECK(layer_counts(shape_with("cluster.balance=time")) == std::vector{1, 5});
   CHECK(layer_counts(shape_with("cluster.balance=parameters")) == std::vector{5, 1});

@@ -1,10 +1,14 @@
 """The rules for what may include what, checked on the sources themselves."""
 
+import graphlib
 import re
 from pathlib import Path
 
-from tools.tidy import ROOT, files_reached
+import pytest
 
+from tools.tidy import ROOT, direct_includes, files_reached
+
+RUNTIME = ROOT / "runtime"
 LAYERS = ["include", "messages", "runtime", "actors", "apps"]
 SYSTEM_INCLUDE = re.compile(r"^\s*#\s*include\s+<([^>]+)>", re.MULTILINE)
 LIBTORCH = ("ATen/", "c10/", "torch/")
@@ -43,12 +47,25 @@ def test_includes_point_one_way():
         assert all(layer_of(path) <= layer_of(source) for path in files_reached(source)), source
 
 
+@pytest.mark.parametrize("depth", [2])
+def test_no_folders_include_each_other(depth):
+    def folder_of(path):
+        return path.parent.relative_to(ROOT).parts[:depth]
+
+    uses = {}
+    for source in sources(*LAYERS):
+        used = {folder_of(header) for header in direct_includes(source)}
+        uses.setdefault(folder_of(source), set()).update(used - {folder_of(source)})
+    graphlib.TopologicalSorter(uses).prepare()  # raises, and names the cycle
+
+
 def test_caf_stays_out_of_the_runtime():
     assert not [source for source in sources("messages", "runtime") if uses(source, "caf/")]
 
 
 def test_decisions_need_only_the_standard_library():
-    for source in sources("messages", "runtime/plan", "runtime/control"):
+    deciders = [path for name in ("scheduler", "worker") for path in (RUNTIME / name).glob("*.?pp")]
+    for source in sources("messages", "runtime/plan") + deciders:
         assert not [name for name in libraries_reached(source) if "." in name], source
 
 

@@ -33,16 +33,16 @@ void complain(const std::string& text) { std::cerr << "cluster-bench: " + text +
 
 }  // namespace
 
-os::Endpoint host_rendezvous(net::Door& door, const os::Endpoint& place) {
+os::Endpoint host_rendezvous(net::Gateway& gateway, const os::Endpoint& place) {
   const auto serve = [table = std::make_shared<Table>()](net::Channel& channel) {
     for (;;) channel.send(table->answer(channel.receive()));
   };
-  return door.listen(place,
-                     {{{service, net::on_own_thread(serve, std::chrono::days(1))}}, complain});
+  return gateway.listen(place,
+                        {{{service, net::on_own_thread(serve, std::chrono::days(1))}}, complain});
 }
 
-NetRendezvous::NetRendezvous(net::Door& door, const os::Endpoint& host, net::Seconds patience)
-    : channel_(door.await(host, service, patience, complain), patience) {}
+NetRendezvous::NetRendezvous(net::Gateway& gateway, const os::Endpoint& host, net::Seconds timeout)
+    : channel_(gateway.await(host, service, timeout, complain), timeout) {}
 
 Words NetRendezvous::ask(const Words& request) {
   const std::scoped_lock lock(mutex_);

@@ -9,14 +9,14 @@
 
 namespace troupe::bench {
 
-/// Keeps a rendezvous behind that door, for as long as it lasts. Returns where it listens.
-os::Endpoint host_rendezvous(net::Door& door, const os::Endpoint& place);
+/// Keeps a rendezvous behind that gateway, for as long as it lasts. Returns where it listens.
+os::Endpoint host_rendezvous(net::Gateway& gateway, const os::Endpoint& place);
 
 /// A rendezvous that another process, or this one, hosts.
 class NetRendezvous final : public comm::Rendezvous {
  public:
   /// Waits for the host. Throws `net::Refusal` or `PeerError`.
-  NetRendezvous(net::Door& door, const os::Endpoint& host, net::Seconds patience);
+  NetRendezvous(net::Gateway& gateway, const os::Endpoint& host, net::Seconds timeout);
 
   const net::Link& link() const { return channel_.link(); }
 

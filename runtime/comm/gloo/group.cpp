@@ -8,7 +8,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/comm/basic_group.hpp"
-#include "runtime/comm/cpu/errands.hpp"
+#include "runtime/comm/cpu/pending_work.hpp"
 #include "runtime/comm/gloo/carrier.hpp"
 
 namespace troupe::comm::gloo {
@@ -22,7 +22,7 @@ struct Task {
   State state = State::running;
 };
 
-/// Gives each lane a thread that runs its operations in turn, and keeps their deadlines.
+/// Gives each queue a thread that runs its operations in turn, and keeps their deadlines.
 class Dispatcher {
  public:
   Dispatcher(const GroupOptions& options, std::optional<shm::Segment> segment,
@@ -43,10 +43,10 @@ class Dispatcher {
       return task;
     }
     const Call& call = request.call;
-    Lane& lane = lanes_[call.is_collective() ? LaneKey() : LaneKey(call.kind, call.peer)];
-    if (!lane.thread.joinable()) lane.thread = std::thread([this, &lane] { serve(lane); });
-    lane.tasks.push_back(task);
-    lane.changed.notify_one();
+    TaskQueue& queue = queues_[call.is_collective() ? QueueKey() : QueueKey(call.kind, call.peer)];
+    if (!queue.thread.joinable()) queue.thread = std::thread([this, &queue] { serve(queue); });
+    queue.tasks.push_back(task);
+    queue.changed.notify_one();
     return task;
   }
 
@@ -90,9 +90,9 @@ class Dispatcher {
     closed_ = true;
     lock.unlock();
     fail(error);
-    for (auto& [key, lane] : lanes_) {
-      lane.changed.notify_one();
-      lane.thread.join();
+    for (auto& [key, queue] : queues_) {
+      queue.changed.notify_one();
+      queue.thread.join();
     }
     carrier_->mesh().stop_watching();
     carrier_.reset();
@@ -100,26 +100,26 @@ class Dispatcher {
 
  private:
   /// The collectives, the sends to one peer, or the receives from one.
-  using LaneKey = std::pair<CallKind, int>;
+  using QueueKey = std::pair<CallKind, int>;
 
-  struct Lane {
+  struct TaskQueue {
     std::deque<std::shared_ptr<Task>> tasks;
     std::condition_variable changed;
     std::thread thread;
   };
 
-  void serve(Lane& lane) {
+  void serve(TaskQueue& queue) {
     std::unique_lock lock(mutex_);
     for (;;) {
-      lane.changed.wait(lock, [&] { return closed_ || !lane.tasks.empty(); });
-      if (lane.tasks.empty()) return;
-      const auto task = lane.tasks.front();
+      queue.changed.wait(lock, [&] { return closed_ || !queue.tasks.empty(); });
+      if (queue.tasks.empty()) return;
+      const auto task = queue.tasks.front();
       const bool sound = !error_;
       lock.unlock();
       const bool complete = sound && run(task->request);
       lock.lock();
       task->state = complete ? Task::State::complete : Task::State::failed;
-      lane.tasks.pop_front();
+      queue.tasks.pop_front();
       changed_.notify_all();
     }
   }
@@ -138,9 +138,9 @@ class Dispatcher {
 
   const Task* most_urgent() const {
     const Task* urgent = nullptr;
-    for (const auto& [key, lane] : lanes_) {
-      if (lane.tasks.empty()) continue;
-      const Task* first = lane.tasks.front().get();
+    for (const auto& [key, queue] : queues_) {
+      if (queue.tasks.empty()) continue;
+      const Task* first = queue.tasks.front().get();
       if (urgent == nullptr || first->deadline < urgent->deadline) urgent = first;
     }
     return urgent;
@@ -159,7 +159,7 @@ class Dispatcher {
   std::once_flag failing_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<LaneKey, Lane> lanes_;
+  std::map<QueueKey, TaskQueue> queues_;
   std::optional<Error> error_;
   bool explaining_ = false;
   bool closed_ = false;
@@ -172,14 +172,15 @@ class Operation final : public Work::Operation {
       : dispatcher_(std::move(dispatcher)), task_(std::move(task)) {}
 
   bool poll() override {
-    run_errands();
+    advance_pending_work();
     return dispatcher_->await(*task_, Clock::time_point());
   }
 
   void wait() override {
-    for (auto motion = run_errands(); motion != Motion::idle; motion = run_errands()) {
-      const auto patience = motion == Motion::moved ? Clock::duration() : errand_interval;
-      if (dispatcher_->await(*task_, Clock::now() + patience)) return;
+    for (auto motion = advance_pending_work(); motion != Motion::idle;
+         motion = advance_pending_work()) {
+      const auto timeout = motion == Motion::moved ? Clock::duration() : pending_work_interval;
+      if (dispatcher_->await(*task_, Clock::now() + timeout)) return;
     }
     dispatcher_->await(*task_, Clock::time_point::max());
   }

@@ -51,8 +51,8 @@ void Team::run(const Request& request, int tag) {
   if (request.call.count == 0) {
     // A barrier, or any empty call: all still meet, or one that is not empty would go unnoticed.
     scratch_.resize(std::max(scratch_.size(), ranks_.size()));
-    const Call meeting = {.kind = CallKind::all_gather, .count = 1};
-    return move_blocks({meeting, scratch_.data() + index_, scratch_.data()}, batch);
+    const Call gathering = {.kind = CallKind::all_gather, .count = 1};
+    return move_blocks({gathering, scratch_.data() + index_, scratch_.data()}, batch);
   }
   switch (request.call.kind) {
     case CallKind::all_reduce:

@@ -63,16 +63,16 @@ void Engine::drive_until(const Done& done) {
   while (!done()) {
     const auto own = advance();
     if (own == Motion::idle) return;
-    const auto others = own == Motion::stalled ? run_errands(this) : Motion::idle;
+    const auto others = own == Motion::stalled ? advance_pending_work(this) : Motion::idle;
     if (own == Motion::moved || others == Motion::moved) {
       backoff.reset();
       sleeps = 0;
     } else if (!backoff.pause()) {
-      const auto ticket = header_.bell.listen();
+      const auto ticket = header_.wake_signal.listen();
       if (advance() != Motion::stalled || done()) continue;
-      const auto usual = others == Motion::idle ? inspection_interval : errand_interval;
+      const auto usual = others == Motion::idle ? inspection_interval : pending_work_interval;
       sleeps = std::min(sleeps + 1, 1000);
-      header_.bell.sleep(
+      header_.wake_signal.sleep(
           ticket, std::min<std::chrono::microseconds>(usual * (1 + sleeps / 8), longest_sleep));
     }
   }
@@ -80,7 +80,7 @@ void Engine::drive_until(const Done& done) {
 
 bool Engine::Task::poll() {
   if (engine_->progress_ == Progress::caller) engine_->advance_until_stalled(*this);
-  if (!ended()) run_errands(engine_.get());
+  if (!ended()) advance_pending_work(engine_.get());
   return outcome();
 }
 
@@ -113,10 +113,10 @@ Work Engine::start(const Request& request) {
     queue.tasks.push_back(task);
   }
   if (progress_ == Progress::caller) {
-    adopt_errand(self);
+    add_pending_work(self);
     advance_until_stalled(*task);
   } else {
-    header_.bell.ring();  // the background thread may be asleep on another lane
+    header_.wake_signal.notify();  // the background thread may be asleep on another stream
   }
   const auto deadline = task->deadline;
   return {std::move(task), deadline};
@@ -171,16 +171,16 @@ Engine::Queue& Engine::queue_for(const Call& call) {
   auto& queue = queues_[call.is_collective() ? 0 : 1 + 2 * call.peer + (sends ? 1 : 0)];
   if (!queue) {
     queue = std::make_unique<Queue>();
-    queue->lane = call.is_collective() ? make_collective_lane(seat_)
-                  : sends              ? make_send_lane(seat_, call.peer)
-                                       : make_recv_lane(seat_, call.peer);
+    queue->stream = call.is_collective() ? make_collective_stream(seat_)
+                    : sends              ? make_send_stream(seat_, call.peer)
+                                         : make_recv_stream(seat_, call.peer);
   }
   return *queue;
 }
 
 Motion Engine::step_all() {
   if (busy_.empty()) return Motion::idle;
-  // Read before the lanes: what a peer completed before it failed must complete here too.
+  // Read before the streams: what a peer completed before it failed must complete here too.
   const int alarm = header_.alarm.load();
   bool moved = false;
   for (Queue* queue : busy_) moved = step(*queue) || moved;
@@ -198,13 +198,13 @@ Motion Engine::step_all() {
 
 bool Engine::step(Queue& queue) {
   Task& task = *queue.tasks.front();
-  const auto step = queue.lane->step(task.request);
-  if (step == Lane::Step::finished) {
+  const auto step = queue.stream->step(task.request);
+  if (step == Stream::Step::finished) {
     task.state = Task::State::complete;
     queue.tasks.pop_front();
-    header_.bell.ring();  // another thread may be waiting for it
+    header_.wake_signal.notify();  // another thread may be waiting for it
   }
-  return step != Lane::Step::stalled;
+  return step != Stream::Step::stalled;
 }
 
 /// Throws if the queue's operation cannot complete or is overdue. Returns whether it moved.
@@ -220,14 +220,15 @@ bool Engine::inspect(Queue& queue, Clock::time_point now) {
   if (gone < 0 && !overdue) return false;
 
   // A peer may have done its part just before it left, or have left because of another.
-  auto awaited = queue.lane->awaited();
+  auto awaited = queue.stream->awaited();
   if (step(queue)) return true;
   if (const int alarm = header_.alarm.load()) throw seat_.layout.last_words(alarm - 1).heard();
   const int name = seat_.names[seat_.rank];
   if (gone >= 0) throw lost_peer_error(name, seat_.names[gone]);
   for (int& rank : awaited) rank = seat_.names[rank];
-  throw timeout_error(name, call, timeout_,
-                      name_ranks(awaited) + (queue.lane->midway() ? " stalled" : " never arrived"));
+  throw timeout_error(
+      name, call, timeout_,
+      name_ranks(awaited) + (queue.stream->midway() ? " stalled" : " never arrived"));
 }
 
 void Engine::end(const Error& error) {
@@ -239,7 +240,7 @@ void Engine::end(const Error& error) {
   for (Queue* queue : std::exchange(busy_, {})) {
     for (const auto& task : std::exchange(queue->tasks, {})) task->state = Task::State::failed;
   }
-  header_.bell.ring();
+  header_.wake_signal.notify();
   changed_.notify_one();
 }
 

@@ -8,16 +8,16 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/comm/cpu/errands.hpp"
-#include "runtime/comm/shm/lane.hpp"
+#include "runtime/comm/cpu/pending_work.hpp"
 #include "runtime/comm/shm/segment.hpp"
+#include "runtime/comm/shm/stream.hpp"
 
 namespace troupe::comm::shm {
 
-/// Queues a rank's operations on their lanes, moves them on, and ends them when they cannot
+/// Queues a rank's operations on their streams, moves them on, and ends them when they cannot
 /// complete. Any thread may make any call. The lock belongs to this process, and is held for one
-/// chunk of each lane at a time.
-class Engine final : public Errand, public std::enable_shared_from_this<Engine> {
+/// chunk of each stream at a time.
+class Engine final : public PendingWork, public std::enable_shared_from_this<Engine> {
  public:
   Engine(Segment segment, std::chrono::milliseconds timeout, Progress progress);
 
@@ -36,7 +36,7 @@ class Engine final : public Errand, public std::enable_shared_from_this<Engine> 
   class Visit;
 
   struct Queue {
-    std::unique_ptr<Lane> lane;
+    std::unique_ptr<Stream> stream;
     std::deque<std::shared_ptr<Task>> tasks;
   };
 

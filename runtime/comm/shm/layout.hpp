@@ -1,7 +1,7 @@
 #pragma once
 
 // What lies where in a group's segment. A segment starts as zeros, and that is a valid state.
-// Apart from the bell and the alarm, every byte has one writer at a time.
+// Apart from the wake signal and the alarm, every byte has one writer at a time.
 
 #include <atomic>
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 #include "runtime/comm/call.hpp"
 #include "runtime/comm/failure.hpp"
-#include "runtime/comm/shm/bell.hpp"
+#include "runtime/comm/shm/wake_signal.hpp"
 
 namespace troupe::comm::shm {
 
@@ -29,7 +29,7 @@ struct alignas(apart_bytes) Counter {
 };
 
 struct Header {
-  alignas(apart_bytes) Bell bell;
+  alignas(apart_bytes) WakeSignal wake_signal;
   /// One more than the first rank that failed, once its last words are in place.
   alignas(apart_bytes) std::atomic<int> alarm;
   std::uint64_t signature;  ///< tells the segment from any other file

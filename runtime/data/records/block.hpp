@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/data/records/census.hpp"
+#include "runtime/data/records/statistics.hpp"
 
 namespace troupe::data::records {
 

@@ -7,10 +7,11 @@
 
 namespace troupe::data::records {
 
-RecordSet::RecordSet(const job::Job& job, std::vector<Input> inputs, Census& census, Budget budget)
+RecordSet::RecordSet(const job::Job& job, std::vector<Input> inputs, Statistics& statistics,
+                     Budget budget)
     : job_(job), inputs_(std::move(inputs)), budget_(budget), windows_(4 * budget.block_bytes) {
   check_keys(job);
-  scan(census);
+  scan(statistics);
   shuffled_starts_ = starts_;
   // The forecast that it would not fit was wrong.
   while (packed_bytes_ <= budget_.resident_bytes && is_streamed()) {
@@ -18,7 +19,7 @@ RecordSet::RecordSet(const job::Job& job, std::vector<Input> inputs, Census& cen
   }
 }
 
-void RecordSet::scan(Census& census) {
+void RecordSet::scan(Statistics& statistics) {
   std::uint64_t all_bytes = 1;
   for (const Input& input : inputs_) all_bytes += input.size();
   std::uint64_t earlier_bytes = 0;
@@ -29,7 +30,7 @@ void RecordSet::scan(Census& census) {
     const Parser parse = parser_for(job_, inputs_[input]);
     Lines lines(inputs_[input]);
     while (parse(lines, record)) {
-      census.add(record, lines);
+      statistics.add(record, lines);
       block.append(record);
       // By the packed size, so that the order does not depend on how the files are written.
       if (block.bytes() < budget_.block_bytes) continue;
@@ -47,7 +48,7 @@ void RecordSet::scan(Census& census) {
 }
 
 void RecordSet::open_block(std::size_t input, Mark mark) {
-  const Attic::Receipt window = windows_.put(std::string(std::move(mark.restart.window)));
+  const SpillBuffer::Receipt window = windows_.put(std::string(std::move(mark.restart.window)));
   origins_.push_back({input, std::move(mark), window});
 }
 

@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/data/records/attic.hpp"
 #include "runtime/data/records/block.hpp"
 #include "runtime/data/records/block_shuffle.hpp"
+#include "runtime/data/records/spill_buffer.hpp"
 
 namespace troupe::data::records {
 
@@ -27,8 +27,9 @@ struct Budget {
 /// needed. Several threads may use it at once.
 class RecordSet {
  public:
-  /// Shows each record to `census`. The job must outlive this. Throws `InputError`.
-  RecordSet(const job::Job& job, std::vector<Input> inputs, Census& census, Budget budget = {});
+  /// Shows each record to `statistics`. The job must outlive this. Throws `InputError`.
+  RecordSet(const job::Job& job, std::vector<Input> inputs, Statistics& statistics,
+            Budget budget = {});
 
   std::int64_t size() const { return starts_.back(); }
   bool is_streamed() const { return resident_.size() < origins_.size(); }
@@ -46,7 +47,7 @@ class RecordSet {
   struct Origin {
     std::size_t input = 0;
     Mark mark;  ///< without its window
-    Attic::Receipt window;
+    SpillBuffer::Receipt window;
     std::uint32_t checksum = 0;
   };
 
@@ -56,7 +57,7 @@ class RecordSet {
     std::int64_t last_use = 0;
   };
 
-  void scan(Census& census);
+  void scan(Statistics& statistics);
   void open_block(std::size_t input, Mark mark);
   /// `progress` is the share of the inputs' bytes that has been read.
   void close_block(Block& block, double progress);
@@ -69,7 +70,7 @@ class RecordSet {
   std::vector<Origin> origins_;
   std::vector<std::int64_t> starts_{0};  ///< the first index of each block, and then the size
   std::vector<std::int64_t> shuffled_starts_;
-  Attic windows_;
+  SpillBuffer windows_;
   std::size_t packed_bytes_ = 0;
   std::vector<Block> resident_;
 

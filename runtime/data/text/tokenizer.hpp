@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/job/job.hpp"
+#include "runtime/job/sections/data.hpp"
 
 namespace troupe::data {
 

@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(Gpus, "a thread that is blocked inside CUDA is freed") {
     });
   }
   SUBCASE("by the deadline") {
-    patience.inquest = 50ms;
+    timeouts.diagnosis = 50ms;
     run(2, [&](Rank& rank) {
       const auto group = connect_impatiently(rank);
       if (!rank.is_last()) check_error(block_in_driver(rank, *group), timed_out, "never arrived");

@@ -26,7 +26,7 @@ std::jthread once_in_flight(const stand_in::Machine& machine, int kernels,
 }
 
 TEST_CASE_FIXTURE(Gpus, "a timeout names the rank that never arrived") {
-  patience.inquest = 2s;
+  timeouts.diagnosis = 2s;
   run(3, [](Rank& rank) {
     const auto group = connect_impatiently(rank);
     suite::check_timeout(*group, rank);
@@ -35,7 +35,7 @@ TEST_CASE_FIXTURE(Gpus, "a timeout names the rank that never arrived") {
 }
 
 TEST_CASE_FIXTURE(Gpus, "a timeout tells a frozen GPU from a rank that made no call") {
-  patience.inquest = 2s;
+  timeouts.diagnosis = 2s;
   machine.set({.lost_peers_are_noticed = false});
   run(2, [&](Rank& rank) {
     const auto group = connect_impatiently(rank);
@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(Gpus, "a timeout tells a frozen GPU from a rank that made no c
 }
 
 TEST_CASE_FIXTURE(Gpus, "the first transfer to or from a rank has a deadline too") {
-  patience.inquest = 200ms;
+  timeouts.diagnosis = 200ms;
   for (const bool sends : {true, false}) {
     run(2, [&](Rank& rank) {
       const auto group = connect_impatiently(rank);
@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(Gpus, "the first transfer to or from a rank has a deadline too
 }
 
 TEST_CASE_FIXTURE(Gpus, "a deadline is enforced while the device's thread is elsewhere") {
-  patience.inquest = 200ms;
+  timeouts.diagnosis = 200ms;
   run(2, [&](Rank& rank) {
     const auto group = connect_impatiently(rank);
     if (!rank.is_last()) {
@@ -199,7 +199,7 @@ TEST_CASE_FIXTURE(Gpus, "a peer that dies without a word is named") {
     });
   };
   SUBCASE("after a while") {
-    patience.inquest = 50ms;
+    timeouts.diagnosis = 50ms;
     lose_a_peer([](Group& group) {
       check_error(error_of([&] { group.barrier().wait(); }), peer_failed,
                   "network error; no word from rank 1");
@@ -217,7 +217,7 @@ TEST_CASE_FIXTURE(Gpus, "a peer that dies without a word is named") {
 }
 
 TEST_CASE_FIXTURE(Gpus, "synchronize has its own deadline and stop") {
-  patience.inquest = 50ms;
+  timeouts.diagnosis = 50ms;
   std::stop_source stop;
   stop.request_stop();
   SUBCASE("with nothing to communicate") {
@@ -299,20 +299,20 @@ TEST_CASE_FIXTURE(Gpus, "an abort that hangs") {
     });
     eventually([&] { return machine.counts().open_streams == 0; });
   };
-  patience.last_resort = [&] {
+  timeouts.last_resort = [&] {
     gave_up = true;
     machine.set({});
   };
   SUBCASE("after it has stopped the kernels is left behind") {
     machine.set({.releases_hang = true});
-    patience.release = 10ms;
+    timeouts.release = 10ms;
     abort_a_barrier();
     CHECK(was_stuck);
     CHECK_FALSE(gave_up);
   }
   SUBCASE("before it has stopped them leaves only the last resort") {
     machine.set({.aborts_hang = true});
-    patience.abort = 10ms;
+    timeouts.abort = 10ms;
     abort_a_barrier();
     CHECK(gave_up);
   }

@@ -7,7 +7,7 @@
 #include <doctest/doctest.h>
 
 #include "runtime/comm/memory_rendezvous.hpp"
-#include "runtime/device/cuda/cuda_device.hpp"
+#include "runtime/cuda/cuda_device.hpp"
 
 namespace troupe::gpu_test {
 
@@ -21,7 +21,7 @@ void Gpus::run(int ranks, const std::function<void(Rank&)>& body) {
   for (int index = 0; index < ranks; ++index) {
     threads.emplace_back([&, index] {
       try {
-        device::CudaDevice gpu(index, patience);
+        device::CudaDevice gpu(index, timeouts);
         Rank rank(index, ranks, rendezvous, gpu, allocate);
         body(rank);
       } catch (const std::exception& error) {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/comm/nccl/patience.hpp"
+#include "runtime/cuda/nccl/timeouts.hpp"
 #include "tests/gpu/stand_in/machine.hpp"
 #include "tests/gpu/support/rank.hpp"
 
@@ -17,7 +17,7 @@ struct Gpus {
   void run(int ranks, const std::function<void(Rank&)>& body);
 
   stand_in::Machine machine;
-  comm::nccl::Patience patience = {.inquest = generous, .release = generous};
+  comm::nccl::Timeouts timeouts = {.diagnosis = generous, .release = generous};
 };
 
 /// With a timeout that is as short as the machine's load allows.

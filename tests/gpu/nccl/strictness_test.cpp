@@ -6,7 +6,7 @@
 #include <doctest/doctest.h>
 #include <nccl.h>
 
-#include "runtime/device/cuda/runtime.hpp"
+#include "runtime/cuda/api/runtime.hpp"
 #include "tests/gpu/nccl/fixture.hpp"
 
 namespace troupe::stand_in {

@@ -26,15 +26,15 @@ void ncclComm::call(const Kernel& kernel, cudaStream_t stream) {
   if (kernel.pattern == Pattern::send) channel = {rank, kernel.root};
   if (kernel.pattern == Pattern::recv) channel = {kernel.root, rank};
   const std::uint64_t number = calls[channel]++;
-  const auto meeting = meet(kernel, channel, number);
-  meetings.push_back(meeting);
+  const auto match = meet(kernel, channel, number);
+  matches.push_back(match);
   check_opposing_send(kernel);
 
   job_stream = stream;
   stream->awaits_launch = true;
-  job = [this, meeting, stream, connects = number == 0] {
-    if (connects && meeting->calls.size() < meeting->ranks.size()) return false;
-    launch(meeting, stream);
+  job = [this, match, stream, connects = number == 0] {
+    if (connects && match->calls.size() < match->ranks.size()) return false;
+    launch(match, stream);
     return true;
   };
 }
@@ -45,18 +45,17 @@ bool ncclComm::has_lost_a_peer() const {
   if (std::count(members.begin(), members.end(), nullptr) > 0) {
     return std::any_of(members.begin(), members.end(), has_gone);
   }
-  return std::any_of(meetings.begin(), meetings.end(), [&](const auto& meeting) {
-    return std::any_of(meeting->ranks.begin(), meeting->ranks.end(), [&](int peer) {
-      return has_gone(members[peer]) && !meeting->finished.contains(peer);
+  return std::any_of(matches.begin(), matches.end(), [&](const auto& match) {
+    return std::any_of(match->ranks.begin(), match->ranks.end(), [&](int peer) {
+      return has_gone(members[peer]) && !match->finished.contains(peer);
     });
   });
 }
 
-std::shared_ptr<Meeting> ncclComm::meet(const Kernel& kernel, Channel channel,
-                                        std::uint64_t number) {
+std::shared_ptr<Match> ncclComm::meet(const Kernel& kernel, Channel channel, std::uint64_t number) {
   auto& slot = clique->awaiting_calls[{channel, number}];
   if (!slot) {
-    slot = std::make_shared<Meeting>();
+    slot = std::make_shared<Match>();
     slot->ranks = {channel.first, channel.second};
     if (channel == collectives) {
       slot->ranks.resize(size());
@@ -66,36 +65,36 @@ std::shared_ptr<Meeting> ncclComm::meet(const Kernel& kernel, Channel channel,
     breach(Rule::calls_must_match, "ranks disagree on an operation, count, type or root");
     slot->mismatched = true;
   }
-  auto meeting = slot;
-  meeting->calls.emplace(rank, kernel);
-  if (meeting->calls.size() == meeting->ranks.size()) {
+  auto match = slot;
+  match->calls.emplace(rank, kernel);
+  if (match->calls.size() == match->ranks.size()) {
     clique->awaiting_calls.erase({channel, number});
   }
-  return meeting;
+  return match;
 }
 
-void ncclComm::launch(const std::shared_ptr<Meeting>& meeting, cudaStream_t stream) {
-  const Kernel& kernel = meeting->calls.at(rank);
-  if (!kernel.is_transfer()) check_launch_order(*meeting);
+void ncclComm::launch(const std::shared_ptr<Match>& match, cudaStream_t stream) {
+  const Kernel& kernel = match->calls.at(rank);
+  if (!kernel.is_transfer()) check_launch_order(*match);
   ++state().counts.kernels_in_flight;
-  stream->tasks.emplace_back([this, meeting, kernel, started = false, steps = 0]() mutable {
+  stream->tasks.emplace_back([this, match, kernel, started = false, steps = 0]() mutable {
     if (!released) {
-      if (meetings.front() != meeting) return false;
-      if (!std::exchange(started, true)) meeting->exchange.start(kernel, rank, size());
-      const bool all_are_in = meeting->exchange.started() == meeting->ranks.size();
-      if (!all_are_in || meeting->mismatched || has_lost_a_peer()) return false;
+      if (matches.front() != match) return false;
+      if (!std::exchange(started, true)) match->exchange.start(kernel, rank, size());
+      const bool all_are_in = match->exchange.started() == match->ranks.size();
+      if (!all_are_in || match->mismatched || has_lost_a_peer()) return false;
     }
     if (++steps < kernel_steps) return false;
     if (released) {
-      if (!state().conditions.lost_peers_are_noticed) give_up(*meeting, kernel, started);
+      if (!state().conditions.lost_peers_are_noticed) give_up(*match, kernel, started);
       poison_output(kernel, rank, size());
     } else {
-      meeting->exchange.finish(kernel, rank, size());
-      if (meeting->is_spoiled) poison_output(kernel, rank, size());
-      const Bytes& input = meeting->exchange.input_of(rank);
+      match->exchange.finish(kernel, rank, size());
+      if (match->is_spoiled) poison_output(kernel, rank, size());
+      const Bytes& input = match->exchange.input_of(rank);
       if (input.size() <= message_bytes) last_message = input;
-      meeting->finished.insert(rank);
-      meetings.pop_front();
+      match->finished.insert(rank);
+      matches.pop_front();
     }
     --state().counts.kernels_in_flight;
     return true;
@@ -103,19 +102,19 @@ void ncclComm::launch(const std::shared_ptr<Meeting>& meeting, cudaStream_t stre
 }
 
 // An abort only ends a kernel's waits. It goes on to send whatever it has, and to signal that.
-void ncclComm::give_up(Meeting& meeting, Kernel kernel, bool has_started) {
+void ncclComm::give_up(Match& match, Kernel kernel, bool has_started) {
   const std::size_t bytes = kernel.input_bytes(rank, size());
   const bool is_old = state().conditions.aborts_send_old_data && last_message.size() == bytes;
   if (is_old) kernel.input = last_message.data();
-  if (is_old || !has_started) meeting.exchange.start(kernel, rank, size());
-  meeting.is_spoiled |= bytes > message_bytes;
-  meeting.finished.insert(rank);
+  if (is_old || !has_started) match.exchange.start(kernel, rank, size());
+  match.is_spoiled |= bytes > message_bytes;
+  match.finished.insert(rank);
 }
 
-void ncclComm::check_launch_order(Meeting& meeting) {
+void ncclComm::check_launch_order(Match& match) {
   for (const ncclComm* other : open_communicators()) {
     if (other->gpu != gpu || other == this) continue;
-    const auto before = meeting.launched_before.emplace(other->clique, other->collectives_launched);
+    const auto before = match.launched_before.emplace(other->clique, other->collectives_launched);
     if (before.first->second != other->collectives_launched) {
       breach(Rule::one_launch_order, "two ranks launched two communicators' work in other orders");
     }
@@ -124,11 +123,11 @@ void ncclComm::check_launch_order(Meeting& meeting) {
 }
 
 void ncclComm::check_opposing_send(const Kernel& kernel) const {
-  if (kernel.pattern != Pattern::send || meetings.back()->calls.size() == 2) return;
-  const auto& theirs = clique->members[kernel.root]->meetings;
-  const bool opposed = std::any_of(theirs.begin(), theirs.end(), [&](const auto& meeting) {
-    const Kernel& other = meeting->calls.at(kernel.root);
-    return other.pattern == Pattern::send && other.root == rank && meeting->calls.size() == 1;
+  if (kernel.pattern != Pattern::send || matches.back()->calls.size() == 2) return;
+  const auto& theirs = clique->members[kernel.root]->matches;
+  const bool opposed = std::any_of(theirs.begin(), theirs.end(), [&](const auto& match) {
+    const Kernel& other = match->calls.at(kernel.root);
+    return other.pattern == Pattern::send && other.root == rank && match->calls.size() == 1;
   });
   if (opposed) breach(Rule::no_opposing_sends, "each of two sends is ahead of the other's receive");
 }

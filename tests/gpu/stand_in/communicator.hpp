@@ -16,7 +16,7 @@ namespace troupe::stand_in {
 struct Clique;
 
 /// One operation, as all its ranks see it.
-struct Meeting {
+struct Match {
   std::vector<int> ranks;
   std::map<int, Kernel> calls;  ///< by rank
   bool mismatched = false;      ///< then it never ends
@@ -34,14 +34,14 @@ inline constexpr Channel collectives{-1, -1};
 /// The communicators made from one id.
 struct Clique {
   std::vector<ncclComm*> members;  ///< by rank; null until joined
-  std::map<std::pair<Channel, std::uint64_t>, std::shared_ptr<Meeting>> awaiting_calls;
+  std::map<std::pair<Channel, std::uint64_t>, std::shared_ptr<Match>> awaiting_calls;
   bool shares_a_gpu = false;
 };
 
 }  // namespace troupe::stand_in
 
 struct ncclComm {
-  using Meeting = troupe::stand_in::Meeting;
+  using Match = troupe::stand_in::Match;
 
   troupe::stand_in::Clique* clique = nullptr;
   int rank = 0;
@@ -59,7 +59,7 @@ struct ncclComm {
   std::uint64_t collectives_launched = 0;
   troupe::stand_in::Bytes last_message;  ///< the input of the last small operation that ended well
   /// Called and not ended, in order: kernels of one communicator run one after the other.
-  std::deque<std::shared_ptr<Meeting>> meetings;
+  std::deque<std::shared_ptr<Match>> matches;
 
   int size() const { return static_cast<int>(clique->members.size()); }
 
@@ -69,11 +69,11 @@ struct ncclComm {
   bool has_lost_a_peer() const;
 
  private:
-  std::shared_ptr<Meeting> meet(const troupe::stand_in::Kernel& kernel,
-                                troupe::stand_in::Channel channel, std::uint64_t number);
-  void launch(const std::shared_ptr<Meeting>& meeting, cudaStream_t stream);
-  void give_up(Meeting& meeting, troupe::stand_in::Kernel kernel, bool has_started);
-  void check_launch_order(Meeting& meeting);
+  std::shared_ptr<Match> meet(const troupe::stand_in::Kernel& kernel,
+                              troupe::stand_in::Channel channel, std::uint64_t number);
+  void launch(const std::shared_ptr<Match>& match, cudaStream_t stream);
+  void give_up(Match& match, troupe::stand_in::Kernel kernel, bool has_started);
+  void check_launch_order(Match& match);
   void check_opposing_send(const troupe::stand_in::Kernel& kernel) const;
 };
 

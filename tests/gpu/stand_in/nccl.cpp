@@ -76,7 +76,7 @@ ncclResult_t release(ncclComm_t comm, Lock& lock, Rule if_stuck) {
     breach(if_stuck, "a release waits for a kernel of another communicator, which does not end");
   }
   linger(lock, &Conditions::releases_hang);
-  comm->meetings.clear();
+  comm->matches.clear();
   --state().counts.open_communicators;
   return ncclSuccess;
 }
@@ -162,7 +162,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   Visit visit(comm);
   current_gpu();
-  if (is_ready(comm) && !comm->meetings.empty()) {
+  if (is_ready(comm) && !comm->matches.empty()) {
     breach(Rule::destroy_only_when_idle, "a destroy waits for operations that may never end");
   }
   return release(comm, visit.lock, Rule::destroy_only_when_idle);

@@ -1,1 +1,0 @@
-troupe_library(control LINKS troupe_job troupe_plan)

@@ -1,1 +1,0 @@
-troupe_library(engine PRECOMPILED torch LINKS troupe_watch troupe_device troupe_cluster)

@@ -1,0 +1,2 @@
+troupe_library(scheduler LINKS troupe_job)
+add_subdirectory(report)

@@ -1,0 +1,86 @@
+#include "runtime/scheduler/host_assignment.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace troupe::scheduler {
+
+void HostAssignment::on(const events::Staffing& staffing) {
+  wanted_ = {staffing.wanted, staffing.fewest_workers};
+  wanted_.has_had_a_lease = staffing.has_had_a_lease;
+  const auto host_of = [this](const Member& member) {
+    const int host = member.site.agent;
+    return host >= 0 && host < std::ssize(hosts_) ? &hosts_[host] : nullptr;
+  };
+  for (const Member& member : staffing.left) {
+    if (Host* host = host_of(member)) host->members.erase(member.id);
+  }
+  for (const Member& member : staffing.lost) {
+    if (Host* host = host_of(member)) {
+      host->members.erase(member.id);
+      host->lost.push_back(member);
+    }
+  }
+  for (const Member& member : staffing.ready) {
+    if (Host* host = host_of(member)) host->members[member.id] = member;
+  }
+}
+
+std::vector<events::Staffing> HostAssignment::take() {
+  std::vector<events::Staffing> by_host;
+  by_host.reserve(hosts_.size());
+  for (Host& host : hosts_) {
+    by_host.push_back(
+        {.lost = std::exchange(host.lost, {}), .has_had_a_lease = wanted_.has_had_a_lease});
+    for (const auto& entry : host.members) by_host.back().ready.push_back(entry.second);
+  }
+  for (const auto& [role, wanted] : wanted_.wanted) {
+    const std::vector<std::int64_t> counts = deal(role, wanted);
+    for (std::size_t host = 0; host < hosts_.size(); ++host)
+      by_host[host].wanted[role] = counts[host];
+  }
+  return by_host;
+}
+
+std::vector<std::int64_t> HostAssignment::deal(const std::string& role, std::int64_t wanted) const {
+  const std::int64_t fewest = role == worker_role   ? wanted_.fewest_workers
+                              : role == server_role ? wanted
+                                                    : 0;
+  std::vector<std::int64_t> counts(hosts_.size());
+  const bool can_begin = is_under_way() || std::ranges::all_of(hosts_, &Host::is_reachable);
+  if (wanted == 0 || !can_begin) return counts;
+  std::int64_t dealt = 0;
+  std::int64_t within_reach = 0;
+  const auto give = [&](std::size_t host) {
+    ++counts[host];
+    ++dealt;
+    if (hosts_[host].is_reachable) ++within_reach;
+  };
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    for (const auto& member : hosts_[host].members) {
+      if (member.second.role == role) give(host);
+    }
+  }
+
+  const auto emptiest = [&](bool must_be_usable) {
+    std::optional<std::size_t> best;
+    const auto load_of = [&](std::size_t host) {
+      return static_cast<double>(counts[host]) / std::max(1, hosts_[host].gpus);
+    };
+    for (std::size_t host = 0; host < hosts_.size(); ++host) {
+      const Host& one = hosts_[host];
+      const bool is_full = role == worker_role && one.gpus > 0 && load_of(host) >= 1;
+      if (must_be_usable && (!one.is_reachable || is_full)) continue;
+      if (!best || load_of(host) < load_of(*best)) best = host;
+    }
+    return best;
+  };
+  while (dealt < wanted) {
+    const auto usable = within_reach < fewest ? emptiest(true) : std::nullopt;
+    give(usable ? *usable : emptiest(false).value());
+  }
+  return counts;
+}
+
+}  // namespace troupe::scheduler

@@ -1,0 +1,22 @@
+#pragma once
+
+// What follows from a job and a number of workers, before it is known who those are.
+
+#include <string>
+#include <vector>
+
+#include "messages/plan.hpp"
+#include "runtime/job/facts.hpp"
+
+namespace troupe::scheduler {
+
+struct JobShape {
+  WorkerPlan plan;                   ///< rank 0's, but for what depends on its host
+  std::vector<std::string> notices;  ///< about choices that the user may not expect
+};
+
+/// Every schedule that the job will run has been proved free of deadlock when this returns.
+/// Throws `InputError` if the job cannot run on so many workers.
+JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers);
+
+}  // namespace troupe::scheduler

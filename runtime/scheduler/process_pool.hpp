@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe::scheduler {
+
+/// A supervisor's decisions: which processes of one role to start, so that the job has as many as
+/// its scheduler wants. A process that the scheduler has lost is replaced but left alone, as it may
+/// only be frozen; if it comes back to a full job, the scheduler sends it away.
+class ProcessPool {
+ public:
+  /// How many more processes than the job wants may fail in a row before they are ready.
+  static constexpr std::int64_t most_false_starts = 10;
+
+  explicit ProcessPool(std::string role = worker_role) : role_(std::move(role)) {}
+
+  void on(const events::Staffing& staffing);
+  /// Nothing is started until a scheduler asks again.
+  void on_scheduler_gone();
+  void on_start(int pid, int index) { processes_[pid] = {index}; }
+  /// `status` is empty if a signal ended it.
+  void on_exit(int pid, std::optional<int> status);
+
+  /// A local index for each process to start.
+  std::vector<int> vacancies() const;
+  /// Whether processes keep failing before they are ready, so that no more are started.
+  bool has_given_up() const { return wanted_ > 0 && false_starts_ >= wanted_ + most_false_starts; }
+  void try_again() { false_starts_ = 0; }
+
+ private:
+  struct Process {
+    int index = 0;
+    bool was_ready = false;
+  };
+
+  std::string role_;
+  std::int64_t wanted_ = 0;
+  std::int64_t false_starts_ = 0;
+  std::map<int, Process> processes_;  ///< by pid
+  std::set<int> lost_;
+  std::set<int> awaited_;  ///< members of an earlier scheduler, which this one has yet to hear from
+};
+
+}  // namespace troupe::scheduler

@@ -1,0 +1,120 @@
+#include "runtime/scheduler/recovery_plan.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "runtime/plan/ranks.hpp"
+
+namespace troupe::scheduler {
+namespace {
+
+/// `entry` is null for a member that the journal does not list.
+bool is_trusted(const Holding& holding, const Journal::Entry* entry, Generation journaled) {
+  if (holding.generation == 0) return false;
+  return entry && (entry->carries_state || holding.generation == journaled);
+}
+
+/// Its rank in the first replica.
+int place_of(const Holding& holding, const Mesh& mesh) {
+  return mesh.rank_at({.stage = holding.stage, .shard = holding.shard});
+}
+
+bool sits_before(const Seat& a, const Seat& b) { return plan::comes_before(a.member, b.member); }
+
+}  // namespace
+
+void RecoveryPlanner::record(const state_report& report) {
+  if (auto asked = asked_.extract(report.member)) {
+    answers_[report.member] = {std::move(asked.mapped()), report};
+  }
+}
+
+void RecoveryPlanner::remove(MemberId member) {
+  asked_.erase(member);
+  answers_.erase(member);
+}
+
+std::optional<LiveState> RecoveryPlanner::live_state(const Journal& journal, const Mesh& mesh,
+                                                     const std::set<MemberId>& without) const {
+  std::map<MemberId, const Journal::Entry*> listed;
+  for (const Journal::Entry& entry : journal.members) listed[entry.member.id] = &entry;
+  LiveState live;
+  std::vector<const state_report*> trusted;
+  for (const auto& [id, reply] : answers_) {
+    const state_report& report = reply.report;
+    if (without.contains(id) || !is_trusted(report.holding, listed[id], journal.generation))
+      continue;
+    trusted.push_back(&report);
+    live.step = std::max(live.step, report.holding.step);
+  }
+
+  std::set<int> places;
+  for (const state_report* report : trusted) {
+    const Holding& holding = report->holding;
+    if (holding.step + (holding.in_vote ? 1 : 0) < live.step) continue;
+    live.holders.insert(report->member);
+    places.insert(place_of(holding, mesh));
+    if (holding.step < live.step) continue;
+    live.vote = holding.last_vote;
+    if (report->steps.size() > live.steps.size()) live.steps = report->steps;
+  }
+  if (std::ssize(places) < mesh.stages * mesh.shards) return std::nullopt;
+  return live;
+}
+
+bool RecoveryPlanner::has_member_of(const Journal& journal) const {
+  return std::ranges::any_of(journal.members, [&](const Journal::Entry& entry) {
+    const auto reply = answers_.find(entry.member.id);
+    return reply != answers_.end() &&
+           is_trusted(reply->second.report.holding, &entry, journal.generation);
+  });
+}
+
+std::vector<StepReport> RecoveryPlanner::reported_steps() const {
+  std::vector<StepReport> steps;
+  for (const auto& [id, reply] : answers_)
+    steps.insert(steps.end(), reply.report.steps.begin(), reply.report.steps.end());
+  return steps;
+}
+
+std::vector<Seat> RecoveryPlanner::seat(const Mesh& mesh, const std::set<MemberId>& holders) const {
+  std::vector<Seat> everyone;
+  everyone.reserve(answers_.size());
+  for (const auto& [id, reply] : answers_) {
+    everyone.push_back({reply.member, Origin::peer, reply.report.gpu});
+  }
+  std::ranges::sort(everyone, sits_before);
+
+  std::vector<std::vector<Seat>> places(mesh.stages * mesh.shards);
+  std::deque<Seat> empty;
+  for (Seat& seat : everyone) {
+    std::vector<Seat>* place = nullptr;
+    if (holders.contains(seat.member.id)) {
+      place = &places[place_of(answers_.at(seat.member.id).report.holding, mesh)];
+    }
+    if (place && std::ssize(*place) < mesh.replicas) {
+      place->emplace_back(std::move(seat)).origin = Origin::own;
+    } else {
+      empty.push_back(std::move(seat));
+    }
+  }
+  for (int replica = 0; replica < mesh.replicas; ++replica) {
+    for (std::vector<Seat>& place : places) {
+      if (std::ssize(place) > replica) continue;
+      place.push_back(std::move(empty.front()));
+      empty.pop_front();
+    }
+  }
+
+  for (std::vector<Seat>& place : places) {
+    std::ranges::sort(place, sits_before);
+    if (holders.empty()) place.front().origin = Origin::checkpoint;
+  }
+  std::vector<Seat> seats;
+  for (int replica = 0; replica < mesh.replicas; ++replica) {
+    for (std::vector<Seat>& place : places) seats.push_back(std::move(place[replica]));
+  }
+  return seats;
+}
+
+}  // namespace troupe::scheduler

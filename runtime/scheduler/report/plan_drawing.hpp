@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/job/facts.hpp"
+
+namespace troupe::report {
+
+struct Canvas {
+  int columns = 100;
+  bool colour = false;
+};
+
+/// A table of the stages, and a timeline of the first replica's step on a full batch.
+std::string draw_plan(const WorkerPlan& plan, const job::Facts& facts, std::int64_t batch,
+                      const Canvas& canvas);
+
+/// The layers of a stage, as "stem to layer1.1 (3 layers), fc (1 layer)".
+std::string layers_of(int stage, const std::vector<Chunk>& net_map,
+                      const std::vector<std::string>& names);
+
+}  // namespace troupe::report

@@ -1,1 +1,0 @@
-troupe_library(trainers PRECOMPILED torch LINKS troupe_engine troupe_control troupe_tables)

@@ -1,0 +1,79 @@
+#include "runtime/training/collectives.hpp"
+
+#include <algorithm>
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include "runtime/comm/tensors/buffer.hpp"
+
+namespace troupe::training {
+namespace {
+
+constexpr std::int64_t piece_bytes = 4 << 20;
+
+std::vector<at::Tensor> pieces_of(const std::vector<at::Tensor>& arrays) {
+  std::vector<at::Tensor> pieces;
+  for (const at::Tensor& array : arrays) {
+    if (array.numel() == 0) continue;
+    std::ranges::move(array.split(piece_bytes / array.element_size()), std::back_inserter(pieces));
+  }
+  return pieces;
+}
+
+template <class Operation>
+void round_the_rings(const Groups& groups, const std::vector<at::Tensor>& arrays,
+                     Operation operation) {
+  if (!groups.has_replicas()) return;
+  std::vector<comm::Work> works;
+  for (const at::Tensor& piece : pieces_of(arrays)) {
+    works.push_back(operation(groups.ring(works.size()), comm::buffer_of(piece)));
+  }
+  order_before_compute(works);
+}
+
+}  // namespace
+
+void broadcast_to_replicas(const Groups& groups, const std::vector<at::Tensor>& arrays,
+                           int source) {
+  round_the_rings(groups, arrays, [&](comm::Group& ring, comm::Buffer piece) {
+    return ring.broadcast(piece, source);
+  });
+}
+
+void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arrays, int source) {
+  std::size_t turn = 0;
+  for (const at::Tensor& piece : pieces_of(arrays)) {
+    const at::Tensor aside = at::empty(piece.sizes(), piece.options());
+    groups.ring(turn++).broadcast(comm::buffer_of(aside), source).order_before_compute();
+  }
+}
+
+void sum_over_replicas(const Groups& groups, const at::Tensor& array) {
+  round_the_rings(groups, {array}, [](comm::Group& ring, comm::Buffer piece) {
+    return ring.all_reduce(piece, comm::Reduction::sum);
+  });
+}
+
+void broadcast_to_shards(const Groups& groups, models::State& state) {
+  if (!groups.shards()) return;
+  std::vector<comm::Work> works;
+  for (const models::Variable* variable : state.variables()) {
+    if (variable->sharded_axis) continue;
+    works.push_back(groups.shards()->broadcast(comm::buffer_of(variable->value), 0));
+  }
+  order_before_compute(works);
+}
+
+at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis) {
+  if (!groups.shards()) return block;
+  models::Shape stacked = block.sizes().vec();
+  stacked.insert(stacked.begin(), groups.shards()->size());
+  const at::Tensor blocks = at::empty(stacked, block.options());
+  groups.shards()
+      ->all_gather(comm::buffer_of(block), comm::buffer_of(blocks))
+      .order_before_compute();
+  return at::cat(blocks.unbind(), axis);
+}
+
+}  // namespace troupe::training

@@ -1,0 +1,29 @@
+#pragma once
+
+// Whole state moving between workers. An operation that fails leaves garbage in its buffers, so
+// none of these receives into state that must survive.
+
+#include <vector>
+
+#include "runtime/models/state.hpp"
+#include "runtime/training/groups.hpp"
+
+namespace troupe::training {
+
+/// Copies flat arrays from one replica to the others, in pieces that go round the rings in turn.
+void broadcast_to_replicas(const Groups& groups, const std::vector<at::Tensor>& arrays, int source);
+
+/// Takes part in such a copy, for a replica that has the same arrays and must keep them as they
+/// are.
+void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arrays, int source);
+
+/// Replaces a flat array by its sum over the replicas.
+void sum_over_replicas(const Groups& groups, const at::Tensor& array);
+
+/// Copies shard 0's variables to the other shards, but for those that are sharded.
+void broadcast_to_shards(const Groups& groups, models::State& state);
+
+/// The shards' blocks, joined along `axis`. All shards must call it.
+at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis);
+
+}  // namespace troupe::training

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "messages/plan.hpp"
+#include "runtime/models/model.hpp"
+#include "runtime/plan/shares.hpp"
+
+namespace troupe::watch {
+class Probe;
+}
+
+namespace troupe::training {
+
+/// Names a forward pass, and so keys its random draws.
+struct Pass {
+  bool training = false;
+  std::uint64_t seed = 0;
+  Step step = 0;
+  std::int64_t micro_batch = 0;
+  int chunk = 0;
+  watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
+};
+
+struct PlacedUse {
+  models::Use use;
+  int chunk = 0;
+  std::int64_t number = 0;  ///< among the uses of the whole model
+};
+
+/// The layers that one worker holds. It builds no others.
+class Network {
+ public:
+  Network(const models::Model& model, const WorkerPlan& plan, const job::Train& train,
+          at::Device device);
+
+  models::State& state() { return state_; }
+  const models::State& state() const { return state_; }
+  /// In model order. Empty unless the job is reproducible.
+  const std::vector<PlacedUse>& uses() const { return uses_; }
+  /// Which of the state's buffers belong to a chunk.
+  plan::Span buffers_of(int chunk) const { return chunks_.at(chunk).buffers; }
+  /// How many trained parameters no chunk before this one uses.
+  std::size_t trained_from(int chunk) const;
+
+  NamedTensors forward(NamedTensors tensors, const Pass& pass, comm::Group* shards,
+                       models::DeferredWork* deferred) const;
+
+ private:
+  struct OwnChunk {
+    std::map<int, std::unique_ptr<models::Layer>> layers;  ///< by their place in the model
+    plan::Span buffers;
+    std::size_t first_parameter = 0;
+  };
+
+  models::State state_;
+  std::map<int, OwnChunk> chunks_;
+  std::vector<PlacedUse> uses_;
+  job::Precision precision_;
+  bool is_reproducible_;
+};
+
+}  // namespace troupe::training

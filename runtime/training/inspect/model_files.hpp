@@ -1,0 +1,23 @@
+#pragma once
+
+// What a run leaves besides its weights. This header needs no LibTorch.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "runtime/job/job.hpp"
+
+namespace troupe::training {
+
+/// The files that belong beside the model, such as its configuration and its tokenizer, by name.
+/// Throws `InputError`.
+std::map<std::string, std::string> companions_of(const job::Job& job);
+
+/// The prompt and what a language model writes after it, computed on the CPU from the mapped
+/// `model_file` and the companions beside it. None if the job has no such model or wants no sample.
+std::optional<std::string> generate_sample(const job::Job& job,
+                                           const std::filesystem::path& model_file);
+
+}  // namespace troupe::training

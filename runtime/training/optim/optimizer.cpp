@@ -1,0 +1,131 @@
+#include "runtime/training/optim/optimizer.hpp"
+
+#include <algorithm>
+
+#include <ATen/ops/_fused_adagrad.h>
+#include <ATen/ops/_fused_adam.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "runtime/training/state/flat.hpp"
+
+namespace troupe::training {
+
+using job::OptimizerKind;
+
+Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights,
+                     const at::Tensor& gradients)
+    : settings_(settings),
+      parameters_(weights.trained()),
+      gradients_(weights.like_trained(gradients)),
+      has_stepped_(parameters_.size()) {
+  const at::TensorOptions options = weights.trained_values().options();
+  steps_ = arrays_.emplace_back(at::zeros({std::ssize(parameters_)}, options));
+  step_increments_ = at::zeros_like(steps_);
+  divisor_ = at::ones({}, options);
+
+  for (const models::Parameter* parameter : parameters_) {
+    const std::size_t group = groups_.emplace_back(job::group_of(settings, parameter->name));
+    for (std::size_t slot = 0; slot < slots_in(group); ++slot) {
+      if (!slots_[slot].empty()) continue;
+      slots_[slot] =
+          weights.like_trained(arrays_.emplace_back(flat_zeros(weights.layout().size, options)));
+    }
+  }
+}
+
+void Optimizer::reset() {
+  for (const at::Tensor& array : arrays_) array.zero_();
+  if (settings_.kind != OptimizerKind::adagrad) return;
+  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    slots_[0][index].fill_(job::options_of(settings_, groups_[index]).initial_accumulator_value);
+  }
+}
+
+std::vector<std::pair<std::string, at::Tensor>> Optimizer::state_of(std::size_t index) const {
+  std::array<const char*, most_slots> names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+  if (settings_.kind == OptimizerKind::sgd) names[0] = "momentum_buffer";
+  if (settings_.kind == OptimizerKind::adagrad) names[0] = "sum";
+  std::vector<std::pair<std::string, at::Tensor>> state;
+  state.reserve(slots_in(groups_[index]) + 1);
+  for (std::size_t slot = 0; slot < slots_in(groups_[index]); ++slot) {
+    state.emplace_back(names[slot], slots_[slot][index]);
+  }
+  state.emplace_back("step", steps_[static_cast<std::int64_t>(index)]);
+  return state;
+}
+
+std::size_t Optimizer::slots_in(std::size_t group) const {
+  const job::OptimizerOptions& options = job::options_of(settings_, group);
+  if (settings_.kind == OptimizerKind::sgd) return options.momentum > 0 ? 1 : 0;
+  if (settings_.kind == OptimizerKind::adagrad) return 1;
+  return options.amsgrad ? 3 : 2;
+}
+
+void Optimizer::reread_state() {
+  const at::Tensor steps = steps_.cpu();
+  for (std::size_t index = 0; index < has_stepped_.size(); ++index) {
+    has_stepped_[index] = steps.const_data_ptr<float>()[index] > 0;
+  }
+  calls_are_for_.clear();
+}
+
+void Optimizer::step(const worker::Update& update, const std::vector<bool>& used) {
+  if (used != calls_are_for_) prepare_calls(used);
+  steps_.add_(step_increments_);
+  divisor_.fill_(update.gradient_divisor);
+  for (const Call& call : calls_) run(call, update.learning_rates[call.group]);
+}
+
+void Optimizer::prepare_calls(const std::vector<bool>& used) {
+  calls_.clear();
+  calls_are_for_ = used;
+  step_increments_.zero_();
+  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    if (!used[index]) continue;
+    const bool first_step = !has_stepped_[index];
+    has_stepped_[index] = true;
+    if (first_step) calls_are_for_.clear();  // these calls will not do for a second step
+
+    auto call = std::ranges::find_if(calls_, [&](const Call& other) {
+      return other.group == groups_[index] && other.first_step == first_step;
+    });
+    if (call == calls_.end()) call = calls_.insert(call, {groups_[index], first_step});
+    const auto place = static_cast<std::int64_t>(index);
+    step_increments_[place].fill_(1);
+    // Unseen by autograd, as a service steps while other batches are between their two passes.
+    call->values.push_back(parameters_[index]->value.variable_data());
+    call->gradients.push_back(gradients_[index]);
+    call->steps.push_back(steps_[place]);
+    for (std::size_t slot = 0; slot < slots_in(call->group); ++slot) {
+      call->slots[slot].push_back(slots_[slot][index]);
+    }
+  }
+}
+
+void Optimizer::run(const Call& call, double rate) const {
+  const job::OptimizerOptions& with = job::options_of(settings_, call.group);
+  switch (settings_.kind) {
+    case OptimizerKind::sgd:
+      return at::_fused_sgd_(call.values, call.gradients, call.slots[0], with.weight_decay,
+                             with.momentum, rate, with.dampening, with.nesterov, with.maximize,
+                             call.first_step && with.momentum > 0, divisor_);
+    case OptimizerKind::adam:
+      return at::_fused_adam_(call.values, call.gradients, call.slots[0], call.slots[1],
+                              call.slots[2], call.steps, rate, with.betas[0], with.betas[1],
+                              with.weight_decay, with.eps, with.amsgrad, with.maximize, divisor_);
+    case OptimizerKind::adamw:
+      return at::_fused_adamw_(call.values, call.gradients, call.slots[0], call.slots[1],
+                               call.slots[2], call.steps, rate, with.betas[0], with.betas[1],
+                               with.weight_decay, with.eps, with.amsgrad, with.maximize, divisor_);
+    case OptimizerKind::adagrad:
+      return at::_fused_adagrad_(call.values, call.gradients, call.slots[0], call.steps, rate,
+                                 with.lr_decay, with.weight_decay, with.eps, with.maximize,
+                                 divisor_);
+  }
+}
+
+}  // namespace troupe::training

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/training/state/weights.hpp"
+#include "runtime/worker/engine.hpp"
+
+namespace troupe::training {
+
+/// PyTorch's optimizers, through its fused kernels: one pass over memory also divides and clips the
+/// gradients. Its state lies in flat arrays with the layout of the weights.
+class Optimizer {
+ public:
+  /// `gradients` begins with the layout of the weights.
+  Optimizer(const job::Optimizer& settings, const Weights& weights, const at::Tensor& gradients);
+
+  /// To the state before any step.
+  void reset();
+
+  /// Steps the parameters that were `used`. The others keep their values and their state.
+  void step(const worker::Update& update, const std::vector<bool>& used);
+
+  /// All memory that a copy of the optimizer needs.
+  const std::vector<at::Tensor>& arrays() const { return arrays_; }
+  /// The parts of it that belong to a trained parameter, by PyTorch's names. "step" comes last.
+  std::vector<std::pair<std::string, at::Tensor>> state_of(std::size_t index) const;
+  /// To be called when those have been written from outside.
+  void reread_state();
+
+ private:
+  /// SGD keeps its momentum in the first, and AdaGrad its sum. Adam keeps the two moments, and for
+  /// AMSGrad the largest second moment.
+  static constexpr std::size_t most_slots = 3;
+
+  /// The arguments of one kernel call.
+  struct Call {
+    std::size_t group = 0;
+    bool first_step = false;
+    std::vector<at::Tensor> values;
+    std::vector<at::Tensor> gradients;
+    std::vector<at::Tensor> steps;
+    std::array<std::vector<at::Tensor>, most_slots> slots;
+  };
+
+  std::size_t slots_in(std::size_t group) const;
+  void prepare_calls(const std::vector<bool>& used);
+  void run(const Call& call, double rate) const;
+
+  const job::Optimizer& settings_;
+  const std::vector<models::Parameter*>& parameters_;
+  std::vector<at::Tensor> gradients_;
+  std::vector<std::size_t> groups_;
+  std::vector<at::Tensor> arrays_;
+  std::array<std::vector<at::Tensor>, most_slots> slots_;
+  at::Tensor steps_;  ///< each parameter's own count
+  at::Tensor divisor_;
+
+  // Calls are prepared again only when the parameters that take part have changed.
+  std::vector<Call> calls_;
+  std::vector<bool> calls_are_for_;
+  at::Tensor step_increments_;
+  std::vector<bool> has_stepped_;
+};
+
+}  // namespace troupe::training

@@ -1,0 +1,70 @@
+#include "runtime/training/trainers/local_optimizer.hpp"
+
+#include "runtime/job/learning_rate.hpp"
+#include "runtime/worker/step_runner.hpp"
+
+namespace troupe::training {
+
+LocalOptimizer::LocalOptimizer(const TableContext& context, ModelCopy& copy, tables::Client& client)
+    : context_(context),
+      copy_(copy),
+      optimizer_(context.job.optimizer, copy.weights(), copy.gradients()) {
+  for (const ModelCopy::Held& own : copy.held())
+    trained_.push_back(copy.weights().index_of(own.variable->name));
+  load(client);
+}
+
+void LocalOptimizer::load(tables::Client& client) {
+  copy_.pull(client, copy_.followed());
+  for (std::size_t place = 0; place < trained_.size(); ++place) {
+    if (!trained_[place]) continue;
+    const std::size_t table = copy_.held()[place].table;
+    tables::DenseRecord record = client.read_dense(table, context_.inventory.dense[table]);
+    record.state.push_back(static_cast<float>(record.steps));
+    const float* next = record.state.data();
+    for (const auto& [name, slot] : optimizer_.state_of(*trained_[place]))
+      overwrite(slot, std::exchange(next, next + slot.numel()));
+  }
+  optimizer_.reread_state();
+}
+
+void LocalOptimizer::store(tables::Client& client) const {
+  if (context_.job.train.infer) return;
+  for (std::size_t place = 0; place < trained_.size(); ++place) {
+    const ModelCopy::Held& own = copy_.held()[place];
+    if (!own.gradient.defined()) continue;
+    tables::DenseRecord record{floats_of(own.variable->value)};
+    if (trained_[place]) {
+      for (const auto& [name, slot] : optimizer_.state_of(*trained_[place]))
+        std::ranges::copy(floats_of(slot), std::back_inserter(record.state));
+      record.steps = record.state.back();
+      record.state.pop_back();
+    }
+    client.write_dense(own.table, context_.inventory.dense[own.table], record);
+  }
+  copy_.store_buffers(client);
+}
+
+void LocalOptimizer::step(const Vote& vote, Step step, const std::vector<bool>& used) {
+  const job::Optimizer& settings = context_.job.optimizer;
+  worker::Update update{worker::gradient_divisor(context_.job.train, vote)};
+  for (std::size_t group = 0; group <= settings.groups.size(); ++group) {
+    update.learning_rates.push_back(job::learning_rate(
+        settings, job::options_of(settings, group).lr, step, context_.timeline.last_step));
+  }
+  std::vector<bool> stepped(copy_.weights().trained().size());
+  for (std::size_t place = 0; place < trained_.size(); ++place) {
+    const ModelCopy::Held& own = copy_.held()[place];
+    if (trained_[place]) {
+      stepped[*trained_[place]] = used[place];
+    } else if (used[place]) {  // data norm's sums, which are few
+      tables::Floats sums = floats_of(own.variable->value);
+      tables::step(context_.inventory.dense[own.table].rule, {}, sums,
+                   floats_of(own.gradient).data(), nullptr);
+      overwrite(own.variable->value, sums.data());
+    }
+  }
+  optimizer_.step(update, stepped);
+}
+
+}  // namespace troupe::training

@@ -1,0 +1,122 @@
+// The mode `sync`. Every worker stages its part of a step on the servers, and only after a vote,
+// which shows that all have, does any commit it. So whoever is lost, and whenever, each server has
+// either applied the whole step or can still do so.
+
+#include <cmath>
+
+#include "runtime/models/user_error.hpp"
+#include "runtime/training/trainers/learner.hpp"
+#include "runtime/training/trainers/routines.hpp"
+#include "runtime/training/trainers/updates.hpp"
+#include "runtime/worker/step_runner.hpp"
+
+namespace troupe::training {
+namespace {
+
+using watch::Work;
+
+class Lockstep : public Routine {
+ public:
+  explicit Lockstep(const TableContext& context)
+      : context_(context), learner_(context, context.open_tables()) {}
+
+  void run(Step first, Step last) override {
+    for (Step step = first; step <= last && !context_.stop.stop_requested(); ++step) {
+      ModelCopy& copy = learner_.copy();
+      copy.probe().begin_step(step);
+      Share share = models::in_step(step, [&] { return stage_share(step); });
+      const Vote vote = cast(share, step);
+      if (share.last_count)
+        copy.probe().see_result(vote.loss / static_cast<double>(vote.count), *share.last_count);
+      const StepOutcome outcome = worker::judge(context_.job.train, vote, step);
+      tables::Commit commit{step};
+      if (outcome == StepOutcome::applied && !context_.job.train.infer)
+        commit.update = update_for(context_, vote, step);
+      copy.on_peers(Work::communication, [&] {
+        client().ask_all(commit);
+        if (const auto maintenance = maintenance_after(context_, step))
+          client().ask_all(*maintenance);
+      });
+      copy.probe().end_step();
+      context_.reports.add(copy.report(vote, share.losses, step, outcome));
+    }
+  }
+
+  void write_back(tables::Client& client) override {
+    if (context_.plan.rank == 0) learner_.copy().store_buffers(client);
+  }
+
+ private:
+  /// This worker's part of a step.
+  struct Share {
+    /// The loss and the count of each of the step's micro-batches: zeros for other workers'.
+    std::vector<double> tallies;
+    Losses losses;
+    std::optional<std::int64_t> last_count;  ///< of the micro-batch whose gradients the copy has
+  };
+
+  tables::Client& client() { return learner_.client(); }
+
+  Share stage_share(Step step) {
+    const plan::Deal deal = context_.deal();
+    const Cursor cursor = context_.timeline.cursor_of(step);
+    Share own{std::vector<double>(2 * plan::divide_up(deal.batch_at(cursor), deal.micro_batch)),
+              no_losses(context_.job)};
+    const plan::Span share = deal.share_at(cursor);
+    for (std::int64_t number = share.begin; number < share.end; ++number) {
+      const Batch batch = learner_.request(deal.slice_of(cursor, number));
+      BatchGradients gradients =
+          learner_.learn(batch, learner_.receive(), pass_of(context_, step, number));
+      own.tallies[2 * number] = gradients.vote.loss;
+      own.tallies[2 * number + 1] = static_cast<double>(gradients.vote.count);
+      for (std::size_t at = 0; at < gradients.losses.size(); ++at)
+        own.losses[at] += gradients.losses[at];
+      own.last_count = gradients.vote.count;
+      if (context_.job.train.infer) continue;
+      const auto part_for = [&](std::size_t server) {
+        return tables::Stage{step, number, std::move(gradients.by_server[server])};
+      };
+      learner_.copy().on_peers(Work::communication, [&] { client().ask_each(part_for); });
+    }
+    return own;
+  }
+
+  void sum_over_workers(std::vector<double>& numbers) {
+    if (numbers.empty()) return;
+    learner_.copy().on_peers(Work::waiting, [&] {
+      context_.groups.job()
+          .all_reduce({numbers.data(), numbers.size(), comm::DataType::float64},
+                      comm::Reduction::sum)
+          .wait();
+    });
+  }
+
+  /// Makes the share that of all workers.
+  Vote cast(Share& share, Step step) {
+    std::vector<double>& tallies = share.tallies;
+    sum_over_workers(tallies);
+    sum_over_workers(share.losses);
+    Vote vote;
+    for (std::size_t at = 0; at < tallies.size(); at += 2) {
+      vote.loss += tallies[at];
+      vote.count += static_cast<std::int64_t>(tallies[at + 1]);
+    }
+    double squares = 0;
+    learner_.copy().on_peers(Work::communication, [&] {
+      for (const tables::SquaredNorm& part : client().ask_all(tables::Measure{step}))
+        squares += part.value;
+    });
+    return with_norm(vote, std::sqrt(squares));
+  }
+
+  const TableContext& context_;
+  Learner learner_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> make_lockstep(const TableContext& context) {
+  return std::make_unique<Lockstep>(context);
+}
+
+}  // namespace troupe::training

@@ -1,1 +1,0 @@
-troupe_library(watch PRECOMPILED torch LINKS troupe_models)
