@@ -132,7 +132,7 @@ class DeviceState {
 
   Interface::pointer self_;
   scheduler_actor scheduler_;
-  DeviceThread& thread_;
+  worker::DeviceThread& thread_;
   std::shared_ptr<worker::ActivityBoard> activity_;
   std::stop_source stop_;  ///< this generation's
   bool is_closing_ = false;

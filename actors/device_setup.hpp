@@ -3,8 +3,9 @@
 #include <functional>
 #include <memory>
 
-#include "actors/device_thread.hpp"
 #include "runtime/cluster/checkpoint_transfer.hpp"
+#include "runtime/job/job.hpp"
+#include "runtime/worker/device_thread.hpp"
 #include "runtime/worker/trainer.hpp"
 
 namespace troupe::actors {
@@ -12,13 +13,12 @@ namespace troupe::actors {
 /// What a device actor gets from its process.
 struct DeviceSetup {
   // Both outlive the actor.
-  DeviceThread* thread = nullptr;
-  DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
-  std::function<std::unique_ptr<worker::Engine>()> make_engine;
-  /// Optional: for the jobs that do not train on that engine. It gives null for those that do.
-  std::function<std::unique_ptr<worker::Trainer>(const job::Job&, worker::ActivityBoard&)>
+  worker::DeviceThread* thread = nullptr;
+  worker::DeviceThread* writer = nullptr;  ///< writes checkpoints while `thread` trains on
+  std::function<std::unique_ptr<worker::Trainer>(const job::Job&, Step last_step,
+                                                 worker::ActivityBoard&)>
       make_trainer;
-  /// Optional: fits the scheduler's job to this host, before the engine sees it.
+  /// Optional: fits the scheduler's job to this host, before the trainer sees it.
   std::function<void(job::Job&)> localize;
   std::shared_ptr<cluster::CheckpointTransfer> checkpoint_transfer =
       std::make_shared<cluster::CheckpointTransfer>();

@@ -7,7 +7,6 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/models/user_error.hpp"
 #include "runtime/os/host.hpp"
-#include "runtime/worker/collective_trainer.hpp"
 
 namespace troupe::actors {
 
@@ -59,7 +58,7 @@ DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_pt
                        std::shared_ptr<worker::ActivityBoard> activity)
     : member_(member),
       setup_(setup),
-      engine_(setup.make_engine()),
+
       outbox_(std::move(outbox)),
       activity_(std::move(activity)) {}
 
@@ -72,11 +71,7 @@ void DeviceWork::run(const worker_admitted& order) {
     job::Job job = job::parse(order.job, "the scheduler's job").job;
     if (setup_.localize) setup_.localize(job);
     std::unique_ptr<worker::Trainer> trainer =
-        setup_.make_trainer ? setup_.make_trainer(job, *activity_) : nullptr;
-    if (!trainer) {
-      trainer = std::make_unique<worker::CollectiveTrainer>(*engine_, job, order.last_step,
-                                                            *activity_, os::unix_time);
-    }
+        setup_.make_trainer(job, order.last_step, *activity_);
     data_ = trainer->prepare();
     hooks_ = setup_.make_hooks ? setup_.make_hooks(job) : nullptr;
     job_text_ = order.job;
@@ -124,14 +119,15 @@ void DeviceWork::run(const create_comm_id& order) {
 void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezvous>& store,
                      const std::shared_ptr<worker::ShapeTable>& shapes) {
   const auto tell = [this](const std::string& text) { outbox_->send(notice{generation_, text}); };
-  const auto define = [this](worker::ShapeUse use, ShapeDefinition definition) {
+  const auto define = [outbox = outbox_, generation = generation_](worker::ShapeUse use,
+                                                                   ShapeDefinition definition) {
     switch (use) {
       case worker::ShapeUse::outputs:
-        return outbox_->send(outputs_shapes{generation_, std::move(definition)});
+        return outbox->send(outputs_shapes{generation, std::move(definition)});
       case worker::ShapeUse::targets:
-        return outbox_->send(target_shapes{generation_, std::move(definition)});
+        return outbox->send(target_shapes{generation, std::move(definition)});
       case worker::ShapeUse::gradients:
-        return outbox_->send(grads_shapes{generation_, std::move(definition)});
+        return outbox->send(grads_shapes{generation, std::move(definition)});
     }
   };
   activity_->show(Doing::connecting);
@@ -207,11 +203,6 @@ void DeviceWork::report_failure() {
   // Operations that cannot be ended may yet write to any buffer.
   if (is_disconnecting_) failure.fault = Fault::fatal;
   outbox_->send(std::move(failure));
-}
-
-void DeviceWork::close() {
-  trainer_.reset();
-  engine_.reset();
 }
 
 }  // namespace troupe::actors

@@ -8,7 +8,7 @@
 #include "actors/device_setup.hpp"
 #include "actors/outbox.hpp"
 #include "runtime/job/run_files.hpp"
-#include "runtime/worker/engine.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::actors {
 
@@ -33,7 +33,7 @@ class DeviceWork {
   }
 
   /// Frees the device, on the thread that opened it.
-  void close();
+  void close() { trainer_.reset(); }
 
  private:
   void run(const worker_admitted& order);
@@ -51,7 +51,7 @@ class DeviceWork {
 
   MemberId member_;
   DeviceSetup setup_;
-  std::unique_ptr<worker::Engine> engine_;
+
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<worker::ActivityBoard> activity_;
   std::stop_token stop_;

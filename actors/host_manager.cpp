@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include <caf/io/middleman.hpp>
-
-#include "actors/agent.hpp"
 #include "actors/shell.hpp"
+#include "actors/supervisor.hpp"
 #include "messages/text.hpp"
 #include "runtime/scheduler/host_assignment.hpp"
 
@@ -17,8 +15,7 @@ using Trouble = supervisor_report::Trouble;
 
 constexpr Seconds period{0.5};
 constexpr Seconds time_to_clean_up{4};
-/// Supervisors report every second, so a shorter lease cannot be held against them.
-constexpr Seconds shortest_lease{3};
+constexpr Seconds time_to_spawn{3};
 
 class HostManagerState {
  public:
@@ -105,20 +102,17 @@ class HostManagerState {
     init_supervisor arguments = setup_.job;
     arguments.host = index;
     arguments.scheduler = host.scheduler;
-    caf::actor_system& system = self_->system();
-    self_
-        ->request(system.middleman().actor_handle(), as_timespan(shortest_lease),
-                  caf::spawn_atom::value, host.agent->node(), std::string(supervisor_type_name),
-                  caf::make_message(arguments, handle()), system.message_types<supervisor_actor>())
-        .then(
-            [this, &host](const caf::strong_actor_ptr& supervisor) {
-              host.is_spawning = false;
-              host.supervisor = caf::actor_cast<supervisor_actor>(supervisor);
-              self_->monitor(supervisor);
-              if (ending_for_) self_->send(host.supervisor, supervisor_end{});
-              send_staffing();
-            },
-            [&host](const caf::error& /*error*/) { host.is_spawning = false; });
+    spawn_on<supervisor_actor>(
+        self_, host.agent->node(), supervisor_type_name, caf::make_message(arguments, handle()),
+        as_timespan(time_to_spawn),
+        [this, &host](const supervisor_actor& supervisor) {
+          host.is_spawning = false;
+          host.supervisor = supervisor;
+          self_->monitor(supervisor);
+          if (ending_for_) self_->send(host.supervisor, supervisor_end{});
+          send_staffing();
+        },
+        [&host](const caf::error& /*error*/) { host.is_spawning = false; });
   }
 
   void on_report(const supervisor_report& report) {
@@ -166,8 +160,7 @@ class HostManagerState {
       return quit_if_done();
     }
     for (int index = 0; index < count(); ++index) {
-      if ((hosts_[index].silence += period) >
-          std::max(shortest_lease, Seconds(setup_.job.lease_seconds))) {
+      if ((hosts_[index].silence += period) > lease_of(setup_.job)) {
         assignment_.set_reachable(index, false);
       }
     }

@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include <caf/event_based_actor.hpp>
-#include <caf/io/middleman.hpp>
 #include <caf/typed_response_promise.hpp>
 
 #include "actors/shell.hpp"
@@ -153,9 +152,9 @@ class SchedulerState {
     const scheduler::StageSpawned spawned{action.arguments.generation, action.arguments.plan.rank};
     if (std::exchange(stages_generation_, spawned.generation) != spawned.generation)
       stages_.clear();
-    const auto succeed = [this, spawned, member = action.member](caf::strong_actor_ptr& stage) {
+    const auto succeed = [this, spawned, member = action.member](const stage_actor& stage) {
       if (spawned.generation != stages_generation_) return;
-      stages_[member] = caf::actor_cast<stage_actor>(stage);
+      stages_[member] = stage;
       decide(spawned);
     };
     const auto fail = [this, spawned, member = action.member](const caf::error& error) {
@@ -163,22 +162,10 @@ class SchedulerState {
                            "its stage did not start: " + self_->system().render(error)});
     };
 
-    caf::actor_system& system = self_->system();
     const Handles& handles = members_.at(action.member);
-    auto arguments = caf::make_message(action.arguments, handles.worker, handles.device);
-    if (handles.worker.node() != system.node()) {
-      // `middleman::remote_spawn` makes this same request, but blocks for the answer.
-      self_
-          ->request(system.middleman().actor_handle(), timeout_, caf::spawn_atom::value,
-                    handles.worker.node(), std::string(stage_type_name), std::move(arguments),
-                    system.message_types<stage_actor>())
-          .then(succeed, fail);
-    } else if (const auto stage = system.spawn<stage_actor>(stage_type_name, arguments)) {
-      auto handle = caf::actor_cast<caf::strong_actor_ptr>(*stage);
-      succeed(handle);
-    } else {
-      fail(stage.error());
-    }
+    spawn_on<stage_actor>(self_, handles.worker.node(), stage_type_name,
+                          caf::make_message(action.arguments, handles.worker, handles.device),
+                          timeout_, succeed, fail);
   }
 
   void act(const scheduler::IntroduceStage& action) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <caf/actor_system.hpp>
+#include <caf/io/middleman.hpp>
 #include <caf/send.hpp>
 #include <caf/stateful_actor.hpp>
 #include <caf/typed_event_based_actor.hpp>
@@ -42,6 +43,25 @@ typename State::Interface spawn_actor(caf::actor_system& system, Arguments... ar
 template <class Duration>
 caf::timespan as_timespan(Duration duration) {
   return std::chrono::ceil<caf::timespan>(duration);
+}
+
+/// Spawns an actor of a registered type on a node, which may be this one, and calls one of the two.
+template <class Handle>
+void spawn_on(auto* self, const caf::node_id& node, const char* type, caf::message arguments,
+              caf::timespan timeout, auto succeed, auto fail) {
+  caf::actor_system& system = self->system();
+  if (node != system.node()) {
+    // `middleman::remote_spawn` makes this same request, but blocks for the answer.
+    self->request(system.middleman().actor_handle(), timeout, caf::spawn_atom::value, node,
+                  std::string(type), std::move(arguments), system.message_types<Handle>())
+        .then([succeed](
+                  const caf::strong_actor_ptr& actor) { succeed(caf::actor_cast<Handle>(actor)); },
+              fail);
+  } else if (const auto actor = system.spawn<Handle>(type, std::move(arguments))) {
+    succeed(*actor);
+  } else {
+    fail(actor.error());
+  }
 }
 
 }  // namespace troupe::actors

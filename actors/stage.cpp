@@ -28,7 +28,7 @@ class StageState {
         [this](const target_shapes& shapes) { route(shapes); },
         [this](const grads_shapes& shapes) { route(shapes); },
         [this](const stage_peer& peer, const shape_listener& handle) {
-          if (is_current(peer)) peers_[peer.stage] = handle;
+          if (is_current(peer)) peers_[peer.rank] = handle;
         },
         [this](const sampler_sync& message) {
           if (is_current(message)) planner_.sync(message);
@@ -61,10 +61,10 @@ class StageState {
   template <class Shapes>
   void route(const Shapes& shapes) {
     if (!is_current(shapes)) return;
-    if (shapes.definition.to_stage == planner_.stage()) {
+    if (shapes.definition.to_rank == planner_.rank()) {
       self_->send(device_, shapes);
     } else {
-      self_->send(peers_.at(shapes.definition.to_stage), shapes);
+      self_->send(peers_.at(shapes.definition.to_rank), shapes);
     }
   }
 

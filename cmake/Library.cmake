@@ -13,7 +13,7 @@ set_target_properties(troupe_plugin PROPERTIES EXPORT_NAME plugin)
 # For a program, which is then a cluster-node itself. The libraries that define the public functions
 # go in whole, and bring what they need of the others.
 add_library(troupe_troupe SHARED
-  $<TARGET_OBJECTS:troupe_node> $<TARGET_OBJECTS:troupe_library> $<TARGET_OBJECTS:troupe_loop>)
+  $<TARGET_OBJECTS:troupe_node> $<TARGET_OBJECTS:troupe_library>)
 add_library(troupe::troupe ALIAS troupe_troupe)
 target_link_libraries(troupe_troupe PRIVATE troupe_node PUBLIC troupe_plugin)
 add_dependencies(troupe_troupe gpu-module)

@@ -151,7 +151,7 @@ struct stage_started {
 /// Scheduler to stage, with the handle of a stage that it exchanges tensors with.
 struct stage_peer {
   Generation generation = 0;
-  std::int32_t stage = 0;
+  std::int32_t rank = 0;
 };
 
 /// Scheduler to the device of a group's first rank.
@@ -299,8 +299,8 @@ struct TensorShape {
 
 /// Gives an id to a list of tensors. Each transfer on that link then names its id in band.
 struct ShapeDefinition {
-  std::int32_t to_stage = 0;
-  std::int64_t link = 0;  ///< the index of its group
+  std::int32_t to_rank = 0;
+  std::int64_t link = 0;  ///< names the connection
   std::int64_t id = 0;
   std::vector<TensorShape> tensors;
 };

@@ -5,8 +5,9 @@
 
 namespace troupe::sim {
 
-EventLoop::EventLoop(Random& random)
+EventLoop::EventLoop(Random& random, std::function<void(actors::SupervisorRequest)> post)
     : random_(random),
+      config_(std::move(post)),
       coordinator_(dynamic_cast<caf::scheduler::test_coordinator&>(system_.scheduler())) {
   fibers_.advance_to(coordinator_.clock().now());
 }

@@ -9,13 +9,15 @@
 
 #include "actors/config.hpp"
 #include "actors/sim/fibers.hpp"
+#include "actors/supervisor.hpp"
 
 namespace troupe::sim {
 
 /// Runs actors and fibers on this thread, in an order that a seed picks, and keeps their one clock.
 class EventLoop {
  public:
-  explicit EventLoop(Random& random);
+  /// `post` gets what supervisor actors ask of their agents.
+  EventLoop(Random& random, std::function<void(actors::SupervisorRequest)> post);
   EventLoop(const EventLoop&) = delete;
   EventLoop& operator=(const EventLoop&) = delete;
   ~EventLoop();
@@ -45,7 +47,10 @@ class EventLoop {
 
  private:
   struct TestingConfig : actors::Config {
-    TestingConfig() { set("scheduler.policy", caf::atom("testing")); }
+    explicit TestingConfig(std::function<void(actors::SupervisorRequest)> post) {
+      set("scheduler.policy", caf::atom("testing"));
+      actors::register_supervisor_type(*this, std::move(post));
+    }
   };
 
   template <class Handle>

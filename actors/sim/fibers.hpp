@@ -10,7 +10,7 @@
 
 #include <boost/context/fiber.hpp>
 
-#include "actors/device_thread.hpp"
+#include "runtime/worker/device_thread.hpp"
 
 namespace troupe::sim {
 
@@ -48,7 +48,7 @@ class FiberQueue {
 
 /// A device's thread, on the simulator's one thread. So the production code that blocks on a peer
 /// runs unchanged. It must be idle when it ends.
-class Fiber : public actors::DeviceThread {
+class Fiber : public worker::DeviceThread {
  public:
   explicit Fiber(FiberQueue& queue) : queue_(queue) {}
 

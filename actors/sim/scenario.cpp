@@ -44,10 +44,15 @@ std::string describe(const events::Event& event) {
 class Scenario {
  public:
   Scenario(std::uint64_t seed, const ScenarioOptions& options)
-      : options_(options), random_(~seed), job_(choose_job()), simulation_(job_, facts(), seed) {}
+      : options_(options),
+        random_(~seed),
+        is_varied_(seed % 2 == 1 && !options.workers && !options.stages),
+        job_(choose_job()),
+        simulation_(job_, facts(), seed) {}
 
   Outcome run() {
     simulation_.supervise();
+    simulation_.shared().bug = options_.bug;
     simulation_.shared().before_step = [this](int /*rank*/, Step step) {
       latest_step_ = step;
       if (std::exchange(will_throw_, false)) throw std::runtime_error("a passing error");
@@ -84,7 +89,8 @@ class Scenario {
 
   job::Job choose_job() {
     job::Job job{.output = "/run", .model = {.kind = "stand-in"}, .data = {.kind = "stand-in"}};
-    choose_layout(job.cluster);
+    if (is_varied_) choose_roles(job);
+    choose_layout(job);
     job.train.steps = options_.steps.value_or(pick(8, 24));
     job.train.batch = std::max<std::int64_t>(8, 2 * job.cluster.workers);
     job.train.micro_batch = 2;
@@ -97,9 +103,24 @@ class Scenario {
     return job;
   }
 
-  void choose_layout(job::Cluster& cluster) {
-    cluster.stages = options_.stages.value_or(options_.workers ? 1 : std::max(1, pick(0, 3)));
-    cluster.shards = !options_.workers && pick(0, 7) == 0 ? 2 : 1;
+  void choose_roles(job::Job& job) {
+    const int kind = pick(0, 2);
+    if (kind == 1) job.data.kind = "loop";
+    if (kind == 2) {
+      job.train = {.trainer = job::Trainer::parameter_server, .mode = job::Mode::sync};
+      job.cluster.servers = pick(1, 2);
+    }
+    if (kind != 1) job.cluster.samplers = pick(0, 2);
+    for (int host = pick(0, 1) * pick(1, 3); host > 0; --host)
+      job.cluster.hosts.push_back(concat("host:", host));
+  }
+
+  void choose_layout(job::Job& job) {
+    job::Cluster& cluster = job.cluster;
+    if (job.data.kind != "loop" && !job.train.uses_tables()) {
+      cluster.stages = options_.stages.value_or(options_.workers ? 1 : std::max(1, pick(0, 3)));
+      cluster.shards = !options_.workers && pick(0, 7) == 0 ? 2 : 1;
+    }
     cluster.workers =
         options_.workers.value_or(cluster.replica_size() * pick(1, cluster.stages > 1 ? 2 : 4));
     cluster.schedule = static_cast<Schedule>(pick(0, schedule_names.size() - 1));
@@ -178,7 +199,7 @@ class Scenario {
   void start_afresh() {
     for (const int worker : simulation_.live_workers()) simulation_.kill_worker(worker);
     simulation_.supervise();
-    choose_layout(job_.cluster);
+    choose_layout(job_);
   }
 
   void restart_scheduler_soon() {
@@ -201,6 +222,7 @@ class Scenario {
         {1, &Scenario::fill_disk},      {1, &Scenario::damage_checkpoint}};
     ++faults_;
     if (is_large()) return kill_worker();
+    if (is_varied_ && pick(0, 4) == 0) return job_.cluster.hosts.empty() ? hang() : kill_agent();
     std::vector<const Fault*> lots;
     for (const Fault& fault : faults) lots.insert(lots.end(), fault.weight, &fault);
     (this->*lots[random_() % lots.size()]->inject)();
@@ -226,6 +248,17 @@ class Scenario {
 
   void kill_worker() {
     harm_a_worker("kill", [this](int worker) { simulation_.kill_worker(worker); });
+  }
+
+  void hang() {
+    harm_a_worker("freeze for good",
+                  [this](int worker) { simulation_.set_worker_frozen(worker, true); });
+  }
+
+  void kill_agent() {
+    const int host = pick(0, static_cast<int>(job_.cluster.hosts.size()) - 1);
+    trace(concat("* kill agent ", host));
+    simulation_.kill_agent(host, pick(1ms, 3 * lease));
   }
 
   void kill_two() {
@@ -315,6 +348,7 @@ class Scenario {
 
   const ScenarioOptions& options_;
   Random random_;
+  const bool is_varied_;  ///< it may have a loop, servers, samplers or agents
   job::Job job_;
   Simulation simulation_;
   int faults_ = 0;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/sim/stand_in.hpp"
 #include "messages/ids.hpp"
 
 namespace troupe::sim {
@@ -16,6 +17,7 @@ struct ScenarioOptions {
   std::optional<int> stages;
   std::optional<Step> steps;
   std::function<void(const std::string&)> trace;  ///< optional: told of each fault and event
+  Bug bug = Bug::none;
 };
 
 struct Outcome {

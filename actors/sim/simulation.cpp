@@ -4,14 +4,14 @@
 
 #include <caf/event_based_actor.hpp>
 
+#include "actors/agent.hpp"
+#include "actors/host_manager.hpp"
 #include "actors/scheduler.hpp"
 #include "actors/shell.hpp"
 #include "actors/sim/event_loop.hpp"
 #include "actors/worker.hpp"
 #include "messages/text.hpp"
 #include "messages/version.hpp"
-#include "runtime/scheduler/job_shape.hpp"
-#include "runtime/scheduler/process_pool.hpp"
 
 namespace troupe::sim {
 namespace {
@@ -21,28 +21,19 @@ using namespace std::chrono_literals;
 constexpr int first_pid = 1000;
 constexpr int workers_per_host = 8;
 
-struct WorkerProcess {
-  WorkerProcess(FiberQueue& fibers, Fabric& fabric, Random& random, worker_reg registration)
-      : registration(std::move(registration)),
-        fiber(fibers),
-        writer(fibers),
-        port(fabric, fiber, random, reach) {}
-
+struct WorkerProcess : Hardware {
+  using Hardware::Hardware;
   worker_reg registration;
-  Reach reach;
-  Fiber fiber;
-  Fiber writer;
-  Port port;
   std::shared_ptr<Wire> wire;
   actors::worker_actor worker;  ///< null until it has found a scheduler
   actors::device_actor device;  ///< known once it has been frozen
-  bool is_frozen = false;
   bool is_searching = false;
   std::optional<Simulation::Exit> exit;
 };
 
 struct SchedulerProcess {
   actors::scheduler_actor actor;
+  actors::host_manager_actor host_manager;
   bool is_alive = true;
   bool is_frozen = false;
   bool is_writing = false;
@@ -53,7 +44,103 @@ struct SchedulerProcess {
 
 struct Simulation::World {
   World(const job::Job& job, const job::Facts& facts, std::uint64_t seed)
-      : shared{facts, Random(seed)}, folder(shared, job, job::timeline_of(job, facts)) {}
+      : shared{facts, Random(seed), job.train.uses_tables()},
+        folder(shared, job, job::timeline_of(job, facts)),
+        hosts(job.cluster.hosts.size()) {
+    for (int host = 0; host < std::ssize(hosts); ++host) start_agent(host);
+  }
+
+  /// Those of one agent, or of the local role.
+  class Supervised : public actors::HostProcesses {
+   public:
+    explicit Supervised(World& world) : world_(world) {}
+    Supervised(const Supervised&) = delete;
+    Supervised& operator=(const Supervised&) = delete;
+    ~Supervised() override {
+      for (WorkerProcess* process : std::exchange(own_, {})) world_.end_worker(*process, {});
+    }
+
+    scheduler::ProcessPools& pools() override { return pools_; }
+    bool is_empty() const override { return own_.empty(); }
+    void withdraw() override { ensure(false, "no simulated agent gets a signal"); }
+    std::vector<LogText> read_logs() override { return {}; }
+
+    void fill(const init_supervisor& job) override {
+      for (auto& [role, pool] : pools_) {
+        for (const int index : pool.vacancies()) {
+          worker_reg registration = world_.next_registration();
+          registration.member.role = role;
+          registration.member.site.agent = job.host;
+          registration.only_if_needed = true;
+          pool.on_start(registration.member.pid, index);
+          own_.push_back(&world_.start_worker(registration));
+        }
+      }
+    }
+
+    std::optional<std::string> reap() override {
+      std::erase_if(own_, [this](const WorkerProcess* process) {
+        if (!process->port.is_dead()) return false;
+        const Member& member = process->registration.member;
+        pools_.at(member.role)
+            .on_exit(member.pid, process->exit
+                                     ? std::optional(static_cast<int>(process->exit->status))
+                                     : std::nullopt);
+        return true;
+      });
+      return std::nullopt;
+    }
+
+   private:
+    World& world_;
+    scheduler::ProcessPools pools_;
+    std::vector<WorkerProcess*> own_;
+  };
+
+  struct Host {
+    std::optional<actors::Agent> agent;
+    actors::agent_actor actor;
+  };
+
+  void start_agent(int host) {
+    hosts[host].agent.emplace([this] { return std::make_unique<Supervised>(*this); },
+                              [](const std::string& /*text*/) {});
+    hosts[host].actor = actors::spawn_agent(event_loop.system(), {});
+    tend_soon(host, hosts[host].actor.id());
+  }
+
+  void tend_soon(int host, caf::actor_id agent) {
+    after(100ms, [=, this] {
+      if (!hosts[host].agent || hosts[host].actor.id() != agent) return;
+      hosts[host].agent->tend(event_loop.now());
+      tend_soon(host, agent);
+    });
+  }
+
+  void kill_agent(int host) {
+    if (!hosts[host].agent) return;
+    hosts[host].agent->drop_job();
+    hosts[host].agent.reset();
+    caf::anon_send_exit(hosts[host].actor, caf::exit_reason::kill);
+  }
+
+  void pass_to_agent(const actors::SupervisorRequest& request) {
+    const auto* job = std::get_if<init_supervisor>(&request.what);
+    for (int host = 0; host < std::ssize(hosts); ++host) {
+      if (job && job->host != host) continue;
+      if (hosts[host].agent) hosts[host].agent->on(request, event_loop.now());
+      if (job && !hosts[host].agent) caf::anon_send_exit(request.from, caf::exit_reason::kill);
+    }
+  }
+
+  void find_agent(const SchedulerProcess& process, int host) {
+    after(100ms, [&process, host, this] {
+      if (!process.is_alive) return;
+      if (!hosts[host].agent) return find_agent(process, host);
+      caf::anon_send(process.host_manager, agent_found{host},
+                     caf::actor_cast<caf::strong_actor_ptr>(hosts[host].actor));
+    });
+  }
 
   void after(std::chrono::microseconds longest, std::function<void()> action) {
     event_loop.fibers().after(up_to(longest, shared.random), std::move(action));
@@ -69,7 +156,8 @@ struct Simulation::World {
     };
     const auto staff = [this, &process](const events::Staffing& staffing) {
       if (!process.is_alive) return;
-      pool.on(staffing);
+      if (process.host_manager) return caf::anon_send(process.host_manager, staffing);
+      local.pools().staff(staffing);
       fill_vacancies();
     };
     // As on another host, it cannot always tell that a process has ended.
@@ -80,6 +168,15 @@ struct Simulation::World {
         actors::spawn_scheduler(event_loop.system(), {job, shared.facts, past, publish, staff});
     process.actor->attach_functor([publish] { publish(std::nullopt); });
     event_loop.time(process.actor);
+    if (!hosts.empty()) {
+      const init_supervisor description{.lease_seconds = job.cluster.lease,
+                                        .timeout_seconds = job.cluster.timeout};
+      const auto find = [this, &process](const auto& /*manager*/, int host) {
+        find_agent(process, host);
+      };
+      process.host_manager = actors::spawn_host_manager(
+          event_loop.system(), {job.cluster.hosts, description, process.actor, find, publish});
+    }
     for (WorkerProcess& worker : workers) connect_soon(worker);
   }
 
@@ -102,12 +199,18 @@ struct Simulation::World {
 
   void kill_scheduler() {
     if (!std::exchange(scheduler().is_alive, false)) return;
-    pool.on_scheduler_gone();
-    event_loop.set_frozen(scheduler().actor, false);
+    local.pools().pause();
+    set_scheduler_frozen(false);
+    caf::anon_send_exit(scheduler().host_manager, caf::exit_reason::kill);
     caf::anon_send_exit(scheduler().actor, caf::exit_reason::kill);
     for (const WorkerProcess& worker : workers) {
       if (worker.wire) worker.wire->close();
     }
+  }
+
+  void set_scheduler_frozen(bool frozen) {
+    event_loop.set_frozen(scheduler().actor, frozen);
+    event_loop.set_frozen(scheduler().host_manager, frozen);
   }
 
   worker_reg next_registration() const {
@@ -116,25 +219,23 @@ struct Simulation::World {
                        .role = worker_role,
                        .host = concat("host-", 1'000'000 + number / workers_per_host),
                        .local_index = number,
-                       .pid = first_pid + number},
+                       .pid = first_pid + number,
+                       .site = {.port = static_cast<std::uint16_t>(number)}},
             .version = version()};
   }
 
-  void start_worker(const worker_reg& registration) {
-    WorkerProcess& process =
-        workers.emplace_back(event_loop.fibers(), fabric, shared.random, registration);
+  WorkerProcess& start_worker(const worker_reg& registration) {
+    WorkerProcess& process = workers.emplace_back(event_loop.fibers(), fabric, shared.random);
+    shared.processes.push_back(&process);
+    process.registration = registration;
     process.is_searching = true;
     connect_soon(process);
+    return process;
   }
 
   void fill_vacancies() {
-    if (!is_supervised) return;
-    for (const int index : pool.vacancies()) {
-      worker_reg registration = next_registration();
-      registration.only_if_needed = true;
-      pool.on_start(registration.member.pid, index);
-      start_worker(registration);
-    }
+    local.reap();
+    if (is_supervised) local.fill({.host = -1});
   }
 
   void connect_soon(WorkerProcess& process) {
@@ -150,8 +251,17 @@ struct Simulation::World {
                                           process.reach, messages);
     const actors::scheduler_actor proxy = process.wire->proxy_of(scheduler().actor);
     if (process.worker) return actors::offer_scheduler(process.worker, proxy);
-    const auto make_engine = [this, &process] {
-      return make_stand_in_engine(shared, {process.fiber, process.writer, process.port});
+    const auto make_trainer = [this, &process](const job::Job& job, Step last_step,
+                                               worker::ActivityBoard& activity) {
+      return shared.has_tables ? make_stand_in_with_tables(shared, process, job)
+                               : make_stand_in_replica(shared, process, job, last_step, activity);
+    };
+    const auto tell = [&process](const actors::WorkerNews& news) {
+      if (const auto* place = std::get_if<worker_accepted>(&news)) {
+        process.samplers = place->samplers;
+      } else if (!std::holds_alternative<barrier_passed>(news)) {
+        process.samplers.clear();
+      }
     };
     const auto find_scheduler = [this, &process] {
       process.is_searching = true;
@@ -162,10 +272,11 @@ struct Simulation::World {
     };
     process.worker = actors::spawn_worker(event_loop.system(), proxy,
                                           {process.registration,
-                                           {&process.fiber, &process.writer, make_engine},
+                                           {&process.fiber, &process.writer, make_trainer},
                                            [](const std::string& /*text*/) {},
                                            find_scheduler,
-                                           finish});
+                                           finish,
+                                           tell});
   }
 
   void end_worker(WorkerProcess& process, const std::optional<Exit>& exit) {
@@ -175,10 +286,7 @@ struct Simulation::World {
     set_frozen(process, false);
     if (process.wire) process.wire->close();
     if (process.worker) caf::anon_send_exit(process.worker, caf::exit_reason::kill);
-    if (!process.registration.only_if_needed) return;
-    pool.on_exit(process.registration.member.pid,
-                 exit ? std::optional(static_cast<int>(exit->status)) : std::nullopt);
-    fill_vacancies();
+    if (process.registration.only_if_needed) fill_vacancies();
   }
 
   void set_frozen(WorkerProcess& process, bool frozen) {
@@ -205,13 +313,15 @@ struct Simulation::World {
   Shared shared;
   Fabric fabric;
   StandInFolder folder;
-  scheduler::ProcessPool pool;
+
   bool is_supervised = false;
   std::int64_t messages = 0;
-  EventLoop event_loop{shared.random};
+  EventLoop event_loop{shared.random, [this](const auto& request) { pass_to_agent(request); }};
   Instant start = event_loop.now();
   std::deque<SchedulerProcess> schedulers;
   std::deque<WorkerProcess> workers;
+  Supervised local{*this};
+  std::vector<Host> hosts;
 };
 
 Simulation::Simulation(const job::Job& job, const job::Facts& facts, std::uint64_t seed)
@@ -224,6 +334,7 @@ Simulation::~Simulation() {
   world_->shared.before_step = nullptr;
   is_ending_ = true;
   kill_scheduler();
+  for (int host = 0; host < std::ssize(world_->hosts); ++host) world_->kill_agent(host);
   for (int worker = 0; worker < std::ssize(world_->workers); ++worker) {
     kill_worker(worker);
     set_worker_cut_off(worker, false);
@@ -233,7 +344,7 @@ Simulation::~Simulation() {
 
 void Simulation::supervise() {
   world_->is_supervised = true;
-  world_->pool.try_again();
+  world_->local.pools().try_again();
   world_->fill_vacancies();
 }
 
@@ -280,6 +391,12 @@ void Simulation::reset_connection(int worker) {
   if (const auto& wire = world_->workers.at(worker).wire) wire->close();
 }
 
+void Simulation::kill_agent(int host, Seconds down_for) {
+  if (!world_->hosts.at(host).agent) return;
+  world_->kill_agent(host);
+  after(down_for, [=, this] { world_->start_agent(host); });
+}
+
 void Simulation::kill_scheduler() { world_->kill_scheduler(); }
 void Simulation::start_scheduler(const job::Job& job) { world_->start_scheduler(job); }
 bool Simulation::has_scheduler() const { return world_->scheduler().is_alive; }
@@ -288,7 +405,7 @@ void Simulation::set_scheduler_frozen(bool frozen) {
   SchedulerProcess& process = world_->scheduler();
   if (!process.is_alive) return;
   process.is_frozen = frozen;
-  world_->event_loop.set_frozen(process.actor, frozen);
+  world_->set_scheduler_frozen(frozen);
   world_->write_soon(process);
 }
 

@@ -13,7 +13,8 @@ namespace troupe::sim {
 
 /// A whole job on one thread, in virtual time: the production actors and control classes on CAF's
 /// testing scheduler. The seed picks which actor or device runs next and how long each pass,
-/// message and write takes, so it replays a run exactly. Workers are numbered as they are started.
+/// message and write takes, so it replays a run exactly. Workers, and other members, are numbered
+/// as they are started.
 class Simulation {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -33,7 +34,9 @@ class Simulation {
   Simulation(const job::Job& job, const job::Facts& facts, std::uint64_t seed);
   ~Simulation();
 
-  /// From now on, workers are started as the scheduler asks for them, as by a new local role.
+  /// From now on, workers are started as the scheduler asks for them, as by a new local role. A job
+  /// with
+  /// `cluster.hosts` has its agents for that.
   void supervise();
   /// What the next worker would register with.
   worker_reg next_registration() const;
@@ -51,6 +54,9 @@ class Simulation {
   void stall_worker(int worker, Seconds duration);
   /// Closes its connection to the scheduler, as a firewall might.
   void reset_connection(int worker);
+
+  /// With its processes. It is started again after a while.
+  void kill_agent(int host, Seconds down_for);
 
   void kill_scheduler();
   /// In place of one that was killed or has quit. The job may have another layout.

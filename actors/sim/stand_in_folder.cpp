@@ -47,7 +47,13 @@ void StandInFolder::on(const events::Decided& decided, const Reply& reply) {
   require(journal.step >= saved_step(), "the job went back before a published checkpoint");
   require(journal.step <= step(), "the job went on from step ", journal.step,
           ", but the history ends at ", step());
-  journal_ = journal;
+  const Journal last = std::exchange(journal_, journal);
+  for (const Journal::Entry& entry : last.members) {
+    const auto is_same = [&](const auto& other) { return other.member.id == entry.member.id; };
+    if (shared_.bug != Bug::trusted_dropout || std::ranges::any_of(journal_.members, is_same))
+      continue;
+    journal_.members.push_back({entry.member, /*carries_state=*/true});
+  }
   written_ = {journal.generation, journal.step};
   states_.resize(journal.step + 1);
   evaluations_.erase(evaluations_.upper_bound(journal.step), evaluations_.end());
@@ -59,9 +65,9 @@ void StandInFolder::on(const events::Stepped& stepped, const Reply& reply) {
   require(stepped.report.step == next, "step ", stepped.report.step, " followed step ", step());
   require(step() == 0 || !timeline_.evaluates_after(step()) || evaluations_.contains(step()),
           "the evaluation of step ", step(), " was left out");
-  states_.push_back(state_after(states_.back(),
-                                {timeline_.cursor_of(next), timeline_.samples_of(next)},
-                                static_cast<std::uint32_t>(stepped.report.loss)));
+  states_.push_back(shared_.stepped(
+      states_.back(), shared_.gradient_of({timeline_.cursor_of(next), timeline_.samples_of(next)},
+                                          static_cast<std::uint32_t>(stepped.report.loss))));
   written_.step = next;
   reply(written_);
 }

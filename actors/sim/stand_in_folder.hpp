@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/sim/stand_in_engine.hpp"
+#include "actors/sim/stand_in.hpp"
 #include "messages/events.hpp"
 #include "runtime/plan/timeline.hpp"
 

@@ -7,9 +7,9 @@
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
+#include "runtime/library/own_loop.hpp"
 #include "runtime/library/plugin.hpp"
 #include "runtime/library/roles.hpp"
-#include "runtime/loop/loops.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "runtime/scheduler/gpus.hpp"
 #include "runtime/scheduler/job_shape.hpp"
@@ -35,7 +35,7 @@ job::Job load_job(const NodeArguments& arguments) {
 }
 
 std::string describe(const job::Job& job, const job::Facts& facts) {
-  if (loop::is_loop(job)) {
+  if (library::is_loop(job)) {
     return concat("the loop ", printable(job.model.kind), " with ",
                   counted(facts.parameters, "parameter"));
   }
@@ -61,8 +61,9 @@ CheckedJob check_job(const job::Job& job) {
   library::load_plugin(job);
   library::check_hooks(job);
   library::check_roles(job);
-  const auto [facts, companions] =
-      loop::is_loop(job) ? training::Inspection{loop::inspect(job)} : training::inspect(job);
+  const auto [facts, companions] = library::is_loop(job)
+                                       ? training::Inspection{library::inspect_loop(job)}
+                                       : training::inspect(job);
   return {facts, scheduler::shape_of(job, facts, static_cast<int>(job.cluster.workers)),
           companions};
 }

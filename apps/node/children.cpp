@@ -6,19 +6,6 @@
 
 namespace troupe::apps {
 
-void Children::staff(const events::Staffing& staffing) {
-  for (const auto& entry : staffing.wanted) pools_.try_emplace(entry.first, entry.first);
-  for (auto& entry : pools_) entry.second.on(staffing);
-}
-
-void Children::try_again() {
-  for (auto& entry : pools_) entry.second.try_again();
-}
-
-void Children::pause() {
-  for (auto& entry : pools_) entry.second.on_scheduler_gone();
-}
-
 void Children::fill(const Recipe& recipe) {
   const Placement& placement = recipe.placement;
   for (auto& [role, pool] : pools_) {

@@ -24,19 +24,16 @@ class Children {
     os::Path temporary_folder;
   };
 
-  void staff(const events::Staffing& staffing);
-  /// Nothing more is started until the next `staff`.
-  void pause();
+  scheduler::ProcessPools& pools() { return pools_; }
   void fill(const Recipe& recipe);
 
   /// Those that have ended, and are yet to be reaped.
   std::vector<int> ended() const;
   /// Says why, if processes keep failing as they start and no more will be.
   std::optional<std::string> reap(int pid);
-  void try_again();
+
   bool is_empty() const { return processes_.empty(); }
   void signal_all(int signal);
-  void kill_all() { processes_.clear(); }
 
  private:
   struct Process {
@@ -48,8 +45,8 @@ class Children {
     os::Path log;
   };
 
-  std::map<std::string, scheduler::ProcessPool> pools_;  ///< by role
-  std::map<int, std::unique_ptr<Process>> processes_;    ///< by pid
+  scheduler::ProcessPools pools_;
+  std::map<int, std::unique_ptr<Process>> processes_;  ///< by pid
 };
 
 }  // namespace troupe::apps

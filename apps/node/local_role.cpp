@@ -97,7 +97,7 @@ class Supervisor {
             staffing.wanted = {
                 {worker_role, std::min<std::int64_t>(staffing.wanted[worker_role], 1)}};
           }
-          children_.staff(staffing);
+          children_.pools().staff(staffing);
         }};
     for (const SchedulerUpdate& update : updates_.read()) std::visit(take, update);
   }
@@ -139,7 +139,7 @@ class Supervisor {
       return end(ExitStatus::failed, "error: " + fate);
     ++restarts_;
     std::cerr << "notice: " + fate + ", and is started again\n";
-    children_.pause();
+    children_.pools().pause();
     start_scheduler();
   }
 

@@ -17,13 +17,13 @@
 #include "runtime/device/open.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/library/hooks.hpp"
+#include "runtime/library/own_loop.hpp"
 #include "runtime/library/plugin.hpp"
 #include "runtime/library/roles.hpp"
-#include "runtime/loop/loops.hpp"
 #include "runtime/os/addresses.hpp"
 #include "runtime/os/queue.hpp"
 #include "runtime/tables/service.hpp"
-#include "runtime/training/trainers/table_trainer.hpp"
+#include "runtime/training/trainers/make.hpp"
 
 namespace troupe::apps {
 namespace {
@@ -104,11 +104,8 @@ class MemberProcess {
         network_.system(), scheduler.actor,
         {.registration = registration,
          .device = {thread_.get(), writer_.get(),
-                    [this] { return training::make_engine(exchange_); },
-                    [this](const job::Job& job, worker::ActivityBoard& activity) {
-                      return make_trainer(job, activity);
-                    },
-                    localize, cluster::make_checkpoint_transfer(open_folder), reads_data(role()),
+                    std::bind_front(&MemberProcess::make_trainer, this), localize,
+                    cluster::make_checkpoint_transfer(open_folder), reads_data(role()),
                     role() == worker_role ? library::make_hooks : nullptr},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
@@ -141,11 +138,10 @@ class MemberProcess {
                                                        actors::scheduler_service, timeout, say);
   }
 
-  std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job,
+  std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job, Step last_step,
                                                 worker::ActivityBoard& activity) {
-    if (loop::is_loop(job)) return loop::make_trainer(job, activity);
-    if (!job.train.uses_tables()) return nullptr;
-    return training::make_trainer(job, {network_.gateway(), exchange_, activity});
+    if (library::is_loop(job)) return library::make_loop_trainer(job, activity);
+    return training::make_trainer(job, last_step, {activity, &network_.gateway(), exchange_});
   }
 
   /// Once, if this process has a registered role.
@@ -259,8 +255,8 @@ class MemberProcess {
                         time_to_reach_sampler);
           },
           log);
-  const std::unique_ptr<actors::DeviceThread> thread_ = actors::start_device_thread();
-  const std::unique_ptr<actors::DeviceThread> writer_ = actors::start_writer_thread();
+  const std::unique_ptr<worker::DeviceThread> thread_ = worker::start_device_thread();
+  const std::unique_ptr<worker::DeviceThread> writer_ = worker::start_writer_thread();
   actors::worker_actor worker_;
   actors::scheduler_actor scheduler_;
   std::optional<job::Job> own_job_;

@@ -51,6 +51,13 @@ sim::ScenarioOptions scenario_of(const Arguments& arguments) {
   sim::ScenarioOptions scenario{number(arguments, "workers", 1, 100'000),
                                 number(arguments, "stages", 1, 64),
                                 number(arguments, "steps", 1, 100'000)};
+  if (arguments.given.count("plant") > 0) {
+    const auto name = arguments.given["plant"].as<std::string>();
+    const auto* bug = std::ranges::find(sim::bug_names, name);
+    if (bug == sim::bug_names.end())
+      throw InputError("--plant must be one of " + join(sim::bug_names));
+    scenario.bug = static_cast<sim::Bug>(bug - sim::bug_names.begin());
+  }
   if (scenario.workers.value_or(0) % scenario.stages.value_or(1) != 0) {
     throw InputError("--workers must be a multiple of --stages");
   }
@@ -62,6 +69,8 @@ std::string replay_of(std::int64_t seed, const sim::ScenarioOptions& scenario) {
   if (scenario.workers) command += concat(" --workers ", *scenario.workers);
   if (scenario.stages) command += concat(" --stages ", *scenario.stages);
   if (scenario.steps) command += concat(" --steps ", *scenario.steps);
+  if (scenario.bug != sim::Bug::none)
+    command += concat(" --plant ", sim::bug_names.at(static_cast<std::size_t>(scenario.bug)));
   return command + " --trace";
 }
 
@@ -77,7 +86,8 @@ ExitStatus run(int argc, char** argv) {
       ("workers", count(), "that each job starts with")
       ("stages", count(), "of its pipeline")
       ("steps", count(), "that it takes")
-      ("json", options::bool_switch(&json), "print one JSON object a line")
+      ("plant", options::value<std::string>()->value_name("BUG"), "to see it caught: early-vote, half-copy or trusted-dropout")
+    ("json", options::bool_switch(&json), "print one JSON object a line")
       ("trace", options::bool_switch(&trace), "print each fault and event to standard error");
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);

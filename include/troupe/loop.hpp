@@ -15,6 +15,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 
 #include <ATen/core/Tensor.h>
@@ -54,7 +55,7 @@ class Group {
   [[nodiscard]] virtual bool barrier() = 0;
 };
 
-/// A worker's part of a step's `train.batch` samples.
+/// A worker's part of a step's `train.batch` samples, or one micro-batch of that.
 struct Share {
   std::int64_t first = 0;
   std::int64_t count = 0;
@@ -83,7 +84,9 @@ class Loop {
   virtual void keep(const at::Tensor& tensor, const std::string& name) = 0;
 
   /// Waits until a step is due, which after an interruption is the same one again. Checkpoints and
-  /// recoveries happen in here. False once the job's last step has been taken.
+  /// recoveries happen in here. False once the job's last step has been taken. With
+  /// `train.micro_batch`
+  /// it gives a step once for each of this worker's micro-batches.
   [[nodiscard]] virtual bool next_step() = 0;
   /// From 1.
   virtual std::int64_t step() const = 0;
@@ -97,12 +100,26 @@ class Loop {
   virtual void report(const std::string& name, double sum, std::int64_t count = 1) = 0;
 
   /// Given this worker's mean loss over `count` samples and its gradients, replaces those by the
-  /// gradients of the mean over all workers. False if the step was interrupted or is skipped: then
-  /// change nothing, and go on to `next_step`.
+  /// gradients of the mean over all workers. False if the step was interrupted, is skipped or has
+  /// more micro-batches: then change nothing, and go on to `next_step`.
   [[nodiscard]] virtual bool reduce_gradients(const at::Tensor& loss, std::int64_t count) = 0;
   [[nodiscard]] bool reduce_gradients(const at::Tensor& loss) {
     return reduce_gradients(loss, share().count);
   }
+
+  /// In place of `loss.backward()` and `reduce_gradients`. It is faster, as it sums the gradients
+  /// over the workers while it computes them.
+  [[nodiscard]] virtual bool backward(const at::Tensor& loss, std::int64_t count) {
+    loss.backward();
+    return reduce_gradients(loss, count);
+  }
+  [[nodiscard]] bool backward(const at::Tensor& loss) { return backward(loss, share().count); }
+
+  /// Gives means by name, over a share of a test set. It runs with gradients off.
+  using Score = std::function<std::map<std::string, double>(Share)>;
+  /// Has a test set of so many samples scored, between steps, when `train.eval_every` says and
+  /// after the last. Call it before the first step.
+  virtual void evaluate_with(std::int64_t /*samples*/, const Score& /*score*/) {}
 };
 
 /// Lets `model.kind` name a loop, in a job with `data.kind = "loop"`. Call this before

@@ -290,6 +290,12 @@ void Totals::add(const Tally& tally) {
   total[1].add_(tally.count);
 }
 
+void Totals::add_scores(const Loss& loss, const NamedTensors& outputs,
+                        const NamedTensors& targets) {
+  add(loss.loss(outputs, targets));
+  for (const Tally& metric : loss.metrics(outputs, targets)) add(metric);
+}
+
 std::vector<Total> Totals::read() const {
   std::vector<Total> totals;
   totals.reserve(sums_.size() + bins_.size());

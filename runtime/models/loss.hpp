@@ -20,6 +20,8 @@ struct Tally {
   std::vector<Tally> parts;    ///< the named losses that it is a weighted sum of, if there are any
 };
 
+class Loss;
+
 /// Sums tallies by name, on their device.
 class Totals {
  public:
@@ -27,6 +29,8 @@ class Totals {
   void add_parts_of(const Tally& loss) {
     for (const Tally& part : loss.parts) add(part);
   }
+  /// Adds all that an evaluation reports.
+  void add_scores(const Loss& loss, const NamedTensors& outputs, const NamedTensors& targets);
   std::vector<Total> read() const;
 
  private:

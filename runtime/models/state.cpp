@@ -4,6 +4,8 @@
 #include <utility>
 
 #include <ATen/ops/mm.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
@@ -31,6 +33,19 @@ void Parameter::add_gradient(const at::Tensor& part) {
     gradient.add_(part);
   } else {
     gradient.copy_(part);
+  }
+}
+
+void Parameter::collect_gradient(double weight) {
+  const at::Tensor fresh = std::move(value.mutable_grad());
+  if (!fresh.defined()) return;
+  const at::Tensor part = fresh.detach().to_dense().to(gradient.options());
+  if (weight == 1) {
+    add_gradient(part);
+  } else if (std::exchange(has_gradient, true)) {
+    gradient.add_(part, weight);
+  } else {
+    at::mul_out(gradient, part, at::scalar_tensor(weight, gradient.scalar_type()));
   }
 }
 

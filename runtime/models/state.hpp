@@ -21,7 +21,7 @@ Initializer constant(double value);
 Initializer uniform(double bound);
 Initializer normal(double deviation);
 
-/// A named tensor of a model. A layer declares it; the engine gives it memory and values later.
+/// A named tensor of a model. A layer declares it; the trainer gives it memory and values later.
 struct Variable {
   std::string name;
   Shape shape;  ///< of the whole, as it is saved
@@ -48,6 +48,8 @@ struct Parameter : Variable {
   bool has_gradient = false;
 
   void add_gradient(const at::Tensor& part);
+  /// Takes what autograd has left in `value`, if anything, and adds that times `weight`.
+  void collect_gradient(double weight = 1);
   /// Adds `left x right`, less any rows of padding. It takes no temporary if that has none, and is
   /// float32.
   void add_product_to_gradient(const at::Tensor& left, const at::Tensor& right);

@@ -18,7 +18,7 @@ namespace {
 constexpr std::uint64_t longest_message = 1 << 20;
 constexpr std::uint64_t block_bytes = 1 << 20;
 
-/// What comes before a parcel, or in its place.
+/// What comes before a message, or in its place.
 struct Label {
   std::uint64_t size = 0;
   std::int64_t slot = -1;
@@ -109,7 +109,8 @@ Channel::Words Channel::receive() {
   return words;
 }
 
-void Channel::send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack) {
+void Channel::send_in_place(std::size_t size,
+                            const std::function<void(std::span<std::byte>)>& pack) {
   Label label{size};
   if (const auto slot = shared_slots_ ? shared_slots_->take(size) : std::nullopt) {
     pack(shared_slots_->outgoing(*slot).first(size));
@@ -122,15 +123,15 @@ void Channel::send_parcel(std::size_t size, const std::function<void(std::span<s
   write(whole);
 }
 
-void Channel::receive_parcel(std::size_t longest,
-                             const std::function<void(std::span<const std::byte>)>& unpack) {
+void Channel::receive_in_place(std::size_t longest,
+                               const std::function<void(std::span<const std::byte>)>& unpack) {
   Label label;
   read(std::as_writable_bytes(std::span(&label, 1)));
   if (label.size > longest) throw PeerError(link_.peer_address + " sent too long a message");
   if (label.slot < 0) {
-    const std::span parcel = room_in(received_, label.size);
-    read(parcel);
-    return unpack(parcel);
+    const std::span message = room_in(received_, label.size);
+    read(message);
+    return unpack(message);
   }
   const auto slot = static_cast<std::size_t>(label.slot);
   if (!shared_slots_ || slot >= SharedSlots::count || label.size > SharedSlots::bytes_each)

@@ -35,11 +35,11 @@ class Channel {
   void send(const Words& words);
   Words receive();
 
-  /// A parcel is bytes that are written and read where they lie, which is in a slot if one is to
+  /// These take bytes that are written and read where they lie, which is in a slot if one is to
   /// be had. They are aligned for any number.
-  void send_parcel(std::size_t size, const std::function<void(std::span<std::byte>)>& pack);
-  void receive_parcel(std::size_t longest,
-                      const std::function<void(std::span<const std::byte>)>& unpack);
+  void send_in_place(std::size_t size, const std::function<void(std::span<std::byte>)>& pack);
+  void receive_in_place(std::size_t longest,
+                        const std::function<void(std::span<const std::byte>)>& unpack);
 
   /// Both also throw `std::system_error`, naming the file. The receiver syncs it.
   void send_file(const os::Path& file);
@@ -55,7 +55,7 @@ class Channel {
   Seconds timeout_;
   std::function<bool()> is_cancelled_;
   std::optional<SharedSlots> shared_slots_;
-  std::vector<std::byte> sent_;      ///< for parcels that are in no slot
+  std::vector<std::byte> sent_;      ///< for bytes that are in no slot
   std::vector<std::byte> received_;  ///< the same
 };
 

@@ -64,12 +64,17 @@ std::vector<int> ranks_in(const GroupPlan& group, const WorkerPlan& worker) {
 }
 
 std::set<int> neighbours_of(const WorkerPlan& worker) {
-  std::set<int> stages;
+  std::set<int> ranks;
   for (const GroupPlan& group : groups_of(worker, 0)) {
-    if (group.use != GroupUse::tie) stages.insert(group.stages.begin(), group.stages.end());
+    if (group.use != GroupUse::link && group.use != GroupUse::targets) continue;
+    for (const int rank : ranks_in(group, worker)) ranks.insert(rank);
   }
-  stages.erase(worker.coordinate().stage);
-  return stages;
+  const Split& split = worker.split;
+  for (int rank = 0; !split.workers.empty() && rank < worker.mesh.size(); ++rank) {
+    if (std::abs(split.stage_of(rank) - split.stage_of(worker.rank)) == 1) ranks.insert(rank);
+  }
+  ranks.erase(worker.rank);
+  return ranks;
 }
 
 }  // namespace troupe::plan

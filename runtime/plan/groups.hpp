@@ -16,7 +16,7 @@ int size_of(const GroupPlan& group, const Mesh& mesh);
 /// The ranks of one of that worker's groups.
 std::vector<int> ranks_in(const GroupPlan& group, const WorkerPlan& worker);
 
-/// The stages that a worker sends tensors to.
+/// The ranks that a worker sends tensors to.
 std::set<int> neighbours_of(const WorkerPlan& worker);
 
 }  // namespace troupe::plan

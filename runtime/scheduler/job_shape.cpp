@@ -118,6 +118,11 @@ void check_watched_metric(const job::Job& job, const job::Facts& facts) {
     throw job.error_at(best.empty() ? "train.patience" : "checkpoint.best",
                        "needs a test set to evaluate on");
   }
+  if (best.empty() && job.train.patience && std::ranges::count(facts.metrics, "loss") == 0) {
+    throw job.error_at(
+        "train.patience",
+        "watches a metric 'loss', unless checkpoint.best names one of " + join(facts.metrics));
+  }
   if (!best.empty() && std::ranges::count(facts.metrics, best) == 0) {
     throw job.error_at("checkpoint.best", job::not_one_of(best, facts.metrics));
   }

@@ -49,4 +49,19 @@ class ProcessPool {
   std::set<int> awaited_;  ///< members of an earlier scheduler, which this one has yet to hear from
 };
 
+/// A supervisor's pools, by role.
+struct ProcessPools : std::map<std::string, ProcessPool> {
+  void staff(const events::Staffing& staffing) {
+    for (const auto& entry : staffing.wanted) try_emplace(entry.first, entry.first);
+    for (auto& entry : *this) entry.second.on(staffing);
+  }
+  /// Nothing more is started until the next `staff`.
+  void pause() {
+    for (auto& entry : *this) entry.second.on_scheduler_gone();
+  }
+  void try_again() {
+    for (auto& entry : *this) entry.second.try_again();
+  }
+};
+
 }  // namespace troupe::scheduler

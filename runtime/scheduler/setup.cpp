@@ -46,10 +46,9 @@ void Setup::on(const task_done& report, Instant now) {
 void Setup::load() {
   await_all(Part::loading);
   for (const WorkerPlan& plan : decision_.layout.plans) {
-    const Coordinate at = plan.coordinate();
-    for (const int stage : plan::neighbours_of(plan)) {
-      const MemberId peer = member_at(plan.mesh.rank_at({at.replica, stage, at.shard}));
-      actions_.push_back(IntroduceStage{member_at(plan.rank), peer, {generation_, stage}});
+    for (const int peer : plan::neighbours_of(plan)) {
+      actions_.push_back(
+          IntroduceStage{member_at(plan.rank), member_at(peer), {generation_, peer}});
     }
     actions_.push_back(
         ToWorker{member_at(plan.rank),

@@ -36,6 +36,7 @@ class Client {
   /// To one server in this process, or to whatever else answers as one.
   using Handler = std::function<Reply(const Request&)>;
   explicit Client(Handler handler);
+  explicit Client(std::vector<std::unique_ptr<Line>> lines) : lines_(std::move(lines)) {}
 
   std::size_t servers() const { return lines_.size(); }
 

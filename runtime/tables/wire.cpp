@@ -145,14 +145,15 @@ void Wire::write(const Message& message) {
     throw InputError(concat("a request to one server has ", size, " bytes, and may have ",
                             longest_message, "; use more servers or a smaller batch"));
   }
-  channel_.send_parcel(size, [&](std::span<std::byte> room) { Encoder(room.data()).put(message); });
+  channel_.send_in_place(size,
+                         [&](std::span<std::byte> room) { Encoder(room.data()).put(message); });
 }
 
 template <class Message>
 Message Wire::read() {
   Message message;
-  channel_.receive_parcel(longest_message,
-                          [&](std::span<const std::byte> bytes) { Decoder(bytes).get(message); });
+  channel_.receive_in_place(longest_message,
+                            [&](std::span<const std::byte> bytes) { Decoder(bytes).get(message); });
   return message;
 }
 

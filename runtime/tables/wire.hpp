@@ -1,6 +1,6 @@
 #pragma once
 
-// Requests and replies as bytes: their fields as they lie in memory, in one parcel.
+// Requests and replies as bytes: their fields as they lie in memory, in one message.
 
 #include "runtime/net/channel.hpp"
 #include "runtime/tables/protocol.hpp"

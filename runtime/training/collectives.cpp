@@ -55,19 +55,9 @@ void sum_over_replicas(const Groups& groups, const at::Tensor& array) {
   });
 }
 
-void broadcast_to_shards(const Groups& groups, models::State& state) {
-  if (!groups.shards()) return;
-  std::vector<comm::Work> works;
-  for (const models::Variable* variable : state.variables()) {
-    if (variable->sharded_axis) continue;
-    works.push_back(groups.shards()->broadcast(comm::buffer_of(variable->value), 0));
-  }
-  order_before_compute(works);
-}
-
 at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis) {
   if (!groups.shards()) return block;
-  models::Shape stacked = block.sizes().vec();
+  std::vector<std::int64_t> stacked = block.sizes().vec();
   stacked.insert(stacked.begin(), groups.shards()->size());
   const at::Tensor blocks = at::empty(stacked, block.options());
   groups.shards()

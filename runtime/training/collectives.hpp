@@ -5,7 +5,8 @@
 
 #include <vector>
 
-#include "runtime/models/state.hpp"
+#include <ATen/core/Tensor.h>
+
 #include "runtime/training/groups.hpp"
 
 namespace troupe::training {
@@ -19,9 +20,6 @@ void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arr
 
 /// Replaces a flat array by its sum over the replicas.
 void sum_over_replicas(const Groups& groups, const at::Tensor& array);
-
-/// Copies shard 0's variables to the other shards, but for those that are sharded.
-void broadcast_to_shards(const Groups& groups, models::State& state);
 
 /// The shards' blocks, joined along `axis`. All shards must call it.
 at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis);

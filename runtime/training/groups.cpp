@@ -36,6 +36,7 @@ std::string choose_address(const job::Cluster& cluster, const worker::Connection
 Groups::Groups(device::Device& device, const job::Cluster& cluster, const WorkerPlan& plan,
                worker::Connection connection)
     : device_(device),
+      plan_(plan),
       timeout_(std::chrono::ceil<std::chrono::milliseconds>(
           std::chrono::duration<double>(cluster.timeout))),
       connection_(std::move(connection)),
@@ -85,6 +86,7 @@ void Groups::confirm(comm::Group& group) const {
     group.barrier().order_before_compute();
   }
   synchronize();
+  held_.clear();
 }
 
 comm::Group& Groups::group_for(const GroupPlan& plan) const {

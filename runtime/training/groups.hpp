@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "runtime/device/device.hpp"
-#include "runtime/worker/engine.hpp"
+#include "runtime/job/sections/cluster.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::training {
 
@@ -17,6 +18,7 @@ class Groups {
          worker::Connection connection);
 
   device::Device& device() const { return device_; }
+  const WorkerPlan& plan() const { return plan_; }
   const worker::Connection& connection() const { return connection_; }
   /// Where the other ranks reach this one.
   const std::string& address() const { return address_; }
@@ -39,6 +41,8 @@ class Groups {
   /// in what was queued, which on a GPU leaves the others garbage and no error. Nothing that was
   /// received may become state before this.
   void confirm(comm::Group& group) const;
+  /// Keeps an operation's memory until the next `confirm`, or the end of the groups.
+  void hold(std::shared_ptr<void> memory) const { held_.push_back(std::move(memory)); }
   /// Ends the groups, and so all operations in flight. Their buffers may be freed after this.
   void close() { groups_.clear(); }
 
@@ -46,9 +50,11 @@ class Groups {
   void connect(comm::Group& group, GroupUse use) const;
 
   device::Device& device_;
+  WorkerPlan plan_;
   std::chrono::milliseconds timeout_;
   worker::Connection connection_;
   std::string address_;
+  mutable std::vector<std::shared_ptr<void>> held_;
   std::vector<std::unique_ptr<comm::Group>> groups_;  ///< in the order of their plans
   std::vector<comm::Group*> rings_;
   comm::Group* shards_ = nullptr;

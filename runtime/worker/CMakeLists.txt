@@ -1,2 +1,2 @@
-troupe_library(worker LINKS troupe_job)
+troupe_library(worker LINKS troupe_job Boost::context)
 troupe_library(watch SOURCES watch/*.cpp PRECOMPILED torch LINKS troupe_models)

@@ -5,6 +5,7 @@ namespace troupe::worker {
 StagePlanner::StagePlanner(const init_stage& arguments)
     : generation_(arguments.generation),
       pipeline_(plan::pipeline_of(arguments.plan)),
+      rank_(arguments.plan.rank),
       stage_(arguments.plan.coordinate().stage),
       training_(plan::training_deal(arguments.plan, arguments.train_samples, arguments.batch)),
       evaluation_(plan::evaluation_deal(arguments.plan, arguments.test_samples)) {}

@@ -14,7 +14,7 @@ class StagePlanner {
   explicit StagePlanner(const init_stage& arguments);
 
   Generation generation() const { return generation_; }
-  int stage() const { return stage_; }
+  int rank() const { return rank_; }
 
   void sync(const sampler_sync& message);
   void open(const next_epoch_start& message);
@@ -25,6 +25,7 @@ class StagePlanner {
  private:
   Generation generation_;
   plan::Pipeline pipeline_;
+  int rank_;
   int stage_;
   plan::Deal training_;
   plan::Deal evaluation_;

@@ -1,9 +1,18 @@
 #pragma once
 
+// The one header through which actors reach tensors. It needs neither CAF nor LibTorch.
+
 #include <exception>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <stop_token>
 
 #include "messages/protocol.hpp"
-#include "runtime/worker/engine.hpp"
+#include "runtime/comm/rendezvous.hpp"
+#include "runtime/worker/activity_board.hpp"
+#include "runtime/worker/shape_table.hpp"
 
 namespace troupe::worker {
 
@@ -19,6 +28,35 @@ class TablesLost : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// What a generation's groups are connected with.
+struct Connection {
+  std::vector<GroupPlan> groups;  ///< the job's own first
+  std::vector<HostRun> hosts;
+  std::string address;  ///< where other hosts reach this one; empty if there are none
+  std::shared_ptr<comm::Rendezvous> rendezvous;
+  std::stop_token stop;  ///< interrupts every wait on a peer from then on
+  std::function<void(const std::string&)> notice;
+  std::shared_ptr<ShapeTable> shapes;  ///< what other stages have defined
+  std::function<void(ShapeUse, ShapeDefinition)> define_shapes;
+  std::shared_ptr<ActivityBoard> activity;            ///< where waits for another stage are shown
+  std::function<void(std::vector<Reading>)> observe;  ///< any thread may call it
+};
+
+/// This rank's part of an evaluation.
+struct Evaluation {
+  std::int64_t samples = 0;
+  std::vector<Total> totals;
+};
+
+/// A worker's share of the state at one step.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+  /// Makes `folder` if need be, and writes and syncs a file there. Any thread may call it, while
+  /// training goes on. Throws if it cannot, or if a weight is NaN or infinite.
+  virtual CheckpointPart write(const std::filesystem::path& folder) = 0;
+};
+
 /// Where a trainer tells of the steps that it was granted. Any thread may call either.
 struct StepListener {
   std::function<void(const StepReport&)> on_step;
@@ -26,14 +64,17 @@ struct StepListener {
 };
 
 /// One way of training a job: all that a device actor's thread drives. A generation begins with
-/// `disconnect` and `freeze`, and goes through the calls up to `sync` in order.
+/// `disconnect` and `freeze`, and goes through the calls up to `sync` in order. A call that waits
+/// for a peer throws `PeerError` if that peer fails, at the deadline, or on a stop.
 class Trainer {
  public:
   virtual ~Trainer() = default;
 
-  /// As `Engine::prepare`.
+  /// Does all that needs no rank. Returns a few lines on what it has found, which are equal
+  /// wherever
+  /// the data and the weights are.
   virtual std::vector<std::string> prepare() = 0;
-  /// Returns once nothing is in flight.
+  /// Leaves the groups, if it has any, and returns once nothing is in flight.
   virtual void disconnect() = 0;
   /// Fills in the holding and the steps.
   virtual void freeze(state_report& report) = 0;
@@ -45,7 +86,8 @@ class Trainer {
   /// The steps may still be running when it returns. The two calls below wait for them.
   virtual void run(const run_steps& order, const StepListener& listener) = 0;
   virtual Evaluation evaluate(const run_evaluation& order) = 0;
-  /// As `Engine::snapshot`.
+  /// Every rank calls it, and between them they save each tensor once. Null if this one has no
+  /// share.
   virtual std::unique_ptr<Snapshot> snapshot(const checkpoint_start& order) = 0;
 };
 

@@ -1,4 +1,4 @@
-// The real actors and the real engine in one process, with a thread for each device.
+// The real actors and the real trainer in one process, with a thread for each device.
 
 #include <algorithm>
 #include <cmath>
@@ -15,6 +15,7 @@
 #include "runtime/scheduler/job_shape.hpp"
 #include "runtime/scheduler/report/publisher.hpp"
 #include "runtime/training/inspect/inspect.hpp"
+#include "runtime/training/trainers/make.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -64,7 +65,7 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
   run.begin(job);
 
   std::deque<events::Event> history;
-  std::deque<std::unique_ptr<actors::DeviceThread>> threads;
+  std::deque<std::unique_ptr<worker::DeviceThread>> threads;
   {
     os::Queue<events::Event> feed;
     actors::Config config;
@@ -73,14 +74,17 @@ std::vector<double> losses_with(const Folder& folder, std::vector<std::string> s
         system, {job, facts, {}, [&](events::Event one) { feed.push(std::move(one)); }});
     for (int index = 0; index < job.cluster.workers; ++index) {
       const Member member{MemberId{1} + index, worker_role, "here", index};
-      actors::spawn_worker(system, scheduler,
-                           {{.member = member, .version = version()},
-                            {threads.emplace_back(actors::start_device_thread()).get(),
-                             threads.emplace_back(actors::start_writer_thread()).get(),
-                             [] { return training::make_engine(); }},
-                            [](const std::string& /*text*/) {},
-                            [] {},
-                            [](ExitStatus /*status*/, const std::string& /*reason*/) {}});
+      actors::spawn_worker(
+          system, scheduler,
+          {{.member = member, .version = version()},
+           {threads.emplace_back(worker::start_device_thread()).get(),
+            threads.emplace_back(worker::start_writer_thread()).get(),
+            [](const job::Job& own, Step last_step, worker::ActivityBoard& activity) {
+              return training::make_trainer(own, last_step, {activity});
+            }},
+           [](const std::string& /*text*/) {},
+           [] {},
+           [](ExitStatus /*status*/, const std::string& /*reason*/) {}});
     }
     report::Publisher publisher(
         run, job, {},

@@ -18,7 +18,7 @@ struct Server {
   Server() { client().ask(0, Create{catalogue}); }
 
   Client client() {
-    return Client([this](const Request& request) { return server.handle(request); });
+    return Client([this](const Request& request) { return store.handle(request); });
   }
 
   const SparseSpec rows{.width = 1, .rule = {Method::sgd}, .shrinking = {0.5F, 0.8F, 2}};

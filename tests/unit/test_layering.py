@@ -47,7 +47,7 @@ def test_includes_point_one_way():
         assert all(layer_of(path) <= layer_of(source) for path in files_reached(source)), source
 
 
-@pytest.mark.parametrize("depth", [2])
+@pytest.mark.parametrize("depth", [2, 3])
 def test_no_folders_include_each_other(depth):
     def folder_of(path):
         return path.parent.relative_to(ROOT).parts[:depth]
@@ -64,7 +64,8 @@ def test_caf_stays_out_of_the_runtime():
 
 
 def test_decisions_need_only_the_standard_library():
-    deciders = [path for name in ("scheduler", "worker") for path in (RUNTIME / name).glob("*.?pp")]
+    deciders = list((RUNTIME / "scheduler").glob("*.?pp"))
+    deciders += [RUNTIME / "worker" / name for name in ("synchronous_trainer.cpp", "stage_planner.cpp")]
     for source in sources("messages", "runtime/plan") + deciders:
         assert not [name for name in libraries_reached(source) if "." in name], source
 

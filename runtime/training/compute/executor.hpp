@@ -5,37 +5,19 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/cluster/batch_exchange.hpp"
-#include "runtime/data/feeder.hpp"
-#include "runtime/training/compute/link.hpp"
-#include "runtime/training/compute/network.hpp"
-#include "runtime/training/idle_clock.hpp"
-#include "runtime/training/sync/reducer.hpp"
-#include "runtime/training/sync/vote.hpp"
+#include "runtime/training/compute/chunk_pass.hpp"
+#include "runtime/training/compute/compute.hpp"
+#include "runtime/training/materials.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
 namespace troupe::training {
 
-/// The parts of an engine that an instruction list works on.
-struct Workbench {
-  const job::Job& job;
-  device::Device& device;
-  const models::Model& model;
-  const Network& network;
-  const models::Loss& loss;
-  Weights& weights;
-  Reducer& reducer;
-  Ballot& ballot;
-  const Groups& groups;
-  IdleClock& idle;
-  watch::Probe& probe;
-};
-
 /// Runs the instruction lists of every schedule, also where there is only one stage.
 class Executor {
  public:
-  Executor(Workbench bench, const data::Sources& sources, cluster::BatchExchange* exchange,
-           const WorkerPlan& plan);
+  /// All that is referred to must outlive it.
+  Executor(const Materials& materials, const Network& network, const Buffers& buffers,
+           const StepParts& parts, watch::Probe& probe);
 
   void train(const worker::Batch& batch, const Instructions& instructions);
   /// Runs only the forward passes of a step.
@@ -49,14 +31,11 @@ class Executor {
 
  private:
   /// A micro-batch in one chunk, from its forward pass to the end of its backward pass.
-  struct InFlight {
-    Pass pass;
+  struct InFlight : ChunkPass {
     data::Feeder::Loan samples;
     Delivery inputs;
     NamedTensors targets;
-    std::optional<NamedTensors>
-        outputs;  ///< of the last chunk, the loss; none, if to be recomputed
-    NamedTensors input_gradients;
+    bool has_outputs = false;  ///< false while they are to be recomputed
     models::DeferredWork deferred;
   };
 
@@ -74,16 +53,20 @@ class Executor {
   template <class Wait>
   auto wait_on(const Link& link, Activity::Kind kind, Wait wait) {
     const bool sends = kind == Activity::Kind::sending;
-    const auto lap = bench_.probe.time(sends ? watch::Work::communication : watch::Work::waiting);
-    return bench_.groups.connection().activity->during(kind, link.peer_stage(),
-                                                       [&] { return bench_.idle.during(wait); });
+    const auto lap = probe_.time(sends ? watch::Work::communication : watch::Work::waiting);
+    return parts_.groups.connection().activity->during(kind, link.peer_stage(),
+                                                       [&] { return parts_.idle.during(wait); });
   }
   void send(Link& link, const NamedTensors& tensors);
   Delivery receive(Link& link);
   void advance_links();
   void flush_links();
 
-  Workbench bench_;
+  const Materials& materials_;
+  const Network& network_;
+  const Buffers& buffers_;
+  const StepParts parts_;
+  watch::Probe& probe_;
   int last_chunk_;
   bool splits_backward_;
   plan::Deal deal_;

@@ -7,6 +7,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/staging.hpp"
+#include "runtime/plan/groups.hpp"
 
 namespace troupe::training {
 namespace {
@@ -33,7 +34,36 @@ worker::ShapeTable::Shapes shapes_of(const NamedTensors& tensors) {
   return shapes;
 }
 
+worker::ShapeUse use_of(const GroupPlan& plan, const comm::Group& group) {
+  if (plan.use == GroupUse::targets) return worker::ShapeUse::targets;
+  return group.rank() == 0 ? worker::ShapeUse::outputs : worker::ShapeUse::gradients;
+}
+
 }  // namespace
+
+std::int64_t ShapeIds::define(const NamedTensors& tensors) {
+  next_.tensors = shapes_of(tensors);
+  connection_.define_shapes(use_, next_);
+  return next_.id++;
+}
+
+std::int64_t ShapeIds::id_of(const NamedTensors& tensors) {
+  const auto known = std::ranges::find(known_, shapes_of(tensors), &ShapeDefinition::tensors);
+  if (known != known_.end()) return known->id;
+  if (std::ssize(known_) == worker::ShapeTable::ids_remembered) known_.clear();
+  return known_.emplace_back(ShapeDefinition{.id = define(tensors), .tensors = next_.tensors}).id;
+}
+
+Delivery allocate(const worker::ShapeTable::Shapes& shapes, at::Device device) {
+  Delivery delivery;
+  for (const TensorShape& shape : shapes) {
+    at::Tensor& tensor = delivery.tensors[shape.name];
+    if (shape.type == undefined_type) continue;
+    tensor = at::empty(shape.sizes, at::device(device).dtype(at::ScalarType{shape.type}));
+    if (shape.requires_gradient) delivery.wanting_gradients.insert(shape.name);
+  }
+  return delivery;
+}
 
 Link::Link(const Groups& groups, const GroupPlan& plan)
     : groups_(groups),
@@ -41,27 +71,14 @@ Link::Link(const Groups& groups, const GroupPlan& plan)
       group_(groups.group_for(plan)),
       device_(data::torch_device(groups.device())),
       sends_ids_(!data::takes_gpu_paths(device_)),
-      peer_(1 - group_.rank()) {}
-
-std::int64_t Link::define(const worker::ShapeTable::Shapes& shapes) {
-  const worker::ShapeUse use = plan_.use == GroupUse::targets ? worker::ShapeUse::targets
-                               : group_.rank() == 0           ? worker::ShapeUse::outputs
-                                                              : worker::ShapeUse::gradients;
-  groups_.connection().define_shapes(use, {plan_.stages[peer_], plan_.index, next_id_, shapes});
-  return next_id_++;
-}
-
-std::int64_t Link::id_of(const worker::ShapeTable::Shapes& shapes) {
-  const auto known = std::ranges::find(ids_, shapes, &KnownShapes::shapes);
-  if (known != ids_.end()) return known->id;
-  if (std::ssize(ids_) == worker::ShapeTable::ids_remembered) ids_.clear();
-  return ids_.emplace_back(KnownShapes{shapes, define(shapes)}).id;
-}
+      peer_(1 - group_.rank()),
+      ids_(groups.connection(), use_of(plan, group_), plan::ranks_in(plan, groups.plan())[peer_],
+           plan.index) {}
 
 void Link::send(const NamedTensors& tensors) {
   Transfer& transfer = sending_.emplace_back();
   if (sends_ids_) {
-    transfer.id = id_of(shapes_of(tensors));
+    transfer.id = ids_.id_of(tensors);
     transfer.works.push_back(group_.send(bytes_of(transfer.id), peer_));
   }
   for (const auto& [name, tensor] : tensors) {
@@ -72,7 +89,7 @@ void Link::send(const NamedTensors& tensors) {
   }
   // Last, so that no receive is on a GPU unless its send is under way. It would hold up any call
   // that waits for the whole device, such as a kernel's first launch.
-  if (!sends_ids_) define(shapes_of(tensors));
+  if (!sends_ids_) ids_.define(tensors);
 }
 
 void Link::post_id_receive() {
@@ -88,14 +105,13 @@ bool Link::post_tensor_receives(comm::Clock::time_point deadline) {
   if (!shapes) return false;
 
   Transfer& transfer = receiving_.emplace_back();
-  for (const TensorShape& shape : *shapes) {
-    at::Tensor& tensor = transfer.content.tensors[shape.name];
-    if (shape.type == undefined_type) continue;
-    tensor = at::empty(shape.sizes, at::device(device_).dtype(at::ScalarType{shape.type}));
+  transfer.content = allocate(*shapes, device_);
+  for (const auto& [name, tensor] : transfer.content.tensors) {
+    if (!tensor.defined()) continue;
     // An aborted receive writes nothing, and a kernel that takes garbage for indices ends the GPU's
     // context.
     if (device_.is_cuda() && !tensor.is_floating_point()) tensor.zero_();
-    if (shape.requires_gradient) transfer.content.wanting_gradients.insert(shape.name);
+
     transfer.works.push_back(group_.recv(bytes_of(tensor), peer_));
   }
   id_receive_.reset();

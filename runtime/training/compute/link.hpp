@@ -17,6 +17,29 @@ struct Delivery {
   std::set<std::string> wanting_gradients;
 };
 
+/// Gives ids to the shapes of what is sent one way, and has the stage actors tell the receiver.
+class ShapeIds {
+ public:
+  ShapeIds(const worker::Connection& connection, worker::ShapeUse use, int to_rank,
+           std::int64_t link)
+      : connection_(connection), use_(use), next_{to_rank, link} {}
+
+  std::int64_t link() const { return next_.link; }
+  /// Gives them the next id.
+  std::int64_t define(const NamedTensors& tensors);
+  /// That, unless they have one.
+  std::int64_t id_of(const NamedTensors& tensors);
+
+ private:
+  const worker::Connection& connection_;
+  worker::ShapeUse use_;
+  ShapeDefinition next_;
+  std::vector<ShapeDefinition> known_;
+};
+
+/// Tensors of those shapes, to be received into.
+Delivery allocate(const worker::ShapeTable::Shapes& shapes, at::Device device);
+
 /// One end of the connection between two stages. It carries lists of named tensors of any shapes
 /// and types, in order, both ways. Each list goes as the id of its shapes and then its bytes.
 ///
@@ -41,19 +64,12 @@ class Link {
   void flush();
 
  private:
-  struct KnownShapes {
-    worker::ShapeTable::Shapes shapes;
-    std::int64_t id = 0;
-  };
-
   struct Transfer {
     std::vector<comm::Work> works;
     Delivery content;
     std::int64_t id = 0;
   };
 
-  std::int64_t define(const worker::ShapeTable::Shapes& shapes);
-  std::int64_t id_of(const worker::ShapeTable::Shapes& shapes);
   void post_id_receive();
   /// Once an id has arrived: posts the receives that it calls for, unless its shapes are still
   /// unknown at the deadline.
@@ -66,8 +82,7 @@ class Link {
   bool sends_ids_;
   int peer_;
 
-  std::vector<KnownShapes> ids_;
-  std::int64_t next_id_ = 0;
+  ShapeIds ids_;
   std::deque<Transfer> sending_;
 
   int expected_ = 0;

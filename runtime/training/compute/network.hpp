@@ -7,6 +7,7 @@
 #include "messages/plan.hpp"
 #include "runtime/models/model.hpp"
 #include "runtime/plan/shares.hpp"
+#include "runtime/training/state/trained.hpp"
 
 namespace troupe::watch {
 class Probe;
@@ -24,12 +25,6 @@ struct Pass {
   watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
 };
 
-struct PlacedUse {
-  models::Use use;
-  int chunk = 0;
-  std::int64_t number = 0;  ///< among the uses of the whole model
-};
-
 /// The layers that one worker holds. It builds no others.
 class Network {
  public:
@@ -40,8 +35,10 @@ class Network {
   const models::State& state() const { return state_; }
   /// In model order. Empty unless the job is reproducible.
   const std::vector<PlacedUse>& uses() const { return uses_; }
-  /// Which of the state's buffers belong to a chunk.
-  plan::Span buffers_of(int chunk) const { return chunks_.at(chunk).buffers; }
+  /// Which of the state's buffers belong to a chunk. None, if that is another worker's.
+  plan::Span buffers_of(int chunk) const {
+    return chunks_.contains(chunk) ? chunks_.at(chunk).buffers : plan::Span();
+  }
   /// How many trained parameters no chunk before this one uses.
   std::size_t trained_from(int chunk) const;
 

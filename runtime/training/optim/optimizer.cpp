@@ -16,13 +16,12 @@ namespace troupe::training {
 
 using job::OptimizerKind;
 
-Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights,
-                     const at::Tensor& gradients)
+Optimizer::Optimizer(const job::Optimizer& settings, const Trained& trained)
     : settings_(settings),
-      parameters_(weights.trained()),
-      gradients_(weights.like_trained(gradients)),
+      parameters_(trained.parameters),
+      trained_(trained),
       has_stepped_(parameters_.size()) {
-  const at::TensorOptions options = weights.trained_values().options();
+  const at::TensorOptions options = trained.options;
   steps_ = arrays_.emplace_back(at::zeros({std::ssize(parameters_)}, options));
   step_increments_ = at::zeros_like(steps_);
   divisor_ = at::ones({}, options);
@@ -32,7 +31,7 @@ Optimizer::Optimizer(const job::Optimizer& settings, const Weights& weights,
     for (std::size_t slot = 0; slot < slots_in(group); ++slot) {
       if (!slots_[slot].empty()) continue;
       slots_[slot] =
-          weights.like_trained(arrays_.emplace_back(flat_zeros(weights.layout().size, options)));
+          trained.parts_of(arrays_.emplace_back(flat_zeros(trained.layout.size, options)));
     }
   }
 }
@@ -73,14 +72,16 @@ void Optimizer::reread_state() {
   calls_are_for_.clear();
 }
 
-void Optimizer::step(const worker::Update& update, const std::vector<bool>& used) {
-  if (used != calls_are_for_) prepare_calls(used);
+void Optimizer::step(const worker::Update& update, const at::Tensor& gradients,
+                     const std::vector<bool>& used) {
+  if (used != calls_are_for_) prepare_calls(trained_.parts_of(gradients), used);
   steps_.add_(step_increments_);
   divisor_.fill_(update.gradient_divisor);
   for (const Call& call : calls_) run(call, update.learning_rates[call.group]);
 }
 
-void Optimizer::prepare_calls(const std::vector<bool>& used) {
+void Optimizer::prepare_calls(const std::vector<at::Tensor>& gradients,
+                              const std::vector<bool>& used) {
   calls_.clear();
   calls_are_for_ = used;
   step_increments_.zero_();
@@ -98,7 +99,7 @@ void Optimizer::prepare_calls(const std::vector<bool>& used) {
     step_increments_[place].fill_(1);
     // Unseen by autograd, as a service steps while other batches are between their two passes.
     call->values.push_back(parameters_[index]->value.variable_data());
-    call->gradients.push_back(gradients_[index]);
+    call->gradients.push_back(gradients[index]);
     call->steps.push_back(steps_[place]);
     for (std::size_t slot = 0; slot < slots_in(call->group); ++slot) {
       call->slots[slot].push_back(slots_[slot][index]);

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/training/state/weights.hpp"
-#include "runtime/worker/engine.hpp"
+#include "runtime/training/state/trained.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 
@@ -14,14 +14,15 @@ namespace troupe::training {
 /// gradients. Its state lies in flat arrays with the layout of the weights.
 class Optimizer {
  public:
-  /// `gradients` begins with the layout of the weights.
-  Optimizer(const job::Optimizer& settings, const Weights& weights, const at::Tensor& gradients);
+  Optimizer(const job::Optimizer& settings, const Trained& trained);
 
   /// To the state before any step.
   void reset();
 
   /// Steps the parameters that were `used`. The others keep their values and their state.
-  void step(const worker::Update& update, const std::vector<bool>& used);
+  /// `gradients` begins with their layout, and is the same array each time.
+  void step(const worker::Update& update, const at::Tensor& gradients,
+            const std::vector<bool>& used);
 
   /// All memory that a copy of the optimizer needs.
   const std::vector<at::Tensor>& arrays() const { return arrays_; }
@@ -46,12 +47,12 @@ class Optimizer {
   };
 
   std::size_t slots_in(std::size_t group) const;
-  void prepare_calls(const std::vector<bool>& used);
+  void prepare_calls(const std::vector<at::Tensor>& gradients, const std::vector<bool>& used);
   void run(const Call& call, double rate) const;
 
   const job::Optimizer& settings_;
   const std::vector<models::Parameter*>& parameters_;
-  std::vector<at::Tensor> gradients_;
+  const Trained& trained_;
   std::vector<std::size_t> groups_;
   std::vector<at::Tensor> arrays_;
   std::array<std::vector<at::Tensor>, most_slots> slots_;

@@ -19,6 +19,9 @@ class InitialWeights {
   /// Throws `InputError` unless the file and the whole model's variables fit each other.
   void check(const std::vector<models::Variable*>& variables) const;
 
+  bool is_stored(const models::Variable& variable) const {
+    return stored_names_.contains(variable.name);
+  }
   /// The whole first value of a variable, on the CPU.
   at::Tensor value_of(const models::Variable& variable) const;
 

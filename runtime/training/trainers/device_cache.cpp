@@ -6,11 +6,12 @@
 
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/models/user_error.hpp"
+#include "runtime/training/sync/vote.hpp"
 #include "runtime/training/trainers/cached_table.hpp"
 #include "runtime/training/trainers/local_optimizer.hpp"
 #include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/updates.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 namespace {
@@ -23,7 +24,9 @@ class DeviceCache : public Routine {
       : context_(context),
         client_(context.open_tables()),
         copy_(context, client_),
-        optimizer_(context, copy_, client_) {}
+        optimizer_(context, copy_, client_),
+        voter_(context.groups.device(),
+               {.further = std::ssize(no_losses(context.job)) + std::ssize(copy_.held()) + 1}) {}
 
   void run(Step first, Step last) override {
     for (Step step = first; step <= last && !context_.stop.stop_requested(); ++step) {
@@ -132,15 +135,15 @@ class DeviceCache : public Routine {
     });
     probe.check_variables();
 
-    const auto [vote, used] = copy_.on_peers(Work::waiting, [&] { return cast(trip, row_norm); });
+    const auto [vote, used] = cast(trip, row_norm);
     probe.see_result(vote.loss / static_cast<double>(vote.count), vote.count);
     const StepOutcome outcome = worker::judge(context_.job.train, vote, step);
-    if (outcome == StepOutcome::applied && pass.training) {
+    if (const auto update = update_for(context_, vote, step)) {
       const auto lap = probe.time(Work::optimize);
       optimizer_.step(vote, step, used);
-      const tables::Update update = update_for(context_, vote, step);
+
       for (std::size_t table = 0; table < tables_.size(); ++table)
-        tables_[table].apply(update.sparse[table]);
+        tables_[table].apply(update->sparse[table]);
     }
     return copy_.report(vote, trip.losses, step, outcome);
   }
@@ -148,29 +151,27 @@ class DeviceCache : public Routine {
   /// The whole job's vote, and which of the copy's variables any worker has a gradient for. The
   /// trip's losses become the whole job's.
   std::pair<Vote, std::vector<bool>> cast(RoundTrip& trip, double row_norm) {
-    const Vote& own = trip.vote;
+    const auto lap = copy_.probe().time(Work::waiting);
     const double norm =
         context_.plan.rank == 0 ? std::hypot(row_norm, copy_.gradient_norm()) : row_norm;
-    std::vector<double> sums = {own.loss, static_cast<double>(own.count), norm * norm,
-                                user_error_ ? 1.0 : 0.0};
-    sums.insert(sums.end(), trip.losses.begin(), trip.losses.end());
+    voter_.begin_step();
+    voter_.add(trip.vote.loss, trip.vote.count);
+    voter_.squares().fill_(norm * norm);
+    std::vector<double> sums = trip.losses;
     for (const ModelCopy::Held& held : copy_.held()) sums.push_back(held.has_gradient ? 1 : 0);
-    const at::Tensor on_host = view_of(sums.data(), {std::ssize(sums)}, at::kDouble);
-    const at::Tensor on_device = on_host.to(context_.device);
-    workers().all_reduce(comm::buffer_of(on_device), comm::Reduction::sum).order_before_compute();
-    context_.groups.confirm(workers());
-    on_host.copy_(on_device);
-    if (sums[3] > 0) end_with_user_error();
-    const auto first_use = sums.begin() + 4 + std::ssize(trip.losses);
-    trip.losses.assign(sums.begin() + 4, first_use);
-    return {with_norm({sums[0], static_cast<std::int64_t>(sums[1])}, std::sqrt(sums[2])),
-            {first_use, sums.end()}};
+    sums.push_back(user_error_ ? 1 : 0);
+    const Vote vote = voter_.cast(context_.groups, copy_.idle(), sums);
+    if (sums.back() > 0) end_with_user_error();
+    const auto first_use = sums.begin() + std::ssize(trip.losses);
+    trip.losses.assign(sums.begin(), first_use);
+    return {vote, {first_use, sums.end() - 1}};
   }
 
   const TableContext& context_;
   tables::Client client_;
   ModelCopy copy_;
   LocalOptimizer optimizer_;
+  Voter voter_;
   Step pass_end_ = 0;
   std::deque<CachedTable> tables_;
   std::exception_ptr user_error_;

@@ -3,12 +3,13 @@
 #include "runtime/models/user_error.hpp"
 #include "runtime/tables/geo_cache.hpp"
 #include "runtime/tables/push_combiner.hpp"
+#include "runtime/training/device_setup.hpp"
 #include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/routes.hpp"
 #include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/step_queue.hpp"
 #include "runtime/training/trainers/updates.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 namespace {
@@ -38,8 +39,7 @@ class FreeRunning : public Routine {
   void run(Step first, Step last) override {
     std::vector<Step> own;
     for (Step step = first; step <= last; ++step) {
-      if ((step - 1) % context_.plan.readers() == context_.plan.rank &&
-          !std::ranges::binary_search(context_.order.tables.done, step)) {
+      if ((step - 1) % context_.plan.readers() == context_.plan.rank && !context_.is_done(step)) {
         own.push_back(step);
       }
     }
@@ -119,10 +119,9 @@ class FreeRunning : public Routine {
                             gradients.vote.count);
     const StepOutcome outcome = worker::judge(context_.job.train, gradients.vote, step);
     std::vector<tables::Push> pushes;
-    if (outcome == StepOutcome::applied && !context_.job.train.infer) {
-      const tables::Update update = update_for(context_, gradients.vote, step);
+    if (const auto update = update_for(context_, gradients.vote, step)) {
       for (tables::Gradients& part : gradients.by_server)
-        pushes.push_back({std::move(part), update});
+        pushes.push_back({std::move(part), *update});
     }
     if (context_.job.train.uses_servers() && !cache_) {
       copy.on_peers(Work::communication,

@@ -58,7 +58,7 @@ BatchGradients Learner::learn(const Batch& batch, const std::vector<tables::Pull
 worker::Evaluation evaluate(const TableContext& context, tables::Client& client) {
   ModelCopy copy(context, client);
   const c10::NoGradGuard no_gradients;
-  const models::Loss& loss = *context.materials.loss;
+
   const plan::Deal deal =
       plan::evaluation_deal(context.plan, context.materials.sources.test->size());
   const plan::Span share = deal.share_at({});
@@ -70,11 +70,9 @@ worker::Evaluation evaluate(const TableContext& context, tables::Client& client)
     const Batch batch(context, context.read(DataSet::test, slice), client.servers());
     const Feed feed = batch.feed(batch.rows_in(
         client.ask_each([&](std::size_t server) { return batch.pull_from(server); })));
-    Flight flight{{.micro_batch = number}};
-    copy.forward(flight, feed.inputs);
-    totals.add(loss.loss(flight.outputs, feed.targets));
-    for (const models::Tally& metric : loss.metrics(flight.outputs, feed.targets))
-      totals.add(metric);
+    ChunkPass chunk{{.micro_batch = number}};
+    copy.forward(chunk, feed.inputs);
+    totals.add_scores(*context.materials.loss, chunk.outputs, feed.targets);
     evaluation.samples += slice.count;
   }
   evaluation.totals = totals.read();

@@ -1,8 +1,6 @@
-#include "messages/text.hpp"
-#include "runtime/checkpoint/manifest.hpp"
 #include "runtime/checkpoint/table_files.hpp"
-#include "runtime/checkpoint/tensor_file.hpp"
 #include "runtime/training/state/initial_weights.hpp"
+#include "runtime/training/state/stored_state.hpp"
 #include "runtime/training/trainers/storage.hpp"
 
 namespace troupe::training {
@@ -11,25 +9,22 @@ namespace {
 class Loader {
  public:
   Loader(const Inventory& inventory, const os::Path& folder, tables::Client& client)
-      : inventory_(inventory), folder_(folder), client_(client) {
-    for (const CheckpointPart& part : checkpoint::read_manifest(folder).parts)
-      stored_.merge(checkpoint::read_tensors(folder / part.file));
-  }
+      : inventory_(inventory), client_(client), stored_(folder) {}
 
   void load_dense(std::size_t table) {
     const tables::DenseSpec& spec = inventory_.dense[table];
-    tables::DenseRecord record{
-        floats_of(find(checkpoint::model_key(spec.name), spec.shape).to(inventory_.types[table]))};
+    tables::DenseRecord record{floats_of(
+        stored_.find(checkpoint::model_key(spec.name), spec.shape).to(inventory_.types[table]))};
     const auto key_of = [&](const std::string& slot) {
       return checkpoint::optimizer_key(slot, spec.name);
     };
     const std::vector<std::string> slots = spec.rule.slot_names();
     if (spec.rule.is_trained() &&
         stored_.contains(key_of(slots.empty() ? "step" : slots.front()))) {
-      record.steps = find(key_of("step"), {}).item<double>();
+      record.steps = stored_.find(key_of("step"), {}).item<double>();
       for (const std::string& slot : slots) {
         if (stored_.contains(key_of(slot)))
-          std::ranges::copy(floats_of(find(key_of(slot), spec.shape).to(at::kFloat)),
+          std::ranges::copy(floats_of(stored_.find(key_of(slot), spec.shape).to(at::kFloat)),
                             std::back_inserter(record.state));
       }
       record.state.resize(spec.size * slots.size());  // AMSGrad's comes last, and may be new
@@ -45,10 +40,10 @@ class Loader {
       const auto key_of = [&](const std::string& column) {
         return checkpoint::table_key(spec.name, server, column);
       };
-      const std::int64_t rows = stored_.at(key_of("keys")).numel();
-      const at::Tensor keys = find(key_of("keys"), {rows});
+      const std::int64_t rows = stored_.tensors().at(key_of("keys")).numel();
+      const at::Tensor keys = stored_.find(key_of("keys"), {rows});
       if (keys.scalar_type() != at::kUInt64)
-        throw error(quote(key_of("keys")) + " is not of 64-bit keys");
+        throw stored_.error(quote(key_of("keys")) + " is not of 64-bit keys");
       const auto page = static_cast<std::int64_t>(tables::page_of(spec));
       for (std::int64_t first = 0; first < rows; first += page) {
         const std::int64_t count = std::min(page, rows - first);
@@ -58,7 +53,7 @@ class Loader {
             view_of(floats.data(), {count, static_cast<std::int64_t>(spec.record_width())});
         for (const SavedColumn& column : columns_of(spec)) {
           if (column.name.starts_with("state/") && !stored_.contains(key_of(column.name))) continue;
-          const at::Tensor stored = find(key_of(column.name), column.shape_for(rows));
+          const at::Tensor stored = stored_.find(key_of(column.name), column.shape_for(rows));
           column.within(records).copy_(stored.narrow(0, first, count)).add_(column.base);
         }
         const auto* all = static_cast<const tables::Key*>(keys.const_data_ptr());
@@ -68,22 +63,9 @@ class Loader {
   }
 
  private:
-  InputError error(const std::string& cause) const {
-    return InputError(printable(folder_.string()) + ": " + cause);
-  }
-
-  const at::Tensor& find(const std::string& key, at::IntArrayRef shape) const {
-    const auto found = stored_.find(key);
-    if (found == stored_.end()) throw error("has no " + quote(key));
-    if (found->second.sizes() == shape) return found->second;
-    throw error(concat(quote(key), " has shape [", join(found->second.sizes()),
-                       "], but the model needs [", join(shape), ']'));
-  }
-
   const Inventory& inventory_;
-  const os::Path& folder_;
   tables::Client& client_;
-  checkpoint::TensorMap stored_;
+  const StoredState stored_;
 };
 
 }  // namespace

@@ -1,16 +1,13 @@
 #include "runtime/training/trainers/local_optimizer.hpp"
 
-#include "runtime/job/learning_rate.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 
 LocalOptimizer::LocalOptimizer(const TableContext& context, ModelCopy& copy, tables::Client& client)
-    : context_(context),
-      copy_(copy),
-      optimizer_(context.job.optimizer, copy.weights(), copy.gradients()) {
+    : context_(context), copy_(copy), optimizer_(context.job.optimizer, copy.trained()) {
   for (const ModelCopy::Held& own : copy.held())
-    trained_.push_back(copy.weights().index_of(own.variable->name));
+    trained_.push_back(copy.trained().index_of(own.variable->name));
   load(client);
 }
 
@@ -46,13 +43,7 @@ void LocalOptimizer::store(tables::Client& client) const {
 }
 
 void LocalOptimizer::step(const Vote& vote, Step step, const std::vector<bool>& used) {
-  const job::Optimizer& settings = context_.job.optimizer;
-  worker::Update update{worker::gradient_divisor(context_.job.train, vote)};
-  for (std::size_t group = 0; group <= settings.groups.size(); ++group) {
-    update.learning_rates.push_back(job::learning_rate(
-        settings, job::options_of(settings, group).lr, step, context_.timeline.last_step));
-  }
-  std::vector<bool> stepped(copy_.weights().trained().size());
+  std::vector<bool> stepped(copy_.trained().size());
   for (std::size_t place = 0; place < trained_.size(); ++place) {
     const ModelCopy::Held& own = copy_.held()[place];
     if (trained_[place]) {
@@ -64,7 +55,8 @@ void LocalOptimizer::step(const Vote& vote, Step step, const std::vector<bool>& 
       overwrite(own.variable->value, sums.data());
     }
   }
-  optimizer_.step(update, stepped);
+  optimizer_.step(worker::update_for(context_.job, vote, step, context_.timeline.last_step),
+                  copy_.gradients(), stepped);
 }
 
 }  // namespace troupe::training

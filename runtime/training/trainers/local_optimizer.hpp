@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/training/optim/optimizer.hpp"
 #include "runtime/training/trainers/model_copy.hpp"
 
 namespace troupe::training {

@@ -3,12 +3,14 @@
 // either applied the whole step or can still do so.
 
 #include <cmath>
+#include <numeric>
 
 #include "runtime/models/user_error.hpp"
+#include "runtime/training/sync/vote.hpp"
 #include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/updates.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 namespace {
@@ -18,7 +20,10 @@ using watch::Work;
 class Lockstep : public Routine {
  public:
   explicit Lockstep(const TableContext& context)
-      : context_(context), learner_(context, context.open_tables()) {}
+      : context_(context),
+        learner_(context, context.open_tables()),
+        voter_(context.groups.device(),
+               {.further = std::ssize(no_losses(context.job)) + micro_batches_}) {}
 
   void run(Step first, Step last) override {
     for (Step step = first; step <= last && !context_.stop.stop_requested(); ++step) {
@@ -29,9 +34,7 @@ class Lockstep : public Routine {
       if (share.last_count)
         copy.probe().see_result(vote.loss / static_cast<double>(vote.count), *share.last_count);
       const StepOutcome outcome = worker::judge(context_.job.train, vote, step);
-      tables::Commit commit{step};
-      if (outcome == StepOutcome::applied && !context_.job.train.infer)
-        commit.update = update_for(context_, vote, step);
+      const tables::Commit commit{step, update_for(context_, vote, step)};
       copy.on_peers(Work::communication, [&] {
         client().ask_all(commit);
         if (const auto maintenance = maintenance_after(context_, step))
@@ -49,9 +52,10 @@ class Lockstep : public Routine {
  private:
   /// This worker's part of a step.
   struct Share {
-    /// The loss and the count of each of the step's micro-batches: zeros for other workers'.
-    std::vector<double> tallies;
-    Losses losses;
+    /// The named losses, and then each micro-batch's loss: zeros for other workers'. Summing those
+    /// in
+    /// their own order gives one loss on any number of workers.
+    std::vector<double> losses;
     std::optional<std::int64_t> last_count;  ///< of the micro-batch whose gradients the copy has
   };
 
@@ -60,15 +64,16 @@ class Lockstep : public Routine {
   Share stage_share(Step step) {
     const plan::Deal deal = context_.deal();
     const Cursor cursor = context_.timeline.cursor_of(step);
-    Share own{std::vector<double>(2 * plan::divide_up(deal.batch_at(cursor), deal.micro_batch)),
-              no_losses(context_.job)};
+    Share own{no_losses(context_.job)};
+    own.losses.resize(own.losses.size() + micro_batches_);
+    voter_.begin_step();
     const plan::Span share = deal.share_at(cursor);
     for (std::int64_t number = share.begin; number < share.end; ++number) {
       const Batch batch = learner_.request(deal.slice_of(cursor, number));
       BatchGradients gradients =
           learner_.learn(batch, learner_.receive(), pass_of(context_, step, number));
-      own.tallies[2 * number] = gradients.vote.loss;
-      own.tallies[2 * number + 1] = static_cast<double>(gradients.vote.count);
+      own.losses.end()[number - micro_batches_] = gradients.vote.loss;
+      voter_.add(0, gradients.vote.count);
       for (std::size_t at = 0; at < gradients.losses.size(); ++at)
         own.losses[at] += gradients.losses[at];
       own.last_count = gradients.vote.count;
@@ -81,26 +86,12 @@ class Lockstep : public Routine {
     return own;
   }
 
-  void sum_over_workers(std::vector<double>& numbers) {
-    if (numbers.empty()) return;
-    learner_.copy().on_peers(Work::waiting, [&] {
-      context_.groups.job()
-          .all_reduce({numbers.data(), numbers.size(), comm::DataType::float64},
-                      comm::Reduction::sum)
-          .wait();
-    });
-  }
-
-  /// Makes the share that of all workers.
+  /// Leaves the named losses of all workers in the share.
   Vote cast(Share& share, Step step) {
-    std::vector<double>& tallies = share.tallies;
-    sum_over_workers(tallies);
-    sum_over_workers(share.losses);
-    Vote vote;
-    for (std::size_t at = 0; at < tallies.size(); at += 2) {
-      vote.loss += tallies[at];
-      vote.count += static_cast<std::int64_t>(tallies[at + 1]);
-    }
+    const auto lap = learner_.copy().probe().time(Work::waiting);
+    Vote vote = voter_.cast(context_.groups, learner_.copy().idle(), share.losses);
+    vote.loss = std::accumulate(share.losses.end() - micro_batches_, share.losses.end(), 0.0);
+    share.losses.resize(share.losses.size() - micro_batches_);
     double squares = 0;
     learner_.copy().on_peers(Work::communication, [&] {
       for (const tables::SquaredNorm& part : client().ask_all(tables::Measure{step}))
@@ -111,6 +102,9 @@ class Lockstep : public Routine {
 
   const TableContext& context_;
   Learner learner_;
+  const std::int64_t micro_batches_ =
+      plan::divide_up(context_.timeline.samples_of(1), context_.plan.micro_batch);  ///< at most
+  Voter voter_;
 };
 
 }  // namespace

@@ -4,12 +4,10 @@
 
 #include <ATen/TensorOperators.h>
 
-#include "runtime/models/backward.hpp"
 #include "runtime/os/host.hpp"
-#include "runtime/training/compute/input_gradients.hpp"
+#include "runtime/training/compute/watching.hpp"
 #include "runtime/training/state/flat.hpp"
-#include "runtime/training/watching.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 namespace {
@@ -38,21 +36,21 @@ ModelCopy::ModelCopy(const TableContext& context, tables::Client& client, std::o
     : context_(context),
       network_(context.materials.model, plan_for(context, stage),
                {.precision = context.job.train.precision}, context.device),
-      weights_(network_.state(), context.job.model, context.device),
+      weights_(network_.state(), context.job),
       idle_(context.groups.device()) {
   models::State& state = network_.state();
-  std::int64_t size = weights_.layout().size;
+  std::int64_t size = trained().layout.size;
   for (const models::Variable& buffer : state.buffers())
     size += buffer.is_summed ? buffer.value.numel() : 0;
-  gradients_ = flat_zeros(size, weights_.trained_values().options());
+  gradients_ = flat_zeros(size, trained().options);
 
-  const std::vector<at::Tensor> parts = weights_.like_trained(gradients_);
+  const std::vector<at::Tensor> parts = trained().parts_of(gradients_);
   for (std::size_t index = 0; index < parts.size(); ++index)
-    weights_.trained()[index]->gradient = parts[index];
+    trained().parameters[index]->gradient = parts[index];
   for (models::Parameter& parameter : state.parameters())
     held_.push_back(
         {index_of(context.inventory.dense, parameter.name), &parameter, parameter.gradient});
-  std::int64_t free = weights_.layout().size;
+  std::int64_t free = trained().layout.size;
   for (models::Variable& buffer : state.buffers()) {
     Held& own = held_.emplace_back(Held{index_of(context.inventory.dense, buffer.name), &buffer});
     if (!buffer.is_summed) continue;
@@ -66,7 +64,7 @@ ModelCopy::ModelCopy(const TableContext& context, tables::Client& client, std::o
       followed_.push_back(own.table);
   }
   // Reading a value back waits for all that a GPU has been given.
-  probe_.emplace(context.watcher, variables_of(context.job, state, weights_, gradients_), [this] {
+  probe_.emplace(context.watcher, variables_of(context.job, state, trained(), gradients_), [this] {
     if (!context_.device.is_cpu()) gradients_.new_zeros({}).item();
   });
   idle_.restart();
@@ -117,11 +115,10 @@ StepReport ModelCopy::report(const Vote& vote, const Losses& losses, Step step,
   return report;
 }
 
-void ModelCopy::forward(Flight& flight, const Delivery& inputs) {
-  flight.pass.probe = &*probe_;
-  if (flight.pass.chunk == 0) probe_->see_lookups(inputs.tensors);
-  if (!inputs.wanting_gradients.empty()) catch_gradients(inputs, flight.input_gradients);
-  flight.outputs = network_.forward(inputs.tensors, flight.pass, nullptr, nullptr);
+void ModelCopy::forward(ChunkPass& chunk, const Delivery& inputs) {
+  chunk.pass.probe = &*probe_;
+  if (chunk.pass.chunk == 0) probe_->see_lookups(inputs.tensors);
+  chunk.forward(network_, inputs);
   ++passes_;
   for (std::size_t index = 0; index < held_.size(); ++index) {
     const at::Tensor fresh = std::exchange(held_[index].variable->additions, {});
@@ -131,42 +128,31 @@ void ModelCopy::forward(Flight& flight, const Delivery& inputs) {
   }
 }
 
-Vote ModelCopy::score(Flight& flight, const NamedTensors& targets) {
-  const auto lap = probe_->time(watch::Work::loss);
-  const models::Tally loss = context_.materials.loss->loss(flight.outputs, targets);
+RoundTrip ModelCopy::score(ChunkPass& chunk, const NamedTensors& targets) {
+  const models::Tally loss = chunk.score(*context_.materials.loss, targets);
   probe_->see_loss(loss);
-  flight.losses = losses_in(loss);
-  flight.outputs = {{loss.name, loss.sum}};
-  return {loss.sum.item<double>(), loss.count.item<std::int64_t>()};
+  return {{loss.sum.item<double>(), loss.count.item<std::int64_t>()}, {}, losses_in(loss)};
 }
 
-void ModelCopy::backward(Flight& flight, const std::optional<NamedTensors>& gradients) {
+void ModelCopy::backward(ChunkPass& chunk, const std::optional<NamedTensors>& gradients) {
   const auto lap = probe_->time(watch::Work::backward);
-  std::vector<at::Tensor> roots;
-  std::vector<at::Tensor> given;
-  for (const auto& [name, output] : std::exchange(flight.outputs, {})) {
-    if (!output.defined() || !output.requires_grad() || (gradients && !gradients->contains(name)))
-      continue;
-    roots.push_back(output);
-    if (gradients) given.push_back(gradients->at(name));
-  }
-  models::backward(context_.job, roots, given);
+  chunk.backward(context_.job, gradients);
 }
 
 RoundTrip ModelCopy::train(const Feed& feed, const Pass& pass) {
-  Flight flight{pass};
-  forward(flight, feed.inputs);
-  const Vote vote = score(flight, feed.targets);
-  backward(flight);
-  return {vote, std::move(flight.input_gradients), std::move(flight.losses)};
+  ChunkPass chunk{pass};
+  forward(chunk, feed.inputs);
+  RoundTrip trip = score(chunk, feed.targets);
+  backward(chunk);
+  trip.input_gradients = std::move(chunk.input_gradients);
+  return trip;
 }
 
 void ModelCopy::finish() {
   const auto lap = probe_->time(watch::Work::backward);
   auto own = held_.begin();
   for (models::Parameter& parameter : network_.state().parameters()) {
-    if (const at::Tensor fresh = std::move(parameter.value.mutable_grad()); fresh.defined())
-      parameter.add_gradient(fresh.is_sparse() ? fresh.to_dense() : fresh);
+    parameter.collect_gradient();
     own++->has_gradient = std::exchange(parameter.has_gradient, false);
   }
   for (; own != held_.end(); ++own) {
@@ -180,7 +166,7 @@ void ModelCopy::finish() {
 }
 
 double ModelCopy::gradient_norm() const {
-  const at::Tensor trained = part_of(gradients_, {0, weights_.layout().size});
+  const at::Tensor trained = part_of(gradients_, {0, weights_.trained().layout.size});
   return std::sqrt(squared_norm_of(trained));
 }
 

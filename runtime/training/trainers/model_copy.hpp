@@ -1,20 +1,13 @@
 #pragma once
 
+#include "runtime/training/compute/chunk_pass.hpp"
 #include "runtime/training/idle_clock.hpp"
+#include "runtime/training/state/weights.hpp"
 #include "runtime/training/trainers/batch.hpp"
 #include "runtime/training/trainers/losses.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
 namespace troupe::training {
-
-/// One batch in one chunk of the model, from its forward pass to its backward pass. It must not
-/// move between the two.
-struct Flight {
-  Pass pass;
-  NamedTensors outputs;
-  NamedTensors input_gradients;
-  Losses losses;  ///< once it is scored
-};
 
 /// A batch that has been through all layers and back.
 struct RoundTrip {
@@ -39,7 +32,7 @@ class ModelCopy {
             std::optional<int> stage = std::nullopt);
 
   const std::vector<Held>& held() const { return held_; }
-  const Weights& weights() const { return weights_; }
+  const Trained& trained() const { return weights_.trained(); }
   /// Those of the trained parameters, with the layout of the weights, and then the additions.
   const at::Tensor& gradients() const { return gradients_; }
   std::int64_t passes() const { return passes_; }
@@ -52,6 +45,7 @@ class ModelCopy {
   /// Writes the buffers that forward passes update, such as running means.
   void store_buffers(tables::Client& client) const;
 
+  IdleClock& idle() { return idle_; }
   watch::Probe& probe() { return *probe_; }
   /// Calls `wait`, whose time goes on other workers or on the tables.
   template <class Wait>
@@ -64,11 +58,11 @@ class ModelCopy {
   /// Of a step that ends now.
   StepReport report(const Vote& vote, const Losses& losses, Step step, StepOutcome outcome);
 
-  void forward(Flight& flight, const Delivery& inputs);
-  /// Replaces the outputs by their loss.
-  Vote score(Flight& flight, const NamedTensors& targets);
+  void forward(ChunkPass& chunk, const Delivery& inputs);
+  /// Replaces the outputs by their loss. The trip has no gradients yet.
+  RoundTrip score(ChunkPass& chunk, const NamedTensors& targets);
   /// With the gradients of the outputs, or none after `score`.
-  void backward(Flight& flight, const std::optional<NamedTensors>& gradients = std::nullopt);
+  void backward(ChunkPass& chunk, const std::optional<NamedTensors>& gradients = std::nullopt);
   /// All three, for a copy that has the whole model.
   RoundTrip train(const Feed& feed, const Pass& pass);
 

@@ -1,32 +1,54 @@
 #pragma once
 
-// How the stages of `offload` and `hetero_pipeline` reach each other: a thread calls a worker of
-// the next stage, on a bulk channel of its own, and waits for the answer.
+// How tensors pass between the stages of `offload` and `hetero_pipeline`. As in any pipeline, the
+// stage actors agree on the shapes. Each thread that reads has a bulk channel of its own to each
+// worker of the next stage, on which it calls and then waits for the answer.
 
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/net/channel.hpp"
 #include "runtime/training/trainers/batch.hpp"
 #include "runtime/training/trainers/losses.hpp"
 
 namespace troupe::training {
 
-struct Parcel {
+/// A call, or its answer.
+struct Call {
   Step step = 0;
   Vote vote;
   Feed feed;  ///< or gradients, as its inputs
   Losses losses;
 };
 
-void send(net::Channel& channel, const Parcel& parcel);
-Parcel receive(net::Channel& channel, at::Device device);
+/// Which of a later stage's workers has a step.
+int rank_for(const Split& split, int stage, Step step);
 
-/// The same tensors with no history. Those that had one want gradients.
-Delivery detached(const NamedTensors& tensors);
+/// One end of such a channel. Its waits end with the generation.
+class Relay {
+ public:
+  Relay(const TableContext& context, net::Channel channel, int peer);
+  /// The end of the worker that is called.
+  static Relay accept(const TableContext& context, net::Link link);
+
+  void send(const Call& call);
+  Call receive();
+
+ private:
+  const TableContext& context_;
+  net::Channel channel_;
+  ShapeIds inputs_;
+  ShapeIds targets_;
+};
 
 /// Where a process takes calls, in all generations.
-class Switchboard {
+class RelayListener {
  public:
   using Answer = std::function<void(net::Link)>;
 
-  explicit Switchboard(net::Gateway& gateway) : gateway_(gateway) {}
+  explicit RelayListener(net::Gateway& gateway) : gateway_(gateway) {}
 
   net::Gateway& gateway() const { return gateway_; }
   /// Tells the generation's other workers where this one is. `answer` must not block.
@@ -35,34 +57,27 @@ class Switchboard {
   void close();
 
  private:
-  struct Desk {
+  struct Receiver {
     std::mutex mutex;
     Answer answer;
   };
 
   net::Gateway& gateway_;
-  std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
+  std::shared_ptr<Receiver> receiver_ = std::make_shared<Receiver>();
   std::map<std::string, os::Endpoint> endpoints_;  ///< by address; a gateway never stops listening
 };
 
-/// A channel that ends its waits with the generation. Its first words name that.
-net::Channel accept(const TableContext& context, net::Link link);
-
-/// One thread's channels to the workers of the next stage, which it calls in turn.
-class Onward {
+/// One thread's relays to the workers of the next stage.
+class NextStage {
  public:
-  Onward(const TableContext& context, net::Gateway& gateway);
-
-  Parcel call(const Parcel& parcel);
-  /// The one that it called last.
-  Parcel call_again(const Parcel& parcel);
+  NextStage(const TableContext& context, net::Gateway& gateway)
+      : context_(context), gateway_(gateway) {}
+  Call call(const Call& call);
 
  private:
   const TableContext& context_;
   net::Gateway& gateway_;
-  const int stage_;
-  int turn_;
-  std::map<int, net::Channel> channels_;  ///< by rank
+  std::map<int, Relay> relays_;  ///< by rank
 };
 
 }  // namespace troupe::training

@@ -7,7 +7,7 @@
 
 namespace troupe::training {
 
-class Switchboard;
+class RelayListener;
 
 /// Threads that each take whole steps: `hogwild`, the modes `async`, `half_async` and `geo`, and
 /// the first stage of `offload` and of `hetero_pipeline`.
@@ -19,6 +19,6 @@ std::unique_ptr<Routine> make_lockstep(const TableContext& context);
 std::unique_ptr<Routine> make_device_cache(const TableContext& context);
 
 /// The service of `offload`, or a later stage of `hetero_pipeline`.
-std::unique_ptr<Routine> make_stage_server(const TableContext& context, Switchboard& switchboard);
+std::unique_ptr<Routine> make_stage_server(const TableContext& context, RelayListener& listener);
 
 }  // namespace troupe::training

@@ -1,11 +1,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/scalar_tensor.h>
 
-#include "messages/text.hpp"
-#include "runtime/checkpoint/manifest.hpp"
 #include "runtime/checkpoint/table_files.hpp"
-#include "runtime/checkpoint/tensor_file.hpp"
-#include "runtime/training/state/flat.hpp"
+#include "runtime/training/state/stored_state.hpp"
 #include "runtime/training/trainers/storage.hpp"
 
 namespace troupe::training {
@@ -37,10 +34,6 @@ class Spool {
   os::OutputFile file_;
   std::optional<os::MappedFile> mapped_;
 };
-
-void require_finite(const std::string& key, const at::Tensor& values) {
-  if (!is_finite(values)) throw std::runtime_error(quote(key) + " holds NaN or infinity");
-}
 
 /// One rank's file, as it is gathered.
 class Part {
@@ -98,16 +91,7 @@ class Part {
     }
   }
 
-  CheckpointPart write() const {
-    try {
-      const checkpoint::Checksum checksum = checkpoint::write_tensors(file_, tensors_);
-      return {file_.filename(), checksum.bytes, checksum.crc32};
-    } catch (const std::system_error&) {
-      std::error_code ignored;
-      std::filesystem::remove(file_, ignored);  // at once, as it may have filled the disk
-      throw;
-    }
-  }
+  CheckpointPart write() const { return write_part(file_, tensors_); }
 
  private:
   const Inventory& inventory_;

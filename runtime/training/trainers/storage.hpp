@@ -4,8 +4,9 @@
 // its state. docs/tables.md describes the sparse ones.
 
 #include "runtime/tables/client.hpp"
-#include "runtime/training/replica.hpp"
+#include "runtime/training/materials.hpp"
 #include "runtime/training/trainers/inventory.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::training {
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/plan/timeline.hpp"
 #include "runtime/tables/client.hpp"
 #include "runtime/training/groups.hpp"
-#include "runtime/training/replica.hpp"
+#include "runtime/training/materials.hpp"
 #include "runtime/training/sampling.hpp"
 #include "runtime/training/trainers/inventory.hpp"
 #include "runtime/training/trainers/reports.hpp"
@@ -20,7 +22,7 @@ struct TableContext {
   const init_train order;
   const WorkerPlan& plan = order.plan;
   const at::Device device;
-  const Groups& groups;  ///< for the device's thread only
+  const Groups& groups;  ///< their operations are for the device's thread only
   const std::function<tables::Client()> open_tables;
   const std::stop_token stop;
   Reports& reports;
@@ -37,6 +39,8 @@ struct TableContext {
   /// The whole batch of a step, or in lockstep this worker's first micro-batch, if it has one.
   std::optional<NamedTensors> read(Step step) const;
 
+  /// Whether an earlier generation has taken a step that is granted again.
+  bool is_done(Step step) const { return std::ranges::binary_search(order.tables.done, step); }
   /// Throws `PeerError` once the generation is over.
   void check_stop() const;
 };

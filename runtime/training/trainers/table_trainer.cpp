@@ -1,14 +1,16 @@
-#include "runtime/training/trainers/table_trainer.hpp"
 
 #include "messages/text.hpp"
 #include "runtime/job/facts.hpp"
+#include "runtime/tables/generations.hpp"
 #include "runtime/tables/store.hpp"
+#include "runtime/training/compute/watching.hpp"
+#include "runtime/training/device_setup.hpp"
 #include "runtime/training/trainers/learner.hpp"
+#include "runtime/training/trainers/make.hpp"
 #include "runtime/training/trainers/relay.hpp"
 #include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/storage.hpp"
 #include "runtime/training/trainers/updates.hpp"
-#include "runtime/training/watching.hpp"
 
 namespace troupe::training {
 namespace {
@@ -24,7 +26,7 @@ std::string default_group(const std::string& owner) {
 class TableTrainer : public worker::Trainer {
  public:
   TableTrainer(job::Job job, const Process& process)
-      : job_(std::move(job)), process_(process), switchboard_(process.gateway) {}
+      : job_(std::move(job)), process_(process), listener_(*process.gateway) {}
   TableTrainer(const TableTrainer&) = delete;
   TableTrainer& operator=(const TableTrainer&) = delete;
   ~TableTrainer() override { leave(); }
@@ -56,7 +58,12 @@ class TableTrainer : public worker::Trainer {
     const auto open_as_leader = find_tables();
     if (order.plan.rank != 0) return;
     client_ = open_as_leader();
-    order.origin == Origin::own ? roll_forward() : load();
+    if (order.origin != Origin::own) {
+      tables::create(*client_, *inventory_, order);
+      load_tables(*materials_, *inventory_, order.checkpoint, *client_);
+    } else if (const auto lost = tables::roll_forward(*client_)) {
+      throw worker::TablesLost(concat("server ", *lost, " no longer has the job's tables"));
+    }
     client_->ask_all(tables::Seal{});
   }
 
@@ -146,7 +153,7 @@ class TableTrainer : public worker::Trainer {
     const TablesPlan& plan = order_.tables;
     const job::Cluster& cluster = job_.cluster;
     tables::ServerAccess access{
-        &process_.gateway,
+        process_.gateway,
         plan.servers,
         {.group = cluster.group.empty() ? default_group(plan.owner) : cluster.group,
          .owner = plan.owner,
@@ -160,38 +167,11 @@ class TableTrainer : public worker::Trainer {
     return [access] { return tables::Client(access); };
   }
 
-  tables::Stamp stamp_of(std::uint64_t load, std::size_t server) const {
-    return {load, static_cast<int>(server), static_cast<int>(client_->servers())};
-  }
-
-  void load() {
-    const std::uint64_t name = tables::scramble(order_.tables.session) + order_.generation;
-    client_->ask_each([&](std::size_t server) {
-      return tables::Create{static_cast<const tables::Catalogue&>(*inventory_),
-                            stamp_of(name, server), order_.step, closing_turn(order_.step)};
-    });
-    load_tables(*materials_, *inventory_, order_.checkpoint, *client_);
-  }
-
-  /// Makes sure that the servers still have one whole state, and that all have its last step.
-  void roll_forward() {
-    const std::vector<tables::Status> servers = client_->ask_all(tables::Inspect{});
-    for (std::size_t server = 0; server < servers.size(); ++server) {
-      if (servers[server].is_whole &&
-          servers[server].stamp == stamp_of(servers[0].stamp.load, server))
-        continue;
-      throw worker::TablesLost(concat("server ", server, " no longer has the job's tables"));
-    }
-    const auto step_of = [](const tables::Status& status) { return status.last_commit.step; };
-    client_->ask_all(std::ranges::max_element(servers, {}, step_of)->last_commit);
-  }
-
   std::unique_ptr<Routine> make_routine() {
     if (job_.train.trainer == job::Trainer::device_cache) return make_device_cache(*context_);
     if (job_.train.is_in(job::Mode::sync)) return make_lockstep(*context_);
-    if (order_.plan.rank >= order_.plan.readers())
-      return make_stage_server(*context_, switchboard_);
-    return make_free_running(*context_, process_.gateway);
+    if (order_.plan.rank >= order_.plan.readers()) return make_stage_server(*context_, listener_);
+    return make_free_running(*context_, *process_.gateway);
   }
 
   /// All workers call it. When it returns, the tables have the whole state at that step.
@@ -208,7 +188,7 @@ class TableTrainer : public worker::Trainer {
 
   const job::Job job_;
   const Process process_;
-  Switchboard switchboard_;
+  RelayListener listener_;
   std::optional<Materials> materials_;
   std::optional<Inventory> inventory_;
   std::shared_ptr<device::Device> device_;
@@ -230,7 +210,7 @@ class TableTrainer : public worker::Trainer {
 
 }  // namespace
 
-std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job, const Process& process) {
+std::unique_ptr<worker::Trainer> make_table_trainer(const job::Job& job, const Process& process) {
   return std::make_unique<TableTrainer>(job, process);
 }
 

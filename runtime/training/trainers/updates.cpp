@@ -4,7 +4,8 @@
 
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/job/trainers.hpp"
-#include "runtime/worker/step_runner.hpp"
+#include "runtime/tables/generations.hpp"
+#include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
 namespace {
@@ -41,7 +42,8 @@ Vote with_norm(Vote vote, double gradient_norm) {
           gradient_norm, vote.count};
 }
 
-tables::Update update_for(const TableContext& context, const Vote& vote, Step step) {
+std::optional<tables::Update> update_for(const TableContext& context, const Vote& vote, Step step) {
+  if (!vote.finite || vote.count == 0 || context.job.train.infer) return std::nullopt;
   const double scale = 1 / worker::gradient_divisor(context.job.train, vote);
   const auto stride_of = [&](const tables::Rule& rule, double factor) {
     if (!rule.is_trained()) return tables::Stride{};
@@ -61,14 +63,14 @@ tables::Update update_for(const TableContext& context, const Vote& vote, Step st
 }
 
 std::optional<tables::Maintain> maintenance_after(const TableContext& context, Step step) {
-  tables::Maintain maintenance{closing_turn(step) - 1};
+  tables::Maintain maintenance{tables::closing_turn(step) - 1};
   if (step % context.job.copy.every == 0) add_copies(context, maintenance);
   if (context.timeline.ends_epoch(step)) add_shrinks(context, job::ShrinkTime::epoch, maintenance);
   return if_any(context, std::move(maintenance));
 }
 
 std::optional<tables::Maintain> final_maintenance(const TableContext& context, Step step) {
-  tables::Maintain maintenance{closing_turn(step)};
+  tables::Maintain maintenance{tables::closing_turn(step)};
   // Out of lockstep, earlier steps may have been pushed after that step's own copy.
   if (step % context.job.copy.every != 0 || !context.job.train.is_in_lockstep())
     add_copies(context, maintenance);

@@ -1,1 +1,0 @@
-troupe_library(loop PRECOMPILED torch LINKS troupe_training troupe_library Boost::context)

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "runtime/training/state/buffers.hpp"
+#include "runtime/training/state/replica_state.hpp"
+#include "runtime/training/sync/sync.hpp"
+
+namespace troupe::watch {
+class Probe;
+}
+
+namespace troupe::training {
+
+/// What a `Compute` works with in one generation.
+struct StepParts {
+  const Groups& groups;
+  Sync& sync;
+  Voter& voter;
+  IdleClock& idle;
+};
+
+/// What gives the gradients of micro-batches and steps on them, with the state that it does that
+/// to. It outlives generations.
+class Compute {
+ public:
+  virtual ~Compute() = default;
+
+  /// Whether it can go on in that place. If not, another is made.
+  virtual bool suits(const init_train& order) const = 0;
+  virtual bool holds_state() const { return true; }
+
+  virtual const Trained& trained() const = 0;
+  virtual Buffers& buffers() = 0;
+  virtual ReplicaState state() = 0;
+  /// Gives the state its first values. The weights are left out if a checkpoint is about to be
+  /// read.
+  virtual void reset(bool with_weights) = 0;
+  /// The state has been written from outside.
+  virtual void adopt_state() {}
+
+  /// The parts last until `leave`.
+  virtual void join(const StepParts& parts) = 0;
+  virtual void leave() = 0;
+
+  /// Gives each micro-batch's gradients to the sync, and its loss to the voter.
+  virtual void compute(const worker::Batch& batch, const Instructions& instructions) = 0;
+  virtual void see_gradients() {}
+  virtual void see_vote(const Vote& /*vote*/) {}
+  /// It may come between generations.
+  virtual void update(const worker::Update& update, Sync& sync) = 0;
+  /// Gives this rank's part of each of the step's named losses.
+  virtual std::vector<Total> end_step() = 0;
+
+  virtual worker::Evaluation evaluate(const Instructions& instructions) = 0;
+  /// No step follows in this generation.
+  virtual void rest(bool ends_run) = 0;
+  /// What times the parts of a step, if anything does.
+  virtual watch::Probe* probe() { return nullptr; }
+};
+
+/// What a worker has of a job before it has a rank.
+struct Workload {
+  std::vector<std::string> data;  ///< as `worker::Trainer::prepare` gives it
+  std::function<std::unique_ptr<Compute>(at::Device, const WorkerPlan&)> make_compute;
+};
+
+}  // namespace troupe::training

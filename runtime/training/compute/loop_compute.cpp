@@ -1,0 +1,122 @@
+#include "runtime/training/compute/loop_compute.hpp"
+
+#include <stdexcept>
+
+#include <ATen/TensorOperators.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "runtime/job/validate.hpp"
+#include "runtime/models/user_error.hpp"
+#include "runtime/training/sampling.hpp"
+#include "runtime/training/state/initial_weights.hpp"
+
+namespace troupe::training {
+
+void LoopCompute::end_set_up() {
+  trained_ = kept_.trained(device_);
+  buffers_.emplace(kept_.buffers(), device_);
+}
+
+job::Facts LoopCompute::facts() {
+  InitialWeights(job_, {}).check(kept_.variables());
+  job::Facts facts{.train_samples = train_samples_,
+                   .test_samples = test_samples_,
+                   .layers = {{job_.model.kind}},
+                   .files = job::fingerprints_of(job_)};
+  facts.data = describe_files(facts.files);
+  for (const models::Variable* variable : kept_.variables())
+    facts.shapes[variable->name] = variable->shape;
+  for (const models::Parameter* parameter : trained_.parameters) {
+    facts.parameters += facts.layers[0].parameters[parameter->name] = parameter->value.numel();
+  }
+  return facts;
+}
+
+void LoopCompute::reset(bool with_weights) {
+  if (!with_weights) return;
+  const InitialWeights initial(job_, {});
+  for (const models::Variable* variable : kept_.variables()) {
+    if (initial.is_stored(*variable)) variable->value.detach().copy_(initial.value_of(*variable));
+  }
+}
+
+std::vector<LoopPass> LoopCompute::passes_of(const worker::Batch& batch,
+                                             const Instructions& instructions) {
+  const plan::Deal deal = plan::training_deal(groups().plan(), train_samples_, job_.train.batch);
+
+  std::vector<LoopPass> passes;
+  for (const auto& [kind, number, chunk] : instructions) {
+    if (kind != Instruction::Kind::forward) continue;
+    const plan::Slice slice = deal.slice_of(batch.cursor, number);
+    passes.push_back({batch.step, number, slice, slice.start.offset - batch.cursor.offset, false});
+  }
+  if (passes.empty()) passes.push_back({.step = batch.step, .number = -1, .is_filler = true});
+  passes.back().is_last = true;
+  return passes;
+}
+
+void LoopCompute::compute(const worker::Batch& batch, const Instructions& instructions) {
+  const std::int64_t samples = std::min(job_.train.batch, train_samples_ - batch.cursor.offset);
+  parts_->sync.begin_step(plan::divide_up(samples, groups().plan().micro_batch));
+  figures_.clear();
+  buffers_->adopt();  // an update may have written them
+  for (const LoopPass& pass : passes_of(batch, instructions)) {
+    // Or a loop that clears them after its update would add an interrupted try to the next.
+    for (const models::Parameter* parameter : trained_.parameters)
+      parameter->value.mutable_grad().reset();
+    pass_ = pass;
+    const auto end =
+        c10::make_scope_exit([&] { buffers_->end_pass(buffers_->all(), pass.number); });
+    models::in_step(pass.step, [this] { run_pass(); });
+  }
+}
+
+void LoopCompute::take_gradients(const at::Tensor& loss, std::int64_t count, bool runs_backward) {
+  if (pass_.is_filler) return;
+  const auto weight = static_cast<double>(count);
+  parts_->sync.backward({0, pass_.number, 0, pass_.is_last, weight}, [&] {
+    if (count == 0) return;  // the mean of no samples is NaN, and so may its gradients be
+    parts_->voter.add(loss.detach().reshape({}).to(device_, at::kDouble) * weight, weight);
+    if (runs_backward && loss.requires_grad()) torch::autograd::backward({loss});
+    for (models::Parameter* parameter : trained_.parameters) parameter->collect_gradient(weight);
+  });
+  kept_.check_frozen();
+}
+
+void LoopCompute::give_gradients(const worker::Update& update, Sync& sync) const {
+  const std::vector<bool>& used = sync.used();
+  const std::vector<at::Tensor> sums = trained_.parts_of(sync.gradients());
+  for (std::size_t index = 0; index < sums.size(); ++index) {
+    const at::Tensor& parameter = trained_.parameters[index]->value;
+    parameter.mutable_grad() =
+        used[index] ? sums[index].div(update.gradient_divisor).to(parameter.options())
+                    : at::Tensor();
+  }
+}
+
+void LoopCompute::add_figure(const Total& part) {
+  constexpr std::size_t most_figures = 256;
+  if (!job::is_plain_name(part.name))
+    throw std::invalid_argument("the figure " + quote(part.name) + job::not_a_plain_name);
+  add_to(figures_, part);
+  if (figures_.size() > most_figures)
+    throw std::invalid_argument(concat("a step may report at most ", most_figures, " figures"));
+}
+
+worker::Evaluation LoopCompute::evaluate(const Instructions& instructions) {
+  const plan::Deal deal = plan::evaluation_deal(groups().plan(), test_samples_);
+  worker::Evaluation evaluation;
+  buffers_->adopt();
+  for (const auto& [kind, number, chunk] : instructions) {
+    if (kind != Instruction::Kind::forward) continue;
+    const plan::Slice slice = deal.slice_of({}, number);
+    pass_ = {pass_.step, number, slice, slice.start.offset};
+    for (const Total& part : score()) add_to(evaluation.totals, part);
+    evaluation.samples += slice.count;
+    buffers_->restore();
+  }
+  return evaluation;
+}
+
+}  // namespace troupe::training

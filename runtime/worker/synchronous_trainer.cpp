@@ -1,0 +1,122 @@
+#include "runtime/worker/synchronous_trainer.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "messages/text.hpp"
+#include "runtime/job/learning_rate.hpp"
+#include "runtime/os/host.hpp"
+
+namespace troupe::worker {
+namespace {
+
+using Doing = Activity::Kind;
+
+double mean(double sum, std::int64_t count) {
+  return count > 0 ? sum / static_cast<double>(count) : NAN;
+}
+
+}  // namespace
+
+StepOutcome judge(const job::Train& train, const Vote& vote, Step step) {
+  if (train.infer) return StepOutcome::applied;  // it changes nothing, so it can spoil nothing
+  if (vote.count == 0) return StepOutcome::skipped_empty;
+  if (vote.finite) return StepOutcome::applied;
+  if (train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;
+  throw JobError(concat("step ", step, " has a non-finite ",
+                        std::isfinite(vote.loss) ? "gradient" : "loss",
+                        " (NaN or infinity); lower optimizer.lr, look for such values in the data, "
+                        "or set train.non_finite = \"skip\""));
+}
+
+double gradient_divisor(const job::Train& train, const Vote& vote) {
+  constexpr double guard = 1e-6;  // as in PyTorch's clip_grad_norm_
+  const auto count = static_cast<double>(vote.gradient_count);
+  if (!train.clip_norm || count == 0) return count;
+  return count * std::max(1.0, (vote.gradient_norm / count + guard) / *train.clip_norm);
+}
+
+Update update_for(const job::Job& job, const Vote& vote, Step step, Step last_step) {
+  Update update{gradient_divisor(job.train, vote)};
+  for (std::size_t group = 0; group <= job.optimizer.groups.size(); ++group) {
+    const double peak = job::options_of(job.optimizer, group).lr;
+    update.learning_rates.push_back(job::learning_rate(job.optimizer, peak, step, last_step));
+  }
+  return update;
+}
+
+StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double time) {
+  return {step, outcome, mean(vote.loss, vote.count), mean(vote.gradient_norm, vote.gradient_count),
+          time};
+}
+
+void SynchronousTrainer::freeze(state_report& report) {
+  // Generations only count up, so a later one's state is of a run that has since been overwritten.
+  if (holding_.generation >= report.generation || !holds_state()) holding_ = {};
+  report.holding = holding_;
+  report.steps.assign(unrecorded_.begin(), unrecorded_.end());
+}
+
+void SynchronousTrainer::enter(const init_train& order, const std::stop_token& stop) {
+  const Coordinate at = order.plan.coordinate();
+  once_synced_ = {order.generation, order.step, at.stage, at.shard, false, order.vote};
+  origin_ = order.origin;
+  stop_ = stop;
+  unrecorded_.clear();
+  activity_.show_step(order.step);
+
+  if (origin_ != Origin::own) holding_ = {};
+  load(order);
+  if (origin_ == Origin::checkpoint) restore(order.checkpoint);
+  if (origin_ != Origin::own) return;
+  if (holding_.step < order.step) commit(order.vote, /*is_own=*/false);
+  holding_ = once_synced_;
+}
+
+void SynchronousTrainer::sync(const weights_sync& order) {
+  transfer({order.source_replica, order.holders, origin_});
+  holding_ = once_synced_;
+}
+
+void SynchronousTrainer::run(const run_steps& order, const StepListener& listener) {
+  while (!unrecorded_.empty() && unrecorded_.front().step <= order.recorded)
+    unrecorded_.pop_front();
+  Batch batch{order.first, order.seed, order.cursor};
+  for (; batch.step <= order.last && !stop_.stop_requested(); ++batch.step) {
+    take_step(batch, order.instructions);
+    listener.on_step(unrecorded_.back());
+    batch.cursor.offset += order.samples;
+  }
+}
+
+void SynchronousTrainer::take_step(const Batch& batch, const Instructions& instructions) {
+  ensure(batch.step == holding_.step + 1, "steps run in order");
+  activity_.show_step(batch.step);
+  activity_.show(Doing::computing);
+  compute(batch, instructions);
+  activity_.show(Doing::reducing);
+  agree();
+  holding_.in_vote = true;
+  activity_.show(Doing::voting);
+  const Vote result = vote();
+  activity_.show(Doing::applying);
+  const StepOutcome outcome = commit(result, /*is_own=*/true);
+  end_step(unrecorded_.emplace_back(report_of(result, batch.step, outcome, os::unix_time())));
+}
+
+StepOutcome SynchronousTrainer::commit(const Vote& vote, bool is_own) {
+  Holding after = holding_;
+  after.in_vote = false;
+  after.last_vote = vote;
+  const StepOutcome outcome = judge(job_.train, vote, ++after.step);
+  holding_ = {};
+  if (outcome == StepOutcome::applied) {
+    Update change = update_for(job_, vote, after.step, last_step_);
+    change.is_from_own_vote = is_own;
+    update(change);
+  }
+  holding_ = after;
+  return outcome;
+}
+
+}  // namespace troupe::worker
