@@ -1,11 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <stop_token>
 #include <string>
 
-#include "actors/device_setup.hpp"
+#include "actors/device.hpp"
 #include "actors/outbox.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/worker/trainer.hpp"

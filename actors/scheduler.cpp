@@ -6,8 +6,8 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/typed_response_promise.hpp>
 
+#include "actors/config.hpp"
 #include "actors/shell.hpp"
-#include "actors/stage.hpp"
 #include "runtime/scheduler/coordinator.hpp"
 
 namespace troupe::actors {

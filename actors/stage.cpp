@@ -1,9 +1,8 @@
-#include "actors/stage.hpp"
-
 #include <map>
 
 #include <caf/actor_system_config.hpp>
 
+#include "actors/config.hpp"
 #include "actors/shell.hpp"
 #include "runtime/worker/stage_planner.hpp"
 

@@ -18,7 +18,8 @@ if(CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_library(troupe_settings INTERFACE)
-target_include_directories(troupe_settings INTERFACE "${PROJECT_SOURCE_DIR}")
+target_include_directories(troupe_settings INTERFACE
+  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_compile_options(troupe_settings INTERFACE
   -Wall -Wextra -Wpedantic -Wnon-virtual-dtor
   -Wno-missing-field-initializers # designated initializers leave defaults out on purpose

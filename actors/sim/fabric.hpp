@@ -3,7 +3,6 @@
 // What the simulator has in place of transports.
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <stop_token>

@@ -179,7 +179,11 @@ class Scenario {
     for (; events_seen_ < history.size(); ++events_seen_) {
       const events::Event& event = history[events_seen_];
       if (options_.trace) trace(describe(event));
-      if (std::holds_alternative<events::Planned>(event)) ++generations_;
+      if (const auto* planned = std::get_if<events::Planned>(&event)) {
+        ++generations_;
+        known_ = planned->members;
+        known_.insert(known_.end(), planned->others.begin(), planned->others.end());
+      }
       if (const auto* ended = std::get_if<events::Ended>(&event)) on_end(*ended);
     }
   }
@@ -250,9 +254,12 @@ class Scenario {
     harm_a_worker("kill", [this](int worker) { simulation_.kill_worker(worker); });
   }
 
+  /// One that no scheduler has known would not be replaced.
   void hang() {
-    harm_a_worker("freeze for good",
-                  [this](int worker) { simulation_.set_worker_frozen(worker, true); });
+    if (known_.empty()) return kill_worker();
+    const int pid = known_[random_() % known_.size()].member.pid;
+    trace(concat("* freeze for good pid ", pid));
+    simulation_.set_worker_frozen(pid - 1000, true);
   }
 
   void kill_agent() {
@@ -357,6 +364,7 @@ class Scenario {
   Step latest_step_ = 0;
   std::size_t events_seen_ = 0;
   Generation generations_ = 0;
+  std::vector<RankedMember> known_;
   bool is_done_ = false;
 };
 

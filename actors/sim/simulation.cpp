@@ -2,12 +2,9 @@
 
 #include <deque>
 
-#include <caf/event_based_actor.hpp>
-
 #include "actors/agent.hpp"
 #include "actors/host_manager.hpp"
 #include "actors/scheduler.hpp"
-#include "actors/shell.hpp"
 #include "actors/sim/event_loop.hpp"
 #include "actors/worker.hpp"
 #include "messages/text.hpp"
@@ -299,17 +296,6 @@ struct Simulation::World {
     if (!frozen) connect_soon(process);
   }
 
-  template <class Answer, class Request>
-  void ask(const Request& request, const std::function<void(const Answer&)>& take) {
-    event_loop.system().spawn([request, take,
-                               actor = scheduler().actor](caf::event_based_actor* self) {
-      self->request(actor, caf::infinite, request)
-          .then([take](const Answer& answer) { take(answer); }, [](const caf::error& /*error*/) {});
-      self->monitor(actor);
-      self->set_down_handler([self](caf::down_msg& /*down*/) { self->quit(); });
-    });
-  }
-
   Shared shared;
   Fabric fabric;
   StandInFolder folder;
@@ -399,6 +385,7 @@ void Simulation::kill_agent(int host, Seconds down_for) {
 
 void Simulation::kill_scheduler() { world_->kill_scheduler(); }
 void Simulation::start_scheduler(const job::Job& job) { world_->start_scheduler(job); }
+const actors::scheduler_actor& Simulation::scheduler() const { return world_->scheduler().actor; }
 bool Simulation::has_scheduler() const { return world_->scheduler().is_alive; }
 
 void Simulation::set_scheduler_frozen(bool frozen) {
@@ -408,35 +395,6 @@ void Simulation::set_scheduler_frozen(bool frozen) {
   world_->set_scheduler_frozen(frozen);
   world_->write_soon(process);
 }
-
-void Simulation::send_to_scheduler(const stop_request& request) {
-  caf::anon_send(world_->scheduler().actor, request);
-}
-
-void Simulation::send_to_scheduler(const one_step_done& report) {
-  caf::anon_send(world_->scheduler().actor, report);
-}
-
-void Simulation::command(const scale_request& request,
-                         const std::function<void(const command_result&)>& take) {
-  world_->ask(request, take);
-}
-
-void Simulation::command(const checkpoint_request& request,
-                         const std::function<void(const command_result&)>& take) {
-  world_->ask(request, take);
-}
-
-template <class Answer, class Request>
-Answer Simulation::ask_and_wait(const Request& request) {
-  const auto answer = std::make_shared<std::optional<Answer>>();
-  world_->ask<Answer>(request, [answer](const Answer& one) { *answer = one; });
-  ensure(run_until([&] { return answer->has_value(); }), "the scheduler answers");
-  return **answer;
-}
-
-ranks Simulation::ask_for_ranks() { return ask_and_wait<ranks>(ranks_get{}); }
-job_status Simulation::ask_for_status() { return ask_and_wait<job_status>(status_get{}); }
 
 void Simulation::after(Seconds delay, std::function<void()> action) {
   world_->event_loop.fibers().after(actors::as_timespan(delay), [this, action = std::move(action)] {
@@ -453,15 +411,6 @@ bool Simulation::run_until(const std::function<bool()>& condition, Seconds limit
     event_loop.advance(end);
   }
   return true;
-}
-
-void Simulation::run_for(Seconds duration) {
-  run_until([] { return false; }, duration);
-}
-
-events::Ended Simulation::run_to_end() {
-  ensure(run_until([this] { return !has_scheduler(); }), "the job ends");
-  return std::get<events::Ended>(history().back());
 }
 
 Simulation::Seconds Simulation::elapsed() const { return world_->event_loop.now() - world_->start; }

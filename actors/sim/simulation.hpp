@@ -7,6 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <caf/event_based_actor.hpp>
+
+#include "actors/shell.hpp"
 #include "actors/sim/stand_in_folder.hpp"
 
 namespace troupe::sim {
@@ -64,22 +67,23 @@ class Simulation {
   void set_scheduler_frozen(bool frozen);
   bool has_scheduler() const;
 
-  void send_to_scheduler(const stop_request& request);
-  void send_to_scheduler(const one_step_done& report);
+  void send_to_scheduler(const auto& message) { caf::anon_send(scheduler(), message); }
   /// The answer, if there ever is one, is given to `take`.
-  void command(const scale_request& request,
-               const std::function<void(const command_result&)>& take);
-  void command(const checkpoint_request& request,
-               const std::function<void(const command_result&)>& take);
-  ranks ask_for_ranks();
-  job_status ask_for_status();
+  template <class Answer = command_result>
+  void command(const auto& request,
+               const std::type_identity_t<std::function<void(const Answer&)>>& take) {
+    scheduler()->home_system().spawn([request, take,
+                                      actor = scheduler()](caf::event_based_actor* self) {
+      self->request(actor, caf::infinite, request)
+          .then([take](const Answer& answer) { take(answer); }, [](const caf::error& /*error*/) {});
+      self->monitor(actor);
+      self->set_down_handler([self](caf::down_msg& /*down*/) { self->quit(); });
+    });
+  }
 
   void after(Seconds delay, std::function<void()> action);
   /// Tells whether `condition` came true within so much virtual time.
   bool run_until(const std::function<bool()>& condition, Seconds limit = std::chrono::hours(1));
-  void run_for(Seconds duration);
-  /// Runs until the scheduler has quit, and returns its last event. Throws if it does not.
-  events::Ended run_to_end();
 
   Seconds elapsed() const;
   Load load() const;
@@ -93,8 +97,7 @@ class Simulation {
  private:
   struct World;
 
-  template <class Answer, class Request>
-  Answer ask_and_wait(const Request& request);
+  const actors::scheduler_actor& scheduler() const;
 
   std::unique_ptr<World> world_;
   bool is_ending_ = false;

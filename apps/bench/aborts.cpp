@@ -57,8 +57,8 @@ void time_aborts(Member& member, const Settings& settings) {
   for (const auto peers : {Peers::absent, Peers::busy}) {
     std::vector<double> times(trials);
     for (double& time : times) time = time_one_abort(member, peers, buffer);
-    report.add({{"op", std::string_view("abort")},
-                {"peers", std::string_view(peers == Peers::absent ? "absent" : "busy")},
+    report.add({{"op", "abort"},
+                {"peers", peers == Peers::absent ? "absent" : "busy"},
                 {"median_us", median(times)},
                 {"max_us", *std::max_element(times.begin(), times.end())}});
   }

@@ -1,11 +1,10 @@
-#include "apps/bench/across_hosts.hpp"
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
 
+#include "apps/bench/commands.hpp"
 #include "apps/bench/launch/net_rendezvous.hpp"
 #include "messages/text.hpp"
 #include "runtime/cluster/launcher.hpp"

@@ -1,6 +1,5 @@
 #include <iostream>
 
-#include "apps/bench/across_hosts.hpp"
 #include "apps/bench/commands.hpp"
 #include "apps/bench/launch/local_ranks.hpp"
 #include "messages/text.hpp"

@@ -6,10 +6,10 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "apps/bench/member_tensors.hpp"
 #include "messages/text.hpp"
 #include "runtime/comm/joining.hpp"
 #include "runtime/comm/tensors/buffer.hpp"
+#include "runtime/data/staging.hpp"
 #include "runtime/device/open.hpp"
 
 namespace troupe::bench {
@@ -54,13 +54,15 @@ std::unique_ptr<comm::Group> Member::connect() {
 }
 
 std::shared_ptr<std::byte> Member::allocate(std::size_t bytes) const {
-  const auto tensor = std::make_shared<at::Tensor>(at::zeros(
-      {static_cast<std::int64_t>(bytes)}, at::device(tensor_device(*this)).dtype(at::kByte)));
+  const auto tensor = std::make_shared<at::Tensor>(
+      at::zeros({static_cast<std::int64_t>(bytes)},
+                at::device(data::torch_device(*device_)).dtype(at::kByte)));
   return {tensor, static_cast<std::byte*>(tensor->data_ptr())};
 }
 
 double Member::greatest(double value) const {
-  const auto tensor = at::full({1}, value, at::device(tensor_device(*this)).dtype(at::kDouble));
+  const auto tensor =
+      at::full({1}, value, at::device(data::torch_device(*device_)).dtype(at::kDouble));
   group_->all_reduce(comm::buffer_of(tensor), comm::Reduction::max).wait();
   return tensor.item<double>();
 }

@@ -8,13 +8,13 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "apps/bench/commands.hpp"
-#include "apps/bench/member_tensors.hpp"
 #include "apps/bench/report.hpp"
 #include "messages/text.hpp"
 #include "runtime/comm/failure.hpp"
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/comm/tensors/differentiable.hpp"
 #include "runtime/comm/tensors/tensor_list.hpp"
+#include "runtime/data/staging.hpp"
 
 namespace troupe::bench {
 namespace {
@@ -37,7 +37,7 @@ class Cases {
  public:
   Cases(const Member& member, std::size_t large_bytes)
       : group_(member.group()),
-        device_(tensor_device(member)),
+        device_(data::torch_device(member.device())),
         rank_(member.rank()),
         size_(member.size()),
         root_(size_ > 1 ? 1 : 0),

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "apps/cli.hpp"
-#include "apps/ctl/predict.hpp"
 #include "apps/ctl/runs.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"

@@ -1,7 +1,6 @@
-#include "apps/ctl/predict.hpp"
-
 #include <iostream>
 
+#include "apps/ctl/runs.hpp"
 #include "messages/text.hpp"
 #include "runtime/checkpoint/store.hpp"
 #include "runtime/data/records/record.hpp"

@@ -1,5 +1,5 @@
 troupe_library(node
-  SOURCES arguments.cpp check.cpp children.cpp hosts.cpp node.cpp scheduler_pipe.cpp *_role.cpp
+  SOURCES arguments.cpp check.cpp hosts.cpp node.cpp scheduler_pipe.cpp *_role.cpp
   LINKS troupe_cli troupe_actors troupe_training troupe_library
         troupe_report)
 target_link_libraries(troupe_node PRIVATE nlohmann_json::nlohmann_json)

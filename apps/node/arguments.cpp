@@ -7,7 +7,7 @@
 #include "apps/node/roles.hpp"
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
-#include "runtime/library/roles.hpp"
+#include "runtime/library/user_code.hpp"
 
 namespace troupe::apps {
 namespace {

@@ -2,7 +2,6 @@
 
 // What a scheduler tells the local role that supervises it, over a pipe.
 
-#include <optional>
 #include <string>
 #include <variant>
 #include <vector>

@@ -17,7 +17,7 @@
 #include "runtime/scheduler/gpus.hpp"
 #include "runtime/scheduler/report/monitor.hpp"
 #include "runtime/scheduler/report/publisher.hpp"
-#include "runtime/training/inspect/model_files.hpp"
+#include "runtime/training/inspect/inspect.hpp"
 
 namespace troupe::apps {
 namespace {

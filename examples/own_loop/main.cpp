@@ -62,8 +62,7 @@ void train(troupe::Loop& loop) {  // +
     const torch::Tensor log_chances = torch::log_sigmoid(logits * (2 * actions - 1));
     const torch::Tensor loss = -(log_chances * (returns - returns.mean())).mean();
     optimizer.zero_grad();
-    loss.backward();
-    if (!loop.reduce_gradients(loss, count)) continue;                        // +
+    if (!loop.backward(loss, count)) continue;                                // +
     optimizer.param_groups().front().options().set_lr(loop.learning_rate());  // +
     optimizer.step();
     loop.report("length", static_cast<double>(count), episodes);  // +

@@ -35,8 +35,17 @@ constexpr std::size_t size_of(DataType type) {
   return sizes[static_cast<std::size_t>(type)];
 }
 
-std::string_view name_of(DataType type);
-std::string_view name_of(Reduction reduction);
+inline std::string_view name_of(DataType type) {
+  constexpr std::array<std::string_view, data_types.size()> names = {
+      "float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool"};
+  return names.at(static_cast<std::size_t>(type));
+}
+
+inline std::string_view name_of(Reduction reduction) {
+  constexpr std::array<std::string_view, reductions.size()> names = {"sum", "average", "product",
+                                                                     "min", "max"};
+  return names.at(static_cast<std::size_t>(reduction));
+}
 
 /// Contiguous elements that an operation only reads, in the memory of the group's device.
 struct ConstBuffer {

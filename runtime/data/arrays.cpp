@@ -1,11 +1,9 @@
-#include "runtime/data/arrays.hpp"
-
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/checkpoint/tensor_file.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/data/idx_file.hpp"
 
 namespace troupe::data {

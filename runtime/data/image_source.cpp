@@ -1,5 +1,3 @@
-#include "runtime/data/image_source.hpp"
-
 #include <algorithm>
 #include <future>
 #include <type_traits>
@@ -10,10 +8,10 @@
 #include <ATen/ops/from_blob.h>
 
 #include "messages/text.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/data/dataset_profile.hpp"
 #include "runtime/data/images/catalog.hpp"
 #include "runtime/data/images/framing.hpp"
-#include "runtime/data/images/screening.hpp"
 
 namespace troupe::data {
 namespace {

@@ -1,5 +1,3 @@
-#include "runtime/data/record_source.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <deque>
@@ -7,9 +5,9 @@
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/data/dataset_profile.hpp"
 #include "runtime/data/records/record_set.hpp"
-#include "runtime/data/records/survey.hpp"
 #include "runtime/job/data_files.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/plan/shares.hpp"

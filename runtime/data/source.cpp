@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "messages/text.hpp"
-#include "runtime/data/arrays.hpp"
-#include "runtime/data/image_source.hpp"
-#include "runtime/data/record_source.hpp"
-#include "runtime/data/text_source.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/plan/random.hpp"
 
 namespace troupe::data {

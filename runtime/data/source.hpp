@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/named_tensors.hpp"
+#include <troupe/tensors.hpp>
+
 #include "runtime/job/registry.hpp"
 
 namespace troupe::data {

@@ -7,11 +7,6 @@
 
 namespace troupe::data {
 
-at::Device torch_device(const device::Device& device) {
-  if (device.kind() == device::Kind::cpu) return at::kCPU;
-  return {at::kCUDA, static_cast<at::DeviceIndex>(device.index())};
-}
-
 at::Tensor staging_tensor(device::Device& device, at::IntArrayRef shape, at::ScalarType type) {
   const auto memory = device.allocate_host(c10::multiply_integers(shape) * at::elementSize(type));
   return at::from_blob(

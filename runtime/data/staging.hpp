@@ -7,7 +7,10 @@
 
 namespace troupe::data {
 
-at::Device torch_device(const device::Device& device);
+inline at::Device torch_device(const device::Device& device) {
+  if (device.kind() == device::Kind::cpu) return at::kCPU;
+  return {at::kCUDA, static_cast<at::DeviceIndex>(device.index())};
+}
 
 /// See `device::takes_gpu_paths`.
 inline bool takes_gpu_paths(at::Device device) {

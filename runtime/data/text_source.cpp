@@ -1,8 +1,7 @@
-#include "runtime/data/text_source.hpp"
-
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/data/text/corpus.hpp"
 
 namespace troupe::data {

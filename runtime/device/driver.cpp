@@ -1,5 +1,3 @@
-#include "runtime/device/driver.hpp"
-
 #include <array>
 #include <cstdint>
 #include <cstdlib>
@@ -7,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "messages/text.hpp"
+#include "runtime/device/module.hpp"
 
 namespace troupe::device {
 namespace {

@@ -1,7 +1,5 @@
 #include "runtime/device/module.hpp"
 
-#include <vector>
-
 #include <dlfcn.h>
 #include <link.h>
 

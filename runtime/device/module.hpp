@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
+#include "messages/plan.hpp"
 #include "runtime/device/device.hpp"
 
 // All that the CUDA module exports.
@@ -24,5 +26,16 @@ std::filesystem::path cuda_module_path();
 
 /// Loads it for the life of the process, and resolves all its symbols now.
 Module load_module(const std::filesystem::path& path);
+
+struct DriverReport {
+  std::vector<Gpu> gpus;
+  std::string problem;  ///< why there are none
+};
+
+/// Whether NVIDIA's driver is installed. It is not started.
+bool has_driver();
+
+/// Asks that driver, if there is one, and loads nothing else of CUDA.
+DriverReport probe_driver();
 
 }  // namespace troupe::device

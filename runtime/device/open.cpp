@@ -2,7 +2,6 @@
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
-#include "runtime/device/driver.hpp"
 #include "runtime/device/module.hpp"
 
 namespace troupe::device {

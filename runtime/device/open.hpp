@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "messages/plan.hpp"
-#include "runtime/comm/backends/cpu.hpp"
+#include "runtime/comm/cpu_backend.hpp"
 #include "runtime/device/device.hpp"
 
 namespace troupe::device {

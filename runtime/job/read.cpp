@@ -7,7 +7,6 @@
 #include "messages/text.hpp"
 #include "runtime/job/document.hpp"
 #include "runtime/job/job_file.hpp"
-#include "runtime/job/observing.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/job/trainers.hpp"
 #include "runtime/job/validate.hpp"

@@ -25,4 +25,10 @@ struct DeviceName {
 
 std::optional<DeviceName> parse_device(std::string_view text);
 
+/// Makes a job that infers one pass over its data, in order.
+void settle_inference(Job& job, std::vector<std::string>& notices);
+
+/// Throws `InputError` for keys that do not suit each other.
+void validate_observing(const Job& job);
+
 }  // namespace troupe::job

@@ -1,11 +1,10 @@
-#include "runtime/library/hooks.hpp"
-
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "runtime/cluster/self.hpp"
 #include "runtime/library/settings.hpp"
+#include "runtime/library/user_code.hpp"
 
 namespace troupe::library {
 namespace {

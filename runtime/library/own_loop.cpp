@@ -1,5 +1,3 @@
-#include "runtime/library/own_loop.hpp"
-
 #include <functional>
 #include <map>
 #include <stdexcept>
@@ -14,6 +12,7 @@
 #include "runtime/library/kept_optimizers.hpp"
 #include "runtime/library/loop_group.hpp"
 #include "runtime/library/settings.hpp"
+#include "runtime/library/user_code.hpp"
 #include "runtime/models/user_error.hpp"
 #include "runtime/plan/random.hpp"
 #include "runtime/training/compute/loop_compute.hpp"

@@ -1,10 +1,9 @@
-#include "runtime/library/plugin.hpp"
-
 #include <dlfcn.h>
 #include <troupe/plugin.hpp>
 #include <troupe/program.hpp>
 
 #include "runtime/library/settings.hpp"
+#include "runtime/library/user_code.hpp"
 
 namespace troupe::library {
 

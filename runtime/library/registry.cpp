@@ -3,7 +3,7 @@
 #include <troupe/program.hpp>
 
 #include "runtime/library/adapters.hpp"
-#include "runtime/library/hooks.hpp"
+#include "runtime/library/user_code.hpp"
 
 namespace troupe {
 namespace {

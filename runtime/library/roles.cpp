@@ -1,5 +1,3 @@
-#include "runtime/library/roles.hpp"
-
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
@@ -11,6 +9,7 @@
 #include "runtime/cluster/self.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/library/settings.hpp"
+#include "runtime/library/user_code.hpp"
 
 namespace troupe::library {
 namespace {

@@ -1,4 +1,3 @@
-#include "runtime/models/convolution.hpp"
 
 #include <memory>
 
@@ -7,7 +6,7 @@
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include "runtime/data/staging.hpp"
-#include "runtime/models/precision.hpp"
+#include "runtime/models/kernels.hpp"
 
 namespace troupe::models {
 namespace {

@@ -1,5 +1,3 @@
-#include "runtime/models/cross_entropy.hpp"
-
 #include <algorithm>
 #include <memory>
 #include <utility>
@@ -10,6 +8,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
+
+#include "runtime/models/kernels.hpp"
 
 namespace troupe::models {
 namespace {

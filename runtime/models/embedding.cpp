@@ -1,11 +1,11 @@
-#include "runtime/models/embedding.hpp"
-
 #include <memory>
 #include <utility>
 
 #include <ATen/ops/embedding.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
+
+#include "runtime/models/kernels.hpp"
 
 namespace troupe::models {
 namespace {

@@ -12,8 +12,7 @@
 
 #include "runtime/comm/tensors/differentiable.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/models/precision.hpp"
-#include "runtime/models/thin_product.hpp"
+#include "runtime/models/kernels.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::models {

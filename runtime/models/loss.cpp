@@ -14,8 +14,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/models/cross_entropy.hpp"
-#include "runtime/models/named_losses.hpp"
+#include "runtime/models/kernels.hpp"
 
 namespace troupe::models {
 namespace {

@@ -77,4 +77,7 @@ std::unique_ptr<Loss> make_loss(const job::Job& job, data::Sources& sources);
 /// Whether the job has one loss, which compares the model's `output` with the `target`.
 bool has_built_in_loss(const job::Job& job);
 
+/// The weighted sum of `train.losses`. Its metrics are `NAME.loss`, `NAME.auc` and so on.
+std::unique_ptr<Loss> make_named_losses(const job::Job& job);
+
 }  // namespace troupe::models

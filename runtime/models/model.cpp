@@ -1,8 +1,10 @@
 #include "runtime/models/model.hpp"
 
 #include <ATen/Context.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include "runtime/models/built_in.hpp"
+#include "runtime/models/user_error.hpp"
 
 namespace troupe::models {
 
@@ -50,6 +52,16 @@ NamedTensors select(const NamedTensors& batch, const std::vector<std::string>& n
   NamedTensors selected;
   for (const std::string& name : names) selected.emplace(name, batch.at(name));
   return selected;
+}
+
+void backward(const job::Job& job, const std::vector<at::Tensor>& roots,
+              const std::vector<at::Tensor>& gradients) {
+  if (roots.empty()) return;
+  const auto run = [&] { torch::autograd::backward(roots, gradients); };
+  for (const char* kind : {"mlp", "resnet", "gpt2", "wide_deep"}) {
+    if (job.model.kind == kind) return run();
+  }
+  run_user_code("the backward pass", run);
 }
 
 }  // namespace troupe::models

@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
+#include <ATen/core/Tensor.h>
+
 #include "runtime/comm/group.hpp"
 #include "runtime/data/source.hpp"
+#include "runtime/job/job.hpp"
 #include "runtime/models/state.hpp"
 
 namespace troupe::models {
@@ -101,5 +104,10 @@ std::int64_t features_of(const job::Job& job, const Lookup& lookup);
 
 /// The tensors of `batch` with these names.
 NamedTensors select(const NamedTensors& batch, const std::vector<std::string>& names);
+
+/// Runs autograd from `roots`, if there are any. Where the model is the user's, a failure is a
+/// `UserError`: its cause is a function of theirs, or a tensor that they changed in place.
+void backward(const job::Job& job, const std::vector<at::Tensor>& roots,
+              const std::vector<at::Tensor>& gradients);
 
 }  // namespace troupe::models

@@ -1,10 +1,9 @@
-#include "runtime/models/named_losses.hpp"
-
 #include <algorithm>
 #include <atomic>
 #include <deque>
 
 #include "messages/text.hpp"
+#include "runtime/models/loss.hpp"
 
 namespace troupe::models {
 namespace {

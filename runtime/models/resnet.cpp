@@ -7,7 +7,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/models/built_in.hpp"
-#include "runtime/models/convolution.hpp"
+#include "runtime/models/kernels.hpp"
 #include "runtime/models/linear.hpp"
 
 namespace troupe::models {

@@ -1,8 +1,8 @@
-#include "runtime/models/thin_product.hpp"
-
 #include <ATen/Parallel.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/empty.h>
+
+#include "runtime/models/kernels.hpp"
 
 namespace troupe::models {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 #include <list>
-#include <optional>
 #include <set>
 #include <thread>
 #include <utility>

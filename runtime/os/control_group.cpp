@@ -1,9 +1,9 @@
-#include "runtime/os/control_group.hpp"
-
 #include <algorithm>
 #include <fstream>
 #include <sstream>
 #include <string>
+
+#include "runtime/os/host.hpp"
 
 namespace troupe::os {
 namespace {

@@ -4,9 +4,7 @@
 #include <array>
 #include <chrono>
 #include <climits>
-#include <cmath>
 #include <fstream>
-#include <memory>
 #include <thread>
 
 #include <malloc.h>
@@ -15,7 +13,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "runtime/os/control_group.hpp"
 #include "runtime/os/files.hpp"
 
 namespace troupe::os {

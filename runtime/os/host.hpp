@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -39,5 +40,14 @@ void keep_freed_memory();
 
 /// A hint, for the whole huge pages within this memory.
 void prefer_huge_pages(void* memory, std::size_t bytes);
+
+struct GroupLimits {
+  double cores = INFINITY;
+  double memory_bytes = INFINITY;
+};
+
+/// The least that this process's control groups and those above them allow, in version 1 or 2.
+/// `root` is what holds proc/ and sys/.
+GroupLimits control_group_limits(const std::filesystem::path& root = "/");
 
 }  // namespace troupe::os

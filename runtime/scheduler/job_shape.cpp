@@ -9,8 +9,6 @@
 #include "runtime/job/suggest.hpp"
 #include "runtime/plan/balance.hpp"
 #include "runtime/plan/schedule_timing.hpp"
-#include "runtime/scheduler/split.hpp"
-#include "runtime/scheduler/table_checks.hpp"
 
 namespace troupe::scheduler {
 namespace {

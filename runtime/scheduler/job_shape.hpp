@@ -19,4 +19,11 @@ struct JobShape {
 /// Throws `InputError` if the job cannot run on so many workers.
 JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers);
 
+/// Divides workers and layers among the stages of `offload` or `hetero_pipeline`. Throws
+/// `InputError` if the job's own division does not fit the model.
+Split split_of(const job::Job& job, const job::Facts& facts, int workers);
+
+/// Throws `InputError` if the job's table options name what its model does not have.
+void check_tables(const job::Job& job, const job::Facts& facts);
+
 }  // namespace troupe::scheduler

@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "runtime/job/sections/checkpoint.hpp"
 #include "runtime/scheduler/actions.hpp"

@@ -1,5 +1,3 @@
-#include "runtime/scheduler/split.hpp"
-
 #include <algorithm>
 #include <numeric>
 
@@ -7,6 +5,7 @@
 #include "runtime/job/suggest.hpp"
 #include "runtime/job/trainers.hpp"
 #include "runtime/plan/shares.hpp"
+#include "runtime/scheduler/job_shape.hpp"
 
 namespace troupe::scheduler {
 namespace {

@@ -1,10 +1,9 @@
-#include "runtime/scheduler/table_checks.hpp"
-
 #include <algorithm>
 
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/job/trainers.hpp"
+#include "runtime/scheduler/job_shape.hpp"
 
 namespace troupe::scheduler {
 namespace {

@@ -5,7 +5,6 @@
 // growing table frees is given back at once.
 
 #include <cstddef>
-#include <memory>
 
 namespace troupe::tables {
 

@@ -11,16 +11,52 @@ namespace troupe::worker {
 /// instruction lists for its device.
 class StagePlanner {
  public:
-  explicit StagePlanner(const init_stage& arguments);
+  explicit StagePlanner(const init_stage& arguments)
+      : generation_(arguments.generation),
+        pipeline_(plan::pipeline_of(arguments.plan)),
+        rank_(arguments.plan.rank),
+        stage_(arguments.plan.coordinate().stage),
+        training_(plan::training_deal(arguments.plan, arguments.train_samples, arguments.batch)),
+        evaluation_(plan::evaluation_deal(arguments.plan, arguments.test_samples)) {}
 
   Generation generation() const { return generation_; }
   int rank() const { return rank_; }
 
-  void sync(const sampler_sync& message);
-  void open(const next_epoch_start& message);
-  std::vector<run_steps> plan(const one_step_start& grant);
-  void close(const next_epoch_end& message);
-  run_evaluation plan(const evaluation_start& message) const;
+  void sync(const sampler_sync& message) {
+    seed_ = message.seed;
+    cursor_ = message.cursor;
+  }
+
+  void open(const next_epoch_start& message) {
+    ensure(open_epoch_ == 0 && message.epoch == cursor_.epoch, "an epoch opens at its own cursor");
+    open_epoch_ = message.epoch;
+  }
+
+  std::vector<run_steps> plan(const one_step_start& grant) {
+    std::vector<run_steps> runs;
+    for (Step step = grant.first; step <= grant.last; ++step) {
+      ensure(cursor_.epoch == open_epoch_, "steps are granted within the open epoch");
+      const std::int64_t samples = training_.batch_at(cursor_);
+      if (runs.empty() || runs.back().samples != samples) {
+        runs.push_back({generation_, step, step, seed_, cursor_, samples,
+                        plan::training_schedule(pipeline_, stage_, training_.share_at(cursor_)),
+                        grant.recorded});
+      }
+      runs.back().last = step;
+      cursor_ = training_.batch_after(cursor_);
+    }
+    return runs;
+  }
+
+  void close(const next_epoch_end& message) {
+    ensure(cursor_ == Cursor{message.epoch + 1, 0}, "an epoch ends with every sample dealt");
+    open_epoch_ = 0;
+  }
+
+  run_evaluation plan(const evaluation_start& message) const {
+    return {generation_, message.step,
+            plan::evaluation_schedule(pipeline_, stage_, evaluation_.share_at({}))};
+  }
 
  private:
   Generation generation_;

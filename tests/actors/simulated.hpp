@@ -50,10 +50,23 @@ struct Simulated : sim::Simulation {
     return *exit_of(worker);
   }
 
-  template <class Request>
-  command_result answer_to(const Request& request) {
-    std::optional<command_result> answer;
-    command(request, [&](const command_result& result) { answer = result; });
+  void run_for(Seconds duration) {
+    run_until([] { return false; }, duration);
+  }
+
+  /// Runs until the scheduler has quit, and gives its last event.
+  events::Ended run_to_end() {
+    REQUIRE(run_until([this] { return !has_scheduler(); }));
+    return std::get<events::Ended>(history().back());
+  }
+
+  ranks ask_for_ranks() { return answer_to<ranks>(ranks_get{}); }
+  job_status ask_for_status() { return answer_to<job_status>(status_get{}); }
+
+  template <class Answer = command_result>
+  Answer answer_to(const auto& request) {
+    std::optional<Answer> answer;
+    command<Answer>(request, [&](const Answer& result) { answer = result; });
     REQUIRE(run_until([&] { return answer.has_value(); }));
     return *answer;
   }

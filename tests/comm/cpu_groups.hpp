@@ -3,7 +3,7 @@
 #include <string>
 
 #include "messages/text.hpp"
-#include "runtime/comm/backends/cpu.hpp"
+#include "runtime/comm/cpu_backend.hpp"
 #include "tests/comm/threads.hpp"
 
 namespace troupe::comm::testing {

@@ -147,7 +147,7 @@ T combined(DataType type, Reduction reduction, T one, T other) {
   const std::array sources = {reinterpret_cast<const std::byte*>(&one),
                               reinterpret_cast<const std::byte*>(&other)};
   T result{};
-  Sync{type, reduction, 2}(sources, reinterpret_cast<std::byte*>(&result), sizeof(T));
+  Reducer{type, reduction, 2}(sources, reinterpret_cast<std::byte*>(&result), sizeof(T));
   return result;
 }
 

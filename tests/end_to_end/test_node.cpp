@@ -21,7 +21,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/cluster/self.hpp"
-#include "runtime/data/arrays.hpp"
+#include "runtime/data/built_in.hpp"
 #include "runtime/models/linear.hpp"
 #include "runtime/models/model.hpp"
 

@@ -8,5 +8,5 @@ set_target_properties(test-loops PROPERTIES
 # For the linter. The tests build the example as a user does, against an install.
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples/own_loop" own_loop EXCLUDE_FROM_ALL)
 
-troupe_pytest(own-loop FILES test_loops.py test_registered_roles.py)
+troupe_pytest(own-loop FILES test_loops.py test_loop_options.py test_registered_roles.py)
 troupe_pytest(install FILES test_commands.py test_install.py)

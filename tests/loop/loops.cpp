@@ -1,5 +1,5 @@
-// A program with a loop that uses all that `troupe::Loop` offers, and two roles. test_loops.py has
-// the loop's PyTorch twin. `[model.options]` make them misbehave.
+// A program with two loops that use all that `troupe::Loop` offers, and two roles. cases.py has
+// the first loop's PyTorch twin. `[model.options]` make them misbehave.
 
 #include <csignal>
 #include <filesystem>
@@ -8,7 +8,12 @@
 #include <thread>
 
 #include <torch/nn/module.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/dropout.h>
+#include <torch/nn/modules/linear.h>
 #include <torch/optim/adam.h>
+#include <torch/optim/sgd.h>
 #include <troupe/loop.hpp>
 
 namespace {
@@ -99,10 +104,11 @@ void regress(troupe::Loop& loop) {
       output = torch::cat({output.slice(0, 0, 1) * net.rare, output.slice(0, 1)});
     }
     const torch::Tensor loss = (output - target).square().mean();
-    loss.backward();
+    const bool overlaps = options.get("overlaps", false);
+    if (!overlaps) loss.backward();
     loop.report("target", target.sum().item<double>(), count);
     misbehave(loop, "before_reducing");
-    if (!loop.reduce_gradients(loss)) continue;
+    if (!(overlaps ? loop.backward(loss) : loop.reduce_gradients(loss))) continue;
 
     optimizer.param_groups().front().options().set_lr(loop.learning_rate());
     optimizer.step();
@@ -116,6 +122,42 @@ void regress(troupe::Loop& loop) {
     for (std::int64_t index = 0; index < values.numel(); ++index) {
       last << std::hexfloat << values[index].item<double>() << '\n';
     }
+  }
+}
+
+/// A generator and a critic with dropout and batch norm, which take turns. Its test loss is least
+/// after step 4.
+void duel(troupe::Loop& loop) {
+  namespace nn = torch::nn;
+  nn::Linear generator(2, 3);
+  nn::Sequential critic(nn::Linear(3, 8), nn::BatchNorm1d(8), nn::Dropout(0.2), nn::Linear(8, 1));
+  critic->to(loop.settings().model_options.get("doubles", false) ? torch::kDouble : torch::kFloat);
+  torch::optim::Adam generator_optimizer(generator->parameters());
+  torch::optim::SGD critic_optimizer(critic->parameters(),
+                                     torch::optim::SGDOptions(0.1).momentum(0.9));
+  loop.keep(*generator, "generator");
+  loop.keep(*critic, "critic");
+  loop.keep(generator_optimizer, "generator");
+  loop.keep(critic_optimizer, "critic");
+  loop.evaluate_with(10, [&](troupe::Share share) {
+    const double middle =
+        static_cast<double>(share.first) + static_cast<double>(share.count - 1) / 2;
+    return std::map<std::string, double>{{"loss", std::abs(loop.step() - 4)}, {"place", middle}};
+  });
+
+  while (loop.next_step()) {
+    const std::int64_t count = loop.share().count;
+    torch::Tensor loss;
+    if (count > 0) {
+      const torch::Tensor fake = generator(torch::randn({count, 2}));
+      loss = critic->forward(fake.to(critic->parameters().front().scalar_type()))
+                 .tanh()
+                 .square()
+                 .mean();
+    }
+    misbehave(loop, "before_reducing");
+    if (!loop.backward(loss)) continue;
+    loop.step() % 2 == 0 ? generator_optimizer.step() : critic_optimizer.step();
   }
 }
 
@@ -141,6 +183,7 @@ void call_the_roll(troupe::Role& role) {
 
 int main(int argc, char** argv) {
   troupe::register_loop("regress", regress);
+  troupe::register_loop("duel", duel);
   troupe::register_role("judge", call_the_roll);
   troupe::register_role("actor", call_the_roll);
   return troupe::main(argc, argv);

@@ -5,7 +5,6 @@
 #include <doctest/doctest.h>
 
 #include "runtime/data/text/bpe.hpp"
-#include "runtime/data/text/words.hpp"
 #include "tests/text/scratch.hpp"
 
 namespace troupe::data {

@@ -1,4 +1,4 @@
-troupe_test(unit LINKS troupe_scheduler troupe_cluster)
+troupe_test(unit LINKS troupe_scheduler troupe_worker troupe_cluster)
 set_source_files_properties(job_test.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_DOCS="${PROJECT_SOURCE_DIR}/docs")
 

@@ -1,4 +1,5 @@
-#include "runtime/os/control_group.hpp"
+#include "runtime/os/host.hpp"
+
 #include "runtime/os/scratch.hpp"
 #include "tests/support/checks.hpp"
 

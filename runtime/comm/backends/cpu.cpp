@@ -1,10 +1,9 @@
-#include "runtime/comm/backends/cpu.hpp"
-
 #include <set>
 #include <stdexcept>
 
 #include "messages/text.hpp"
 #include "runtime/comm/cpu/solo_group.hpp"
+#include "runtime/comm/cpu_backend.hpp"
 #include "runtime/comm/gloo/group.hpp"
 #include "runtime/comm/joining.hpp"
 #include "runtime/comm/shm/group.hpp"

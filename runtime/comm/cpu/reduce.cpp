@@ -103,8 +103,8 @@ Reduction on_booleans(Reduction reduction) {
 
 }  // namespace
 
-void Sync::operator()(std::span<const std::byte* const> sources, std::byte* output,
-                      std::size_t bytes) const {
+void Reducer::operator()(std::span<const std::byte* const> sources, std::byte* output,
+                         std::size_t bytes) const {
   visit_element(type, [&]<class Element>(Element) {
     const Task task = {sources, output, bytes / sizeof(Element), divisor};
     switch (type == DataType::boolean ? on_booleans(reduction) : reduction) {

@@ -8,7 +8,7 @@
 namespace troupe::comm {
 
 /// How elements combine.
-struct Sync {
+struct Reducer {
   DataType type = DataType::float32;
   Reduction reduction = Reduction::sum;
   int divisor = 1;  ///< of an average

@@ -95,7 +95,7 @@ void Team::reduce_pieces(const Request& request, Batch& batch, const PieceFor& p
   });
   batch.wait();
   sources_[index_] = request.input + own.offset;
-  const Sync reducer = {request.call.type, request.call.reduction, mesh_.size()};
+  const Reducer reducer = {request.call.type, request.call.reduction, mesh_.size()};
   reducer(sources_, result != nullptr ? result : scratch_.data(), own.bytes);
 }
 

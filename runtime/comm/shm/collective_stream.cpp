@@ -168,7 +168,7 @@ class CollectiveStream final : public Stream {
     for (int rank = 0; rank < size_; ++rank) {
       sources_[rank] = source(request, rank, in_slot, in_input);
     }
-    const Sync reducer = {request.call.type, request.call.reduction, size_};
+    const Reducer reducer = {request.call.type, request.call.reduction, size_};
     reducer(sources_, request.output + result.offset, result.bytes);
   }
 

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
-#include <string_view>
 
 // What CUDA's handles point to, so that this header needs none of CUDA's.
 struct CUevent_st;

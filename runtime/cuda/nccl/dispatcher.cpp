@@ -1,8 +1,10 @@
 #include "runtime/cuda/nccl/dispatcher.hpp"
 
 #include <algorithm>
-#include <functional>
+#include <cstdio>
+#include <cstdlib>
 
+#include "messages/errors.hpp"
 #include "messages/text.hpp"
 #include "runtime/comm/failure.hpp"
 
@@ -324,6 +326,11 @@ void Dispatcher::raise(Lock& lock, const GroupState& group) {
   const auto cause = group.cause;
   lock.unlock();
   cause->raise();
+}
+
+void exit_with_kernels_running() {
+  std::fputs("error: NCCL's kernels still run after an abort, so this process must end\n", stderr);
+  std::_Exit(static_cast<int>(ExitStatus::failed));
 }
 
 }  // namespace troupe::comm::nccl

@@ -43,4 +43,8 @@ class Catalog {
   bool has_whole_paths_ = false;
 };
 
+/// Finds most broken images before training, at far less than the cost of decoding all: only a file
+/// that does not start and end as an image does is decoded. Throws `InputError`, which names them.
+void screen(const Catalog& catalog);
+
 }  // namespace troupe::data::images

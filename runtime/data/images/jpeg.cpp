@@ -1,6 +1,5 @@
 #include <array>
 #include <csetjmp>
-#include <cstdio>
 
 #include <jpeglib.h>
 // Its codes depend on the configuration that jpeglib.h brings.

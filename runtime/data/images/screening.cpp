@@ -1,6 +1,5 @@
-#include "runtime/data/images/screening.hpp"
-
 #include "messages/text.hpp"
+#include "runtime/data/images/catalog.hpp"
 #include "runtime/data/images/image.hpp"
 
 namespace troupe::data::images {

@@ -6,10 +6,12 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/data/records/block.hpp"
 #include "runtime/data/records/block_shuffle.hpp"
+#include "runtime/data/records/record.hpp"
 #include "runtime/data/records/spill_buffer.hpp"
 
 namespace troupe::data::records {
@@ -81,5 +83,11 @@ class RecordSet {
   /// Threads may be on both sides of an epoch's end.
   mutable std::array<std::shared_ptr<const BlockShuffle>, 2> orders_;
 };
+
+/// The labels that occur, in the order of their bytes, if the job trains a classifier on CSV and
+/// its first label is a word. Otherwise none.
+std::vector<std::string> classes_in(const job::Job& job, const std::vector<Input>& inputs);
+
+std::int64_t count_records(const job::Job& job, const std::vector<Input>& inputs);
 
 }  // namespace troupe::data::records

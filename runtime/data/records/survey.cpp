@@ -1,10 +1,9 @@
-#include "runtime/data/records/survey.hpp"
-
 #include <set>
 #include <utility>
 
 #include "messages/text.hpp"
 #include "runtime/data/records/cells.hpp"
+#include "runtime/data/records/record_set.hpp"
 
 namespace troupe::data::records {
 

@@ -1,13 +1,11 @@
 #include "runtime/data/text/bpe.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
 #include <queue>
 #include <utility>
 
 #include "messages/text.hpp"
-#include "runtime/data/text/words.hpp"
 
 namespace troupe::data {
 namespace {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <string_view>
 #include <unordered_map>
 
 #include "runtime/data/text/tokenizer.hpp"
@@ -36,5 +38,9 @@ struct BpeRules {
 
 /// `files` are those that the rules were read from.
 std::unique_ptr<Tokenizer> bpe_tokenizer(BpeRules rules, FileSet files);
+
+/// Cuts valid UTF-8 as GPT-2 does before it merges: into contractions and runs of letters, of
+/// numbers, of other signs and of white space. A space goes with the word after it.
+void for_each_word(std::string_view text, const std::function<void(std::string_view)>& visit);
 
 }  // namespace troupe::data

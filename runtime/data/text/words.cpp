@@ -1,6 +1,6 @@
-#include "runtime/data/text/words.hpp"
-
 #include <memory>
+
+#include "runtime/data/text/bpe.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

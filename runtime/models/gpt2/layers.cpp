@@ -13,7 +13,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/models/embedding.hpp"
+#include "runtime/models/kernels.hpp"
 #include "runtime/models/keyed_draws.hpp"
 #include "runtime/models/linear.hpp"
 

@@ -9,7 +9,6 @@
 
 #include "messages/text.hpp"
 #include "runtime/plan/ranks.hpp"
-#include "runtime/scheduler/report/clock_time.hpp"
 #include "runtime/scheduler/report/log.hpp"
 #include "runtime/scheduler/report/plan_drawing.hpp"
 #include "runtime/scheduler/report/terminal.hpp"

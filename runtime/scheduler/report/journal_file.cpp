@@ -1,5 +1,3 @@
-#include "runtime/scheduler/report/journal_file.hpp"
-
 #include <fstream>
 
 #include <nlohmann/json.hpp>
@@ -7,6 +5,7 @@
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
 #include "runtime/os/host.hpp"
+#include "runtime/scheduler/report/run_folder.hpp"
 
 namespace troupe::report {
 namespace {

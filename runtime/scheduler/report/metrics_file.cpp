@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <chrono>
-#include <cmath>
 #include <fstream>
 #include <system_error>
 #include <thread>

@@ -9,7 +9,6 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/os/host.hpp"
-#include "runtime/scheduler/report/journal_file.hpp"
 #include "runtime/scheduler/report/log.hpp"
 
 namespace troupe::report {

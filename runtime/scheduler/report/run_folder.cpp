@@ -7,7 +7,6 @@
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/job/run_files.hpp"
-#include "runtime/scheduler/report/journal_file.hpp"
 #include "runtime/scheduler/scoreboard.hpp"
 
 namespace troupe::report {

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "messages/events.hpp"
+#include "messages/journal.hpp"
 #include "runtime/job/facts.hpp"
+#include "runtime/os/files.hpp"
 #include "runtime/scheduler/report/companions.hpp"
 #include "runtime/scheduler/report/folder_lock.hpp"
 #include "runtime/scheduler/report/inputs.hpp"
@@ -69,5 +71,11 @@ class RunFolder {
   std::vector<Step> saved_steps_;
   os::Path starting_point_;
 };
+
+void write_journal(const os::Path& file, const Journal& journal);
+
+/// Less the members of this host that have ended. Empty if it is missing or damaged, which only
+/// means that no state in memory is trusted. Throws `InputError` if it is of a later format.
+Journal read_journal(const os::Path& file);
 
 }  // namespace troupe::report

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "messages/text.hpp"
-#include "runtime/scheduler/report/clock_time.hpp"
+#include "runtime/scheduler/report/terminal.hpp"
 
 namespace troupe::report {
 namespace {

@@ -7,7 +7,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include "runtime/models/backward.hpp"
+#include "runtime/models/model.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
 namespace troupe::training {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include "runtime/worker/watch/names.hpp"

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/named_tensors.hpp"
+#include <troupe/tensors.hpp>
+
 #include "runtime/training/groups.hpp"
 
 namespace troupe::training {

@@ -8,10 +8,11 @@
 #include "runtime/data/dataset_profile.hpp"
 #include "runtime/job/patterns.hpp"
 #include "runtime/job/run_files.hpp"
+#include "runtime/models/gpt2/config.hpp"
+#include "runtime/models/gpt2/sample.hpp"
 #include "runtime/models/loss.hpp"
 #include "runtime/plan/shares.hpp"
-#include "runtime/training/inspect/column_checks.hpp"
-#include "runtime/training/inspect/memory_checks.hpp"
+#include "runtime/training/inspect/checks.hpp"
 #include "runtime/training/inspect/trial.hpp"
 #include "runtime/training/sampling.hpp"
 #include "runtime/training/state/initial_weights.hpp"
@@ -155,6 +156,17 @@ Inspection inspect(const job::Job& job) {
     inspection.companions[job::profile_file] = profile.to_json();
   }
   return inspection;
+}
+
+std::map<std::string, std::string> companions_of(const job::Job& job) {
+  if (job.model.kind != "gpt2") return {};
+  return models::gpt2::companions_of(job);
+}
+
+std::optional<std::string> generate_sample(const job::Job& job,
+                                           const std::filesystem::path& model_file) {
+  if (job.model.kind != "gpt2" || job.sample.length == 0) return std::nullopt;
+  return models::gpt2::write_sample(job, model_file);
 }
 
 }  // namespace troupe::training

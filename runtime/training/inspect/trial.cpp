@@ -12,7 +12,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/feeder.hpp"
-#include "runtime/models/backward.hpp"
+#include "runtime/models/model.hpp"
 #include "runtime/models/user_error.hpp"
 
 namespace troupe::training {

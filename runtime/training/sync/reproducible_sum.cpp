@@ -1,6 +1,5 @@
 #include "runtime/training/sync/reproducible_sum.hpp"
 
-#include <algorithm>
 #include <array>
 #include <memory>
 #include <numeric>

@@ -9,8 +9,7 @@
 #include "runtime/training/sync/vote.hpp"
 #include "runtime/training/trainers/cached_table.hpp"
 #include "runtime/training/trainers/local_optimizer.hpp"
-#include "runtime/training/trainers/routines.hpp"
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {

@@ -5,10 +5,8 @@
 #include "runtime/tables/push_combiner.hpp"
 #include "runtime/training/device_setup.hpp"
 #include "runtime/training/trainers/learner.hpp"
-#include "runtime/training/trainers/routes.hpp"
-#include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/step_queue.hpp"
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {

@@ -2,7 +2,7 @@
 
 #include <c10/core/GradMode.h>
 
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 
 namespace troupe::training {
 

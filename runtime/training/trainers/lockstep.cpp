@@ -8,8 +8,7 @@
 #include "runtime/models/user_error.hpp"
 #include "runtime/training/sync/vote.hpp"
 #include "runtime/training/trainers/learner.hpp"
-#include "runtime/training/trainers/routines.hpp"
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {

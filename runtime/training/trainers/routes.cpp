@@ -1,6 +1,5 @@
-#include "runtime/training/trainers/routes.hpp"
-
 #include "runtime/job/suggest.hpp"
+#include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/relay.hpp"
 
 namespace troupe::training {

@@ -1,5 +1,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <c10/util/ScopeExit.h>
 
 #include "runtime/checkpoint/table_files.hpp"
 #include "runtime/training/state/stored_state.hpp"
@@ -35,15 +36,34 @@ class Spool {
   std::optional<os::MappedFile> mapped_;
 };
 
-/// One rank's file, as it is gathered.
-class Part {
+/// One rank's file, which is gathered from the servers as it is written.
+class TableSnapshot : public worker::Snapshot {
  public:
-  Part(const Inventory& inventory, tables::Client& client, os::Path file)
-      : inventory_(inventory), client_(client), file_(std::move(file)) {}
+  TableSnapshot(Inventory inventory, const SavingShare& share,
+                std::function<tables::Client()> open_tables)
+      : inventory_(std::move(inventory)), share_(share), open_tables_(std::move(open_tables)) {}
 
+  CheckpointPart write(const std::filesystem::path& folder) override {
+    const auto end = c10::make_scope_exit([this] { spools_.clear(); });  // they lie in the folder
+    client_ = open_tables_();
+    // For a moment after a recovery, if the workers that committed those steps were all lost.
+    if (const Step step = client_->ask(0, tables::Inspect{}).last_commit.step; step > share_.step)
+      throw std::runtime_error(concat("the servers are already at step ", step));
+    std::filesystem::create_directories(folder);
+    file_ = folder / checkpoint::part_name(share_.rank);
+    for (std::size_t table = 0; share_.rank == 0 && table < inventory_.dense.size(); ++table)
+      add_dense(table);
+    for (std::size_t server = share_.rank; server < share_.servers; server += share_.ranks) {
+      for (std::size_t table = 0; table < inventory_.sparse.size(); ++table)
+        add_sparse(table, server);
+    }
+    return write_part(file_, tensors_);
+  }
+
+ private:
   void add_dense(std::size_t table) {
     const tables::DenseSpec& spec = inventory_.dense[table];
-    const tables::DenseRecord& record = records_.emplace_back(client_.read_dense(table, spec));
+    const tables::DenseRecord& record = records_.emplace_back(client_->read_dense(table, spec));
     const std::string key = checkpoint::model_key(spec.name);
     tensors_[key] = view_of(record.values.data(), spec.shape, inventory_.types[table]);
     for (const std::string& alias : inventory_.aliases[table])
@@ -66,13 +86,13 @@ class Part {
       spools_.emplace_back(concat(file_.string(), '.', spools_.size()));
     std::int64_t rows = 0;
     for (std::size_t stripe = 0; stripe < tables::stripe_count; ++stripe) {
-      const tables::Keys keys = client_.ask(server, tables::ListKeys{table, stripe}).keys;
+      const tables::Keys keys = client_->ask(server, tables::ListKeys{table, stripe}).keys;
       rows += std::ssize(keys);
       spools_.back().append(view_of(keys.data(), {std::ssize(keys)}, at::kLong));
       for (std::size_t at = 0; at < keys.size(); at += tables::page_of(spec)) {
         const std::span page =
             std::span(keys).subspan(at, std::min(tables::page_of(spec), keys.size() - at));
-        const tables::Floats floats = client_.read_rows(table, spec, page);
+        const tables::Floats floats = client_->read_rows(table, spec, page);
         const at::Tensor records = view_of(
             floats.data(), {std::ssize(page), static_cast<std::int64_t>(spec.record_width())});
         require_finite("table/" + spec.name, records);
@@ -91,43 +111,14 @@ class Part {
     }
   }
 
-  CheckpointPart write() const { return write_part(file_, tensors_); }
-
- private:
-  const Inventory& inventory_;
-  tables::Client& client_;
-  const os::Path file_;
-  std::deque<tables::DenseRecord> records_;
-  std::deque<Spool> spools_;
-  checkpoint::TensorMap tensors_;  ///< on the memory of those two
-};
-
-class TableSnapshot : public worker::Snapshot {
- public:
-  TableSnapshot(Inventory inventory, const SavingShare& share,
-                std::function<tables::Client()> open_tables)
-      : inventory_(std::move(inventory)), share_(share), open_tables_(std::move(open_tables)) {}
-
-  CheckpointPart write(const std::filesystem::path& folder) override {
-    tables::Client client = open_tables_();
-    // For a moment after a recovery, if the workers that committed those steps were all lost.
-    if (const Step step = client.ask(0, tables::Inspect{}).last_commit.step; step > share_.step)
-      throw std::runtime_error(concat("the servers are already at step ", step));
-    std::filesystem::create_directories(folder);
-    Part part(inventory_, client, folder / checkpoint::part_name(share_.rank));
-    for (std::size_t table = 0; share_.rank == 0 && table < inventory_.dense.size(); ++table)
-      part.add_dense(table);
-    for (std::size_t server = share_.rank; server < share_.servers; server += share_.ranks) {
-      for (std::size_t table = 0; table < inventory_.sparse.size(); ++table)
-        part.add_sparse(table, server);
-    }
-    return part.write();
-  }
-
- private:
   const Inventory inventory_;
   const SavingShare share_;
   const std::function<tables::Client()> open_tables_;
+  std::optional<tables::Client> client_;
+  os::Path file_;
+  std::deque<tables::DenseRecord> records_;
+  std::deque<Spool> spools_;
+  checkpoint::TensorMap tensors_;  ///< on the memory of those two
 };
 
 }  // namespace

@@ -16,11 +16,10 @@
 #include <c10/core/GradMode.h>
 
 #include "runtime/models/user_error.hpp"
+#include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/local_optimizer.hpp"
 #include "runtime/training/trainers/relay.hpp"
-#include "runtime/training/trainers/routes.hpp"
-#include "runtime/training/trainers/routines.hpp"
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 
 namespace troupe::training {
 namespace {

@@ -8,9 +8,8 @@
 #include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/make.hpp"
 #include "runtime/training/trainers/relay.hpp"
-#include "runtime/training/trainers/routines.hpp"
 #include "runtime/training/trainers/storage.hpp"
-#include "runtime/training/trainers/updates.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 
 namespace troupe::training {
 namespace {

@@ -1,10 +1,9 @@
-#include "runtime/training/trainers/updates.hpp"
-
 #include <cmath>
 
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/job/trainers.hpp"
 #include "runtime/tables/generations.hpp"
+#include "runtime/training/trainers/table_context.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {

@@ -2,7 +2,6 @@
 
 // What workers show the scheduler, and how each kind lies in a `Reading`. It needs no LibTorch.
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <sstream>

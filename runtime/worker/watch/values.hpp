@@ -3,10 +3,10 @@
 // Tensors as text. A number is the shortest that reads back as the same value.
 
 #include <string>
-#include <vector>
+
+#include <troupe/tensors.hpp>
 
 #include "messages/state.hpp"
-#include "runtime/data/named_tensors.hpp"
 
 namespace troupe::watch {
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Columns that a job names, and that would have no effect on its results. Each gives notices.
+// Slips in a job: columns that have no effect on its results, and sizes that memory cannot hold.
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,5 +19,13 @@ std::vector<std::string> unread_columns(const job::Job& job, const models::Model
 /// `checkpoint.from`.
 std::vector<std::string> unknown_columns(const job::Job& job, const models::Model& model,
                                          const data::IndexedSource& source);
+
+/// Each throws `InputError` if the whole host is too small.
+void check_size(const job::Job& job, const models::Parameter& parameter);
+void check_size(const job::Job& job, const data::IndexedSource& source, std::int64_t micro_batch);
+
+/// A notice if the workers do not fit in this process's control group, or its host. It is no error,
+/// as they may run elsewhere or on GPUs.
+std::optional<std::string> lack_of_memory(const job::Job& job, models::State& state);
 
 }  // namespace troupe::training
