@@ -65,7 +65,9 @@ def test_caf_stays_out_of_the_runtime():
 
 def test_decisions_need_only_the_standard_library():
     deciders = list((RUNTIME / "scheduler").glob("*.?pp"))
-    deciders += [RUNTIME / "worker" / name for name in ("synchronous_trainer.cpp", "stage_planner.cpp")]
+    deciders += [
+        RUNTIME / "worker" / name for name in ("synchronous_trainer.cpp", "stage_planner.hpp")
+    ]
     for source in sources("messages", "runtime/plan") + deciders:
         assert not [name for name in libraries_reached(source) if "." in name], source
 
