@@ -31,6 +31,7 @@ add_subdirectory(runtime)
 add_subdirectory(actors)
 add_subdirectory(apps)
 include(Install)
+include(Python)
 
 if(TROUPE_TESTS)
   enable_testing()

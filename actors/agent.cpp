@@ -100,7 +100,11 @@ bool Agent::tend(Instant now) {
     rest(error.what(), now);
   }
 
-  const bool has_waited = served_->end_time && now - *served_->end_time > time_to_exit;
+  // A script goes on after its loop.
+  const scheduler::Seconds time_left = served_->job.script.words.empty()
+                                           ? time_to_exit
+                                           : scheduler::Seconds(served_->job.timeout_seconds);
+  const bool has_waited = served_->end_time && now - *served_->end_time > time_left;
   const bool is_abandoned = now - served_->heard > scheduler::Seconds(served_->job.timeout_seconds);
   const bool is_over = has_waited || is_abandoned || (is_ending && processes.is_empty());
   if (is_over || now - served_->reported > report_period) report(now);

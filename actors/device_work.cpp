@@ -35,7 +35,10 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
     blame(Fault::input, error);
   } catch (const models::UserError& error) {
     blame(Fault::own, error);
-    if (error.step > 0 || activity.kind != Doing::loading) {
+    if (error.is_quit) {
+      failure.fault = Fault::quit;
+      failure.cause = concat("worker ", rank, ' ', error.what());
+    } else if (error.step > 0 || activity.kind != Doing::loading) {
       failure.fault = Fault::user;
       failure.cause = describe(error, rank, activity);
     }

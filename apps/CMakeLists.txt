@@ -3,6 +3,7 @@ troupe_library(cli LINKS troupe_messages Boost::program_options)
 add_subdirectory(bench)
 add_subdirectory(ctl)
 add_subdirectory(node)
+add_subdirectory(python)
 add_subdirectory(sim)
 
 add_custom_target(programs)

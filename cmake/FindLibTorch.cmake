@@ -7,8 +7,11 @@
 #   LibTorch::cpu   out: torch_cpu and c10. libtorch.so is left out: it would load all of CUDA.
 
 file(GLOB wheel "${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/torch")
+if(SKBUILD)
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /torch OUTPUT_VARIABLE of_pip)
+endif()
 unset(libtorch_found)
-find_path(libtorch_found lib/libtorch_cpu.so HINTS ${LibTorch_ROOT} ${wheel} NO_CACHE)
+find_path(libtorch_found lib/libtorch_cpu.so HINTS ${LibTorch_ROOT} ${wheel} ${of_pip} NO_CACHE)
 if(libtorch_found)
   # Without links, so that checkouts sharing one environment compile with the same flags.
   file(REAL_PATH "${libtorch_found}" LibTorch_DIR)

@@ -12,11 +12,17 @@ file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/${own_folder}")
 file(CREATE_LINK "${LibTorch_DIR}" "${PROJECT_BINARY_DIR}/${own_folder}/libtorch" SYMBOLIC)
 
 set(own "$ORIGIN/../${own_folder}")
+if(SKBUILD)
+  set(keeps_link_path OFF)
+else()
+  set(keeps_link_path ON)
+endif()
 function(troupe_relocatable)
   foreach(target IN LISTS ARGN)
     set_target_properties(${target} PROPERTIES
       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${own};${own}/libtorch/lib"
-      INSTALL_RPATH_USE_LINK_PATH ON) # last, for libraries outside the system's folders
+      # Last, for libraries outside the system's folders. pip's are gone after its build.
+      INSTALL_RPATH_USE_LINK_PATH ${keeps_link_path})
     # The older kind of path, which also serves the libraries that these libraries need.
     target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
   endforeach()

@@ -13,9 +13,9 @@ set_target_properties(troupe_plugin PROPERTIES EXPORT_NAME plugin)
 # For a program, which is then a cluster-node itself. The libraries that define the public functions
 # go in whole, and bring what they need of the others.
 add_library(troupe_troupe SHARED
-  $<TARGET_OBJECTS:troupe_node> $<TARGET_OBJECTS:troupe_library>)
+  $<TARGET_OBJECTS:troupe_node> $<TARGET_OBJECTS:troupe_library> $<TARGET_OBJECTS:troupe_python>)
 add_library(troupe::troupe ALIAS troupe_troupe)
-target_link_libraries(troupe_troupe PRIVATE troupe_node PUBLIC troupe_plugin)
+target_link_libraries(troupe_troupe PRIVATE troupe_python PUBLIC troupe_plugin)
 add_dependencies(troupe_troupe gpu-module)
 # Its calls stay its own, even in a program with another version of some header-only library.
 target_link_options(troupe_troupe PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)

@@ -26,6 +26,13 @@ struct agent_found {
   std::string refusal;    ///< if it will not have us
 };
 
+/// How to start a worker that is a Python script.
+struct ScriptCommand {
+  std::vector<std::string> words;  ///< empty if it cannot be started again
+  std::string folder;
+  std::vector<std::string> variables;  ///< as NAME=VALUE
+};
+
 /// The argument of a supervisor's remote spawn.
 struct init_supervisor {
   std::int32_t host = 0;
@@ -34,6 +41,7 @@ struct init_supervisor {
   std::string output;
   double lease_seconds = 0;
   double timeout_seconds = 0;
+  ScriptCommand script;
 };
 
 /// Host manager to supervisor: its host's part of the staffing. It comes at least once a second.

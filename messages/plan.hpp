@@ -2,6 +2,7 @@
 
 // The parts of a plan that travel in messages. `runtime/plan` computes them.
 
+#include <algorithm>
 #include <array>
 #include <compare>
 #include <cstdint>
@@ -178,6 +179,11 @@ struct WorkerPlan {
     return {of_rank - split.first_rank_of(stage), stage};
   }
 
+  bool holds_the_layers_of(const WorkerPlan& other) const {
+    return coordinate().stage == other.coordinate().stage &&
+           coordinate().shard == other.coordinate().shard &&
+           std::ranges::equal(net_map, other.net_map, {}, &Chunk::layers, &Chunk::layers);
+  }
   Coordinate coordinate() const { return mesh.coordinate_of(rank); }
 
   /// Null unless several stages hold that parameter.

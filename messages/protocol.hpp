@@ -426,6 +426,7 @@ enum class Fault : std::uint8_t {
   input,   ///< the user's files or settings
   job,     ///< the training itself, on all ranks alike
   user,    ///< the user's code, which would throw again on another try
+  quit,    ///< a script has left its loop
   own,     ///< anything else that began in this process
   peer,    ///< the effect of another process's failure
   tables,  ///< the servers no longer hold the job's state

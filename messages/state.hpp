@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "messages/ids.hpp"
@@ -107,5 +108,8 @@ struct CheckpointPart {
   std::uint64_t bytes = 0;
   std::uint32_t crc32 = 0;
 };
+
+/// The name of the figure by which a script tells its own optimizer's rate.
+inline constexpr std::string_view learning_rate_figure = "troupe-lr";
 
 }  // namespace troupe

@@ -60,7 +60,8 @@ class JobProcesses : public actors::HostProcesses {
                     key_,
                     {.agent = job.host, .job_digest = job.job_digest},
                     scratch_.path(),
-                    scratch_.path()});
+                    scratch_.path(),
+                    job.script.words.empty() ? nullptr : &job.script});
   }
 
   std::optional<std::string> reap() override {

@@ -46,17 +46,24 @@ const RoleRules& rules_of(const std::string& name, const options::variables_map&
       "job",         "set",           "connect-timeout", "digest", "local-index",
       "agent-index", "launcher-rank", "launcher-size",   "gpu",    "group"};
   static const std::map<std::string, RoleRules> rules = {
-      {"local", {Role::local, {"job"}, {"set", "overwrite", "key", "listen", "check", "plan"}}},
+      {"local",
+       {Role::local,
+        {"job"},
+        {"set", "overwrite", "key", "listen", "check", "plan", "job-is-script",
+         "parent-is-worker"}}},
       {"scheduler",
        {Role::scheduler,
         {"job"},
-        {"set", "overwrite", "key", "listen", "announce-to", "job-is-run", "launcher-rank",
-         "launcher-size"}}},
+        {"set", "overwrite", "key", "listen", "announce-to", "job-is-run", "job-is-script",
+         "launcher-rank", "launcher-size"}}},
       {"worker", {Role::member, {"scheduler", "key"}, of_members}},
       {"sampler", {Role::member, {"scheduler", "key"}, of_members}},
       {"server", {Role::member, {"scheduler", "key"}, of_members}},
       {"agent", {Role::agent, {"listen", "key"}, {}}},
-      {"auto", {Role::automatic, {"job", "key"}, {"set", "overwrite", "scheduler"}}},
+      {"auto",
+       {Role::automatic,
+        {"job", "key"},
+        {"set", "overwrite", "scheduler", "job-is-script", "parent-is-worker"}}},
   };
   const auto found = rules.find(name);
   if (found != rules.end()) return found->second;
@@ -109,6 +116,8 @@ std::optional<NodeArguments> parse_node_arguments(int argc, char** argv) {
   command.hidden.add_options()
       ("announce-to", value(&node.announce_descriptor))
       ("job-is-run", bool_switch(&node.job_is_run))
+      ("job-is-script", bool_switch(&node.job_is_script))
+      ("parent-is-worker", value(&node.parent_descriptor))
       ("local-index", value(&node.placement.local_index))
       ("agent-index", value(&node.placement.agent))
       ("launcher-rank", value(&node.placement.launcher_rank))

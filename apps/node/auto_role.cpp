@@ -1,16 +1,16 @@
 #include <iostream>
 
+#include "apps/node/check.hpp"
 #include "apps/node/roles.hpp"
 #include "messages/text.hpp"
 #include "runtime/cluster/launcher.hpp"
-#include "runtime/job/job_file.hpp"
 
 namespace troupe::apps {
 
 ExitStatus run_automatic(NodeArguments arguments) {
   const cluster::Launch launch =
       cluster::read_launch(cluster::own_environment, arguments.scheduler);
-  const job::Job job = job::load(arguments.job, arguments.overrides).job;
+  const job::Job job = read_job(arguments).job;
   if (!job.cluster.hosts.empty()) {
     throw job.error_at("cluster.hosts",
                        "does not go with --role auto: the launcher picks the hosts");

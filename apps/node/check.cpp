@@ -23,9 +23,23 @@ void print_notices(const std::vector<std::string>& notices) {
 
 }  // namespace
 
+std::shared_ptr<const job::Script> load_script(const NodeArguments& arguments) {
+  if (arguments.job_is_run)
+    return report::Inputs::read(job::RunFiles{arguments.job}.inputs()).script;
+  if (!arguments.job_is_script) return nullptr;
+  return std::make_shared<job::Script>(
+      job::Script::parse(os::read_all(os::open_input(arguments.job))));
+}
+
+job::LoadedJob read_job(const NodeArguments& arguments) {
+  if (arguments.job_is_run)
+    return {report::Inputs::read(job::RunFiles{arguments.job}.inputs()).job};
+  if (const auto script = load_script(arguments)) return script->load(arguments.overrides);
+  return job::load(arguments.job, arguments.overrides);
+}
+
 job::Job load_job(const NodeArguments& arguments) {
-  if (arguments.job_is_run) return report::Inputs::read(job::RunFiles{arguments.job}.inputs()).job;
-  job::LoadedJob loaded = job::load(arguments.job, arguments.overrides);
+  job::LoadedJob loaded = read_job(arguments);
   print_notices(loaded.notices);
   return std::move(loaded.job);
 }
@@ -34,6 +48,13 @@ std::string describe(const job::Job& job, const job::Facts& facts) {
   if (library::is_loop(job)) {
     return concat("the loop ", printable(job.model.kind), " with ",
                   counted(facts.parameters, "parameter"));
+  }
+  if (facts.script) {
+    const bool is_endless = facts.script->stored_samples == 0;
+    return concat(
+        printable(facts.script->name), " with ", counted(facts.parameters, "trained parameter"),
+        "; ", is_endless ? "a stream" : counted(facts.script->stored_samples, "training sample"),
+        ", ", counted(facts.test_samples, "test sample"));
   }
   return concat(printable(job.model.kind), " with ", counted(facts.parameters, "parameter"), "; ",
                 counted(facts.train_samples, "training sample"), ", ",
@@ -53,7 +74,12 @@ std::string own_devices(const job::Job& job, bool began_on_cpus) {
   return gpus.empty() ? "the CPU" : gpus;
 }
 
-CheckedJob check_job(const job::Job& job) {
+CheckedJob check_job(const job::Job& job, const job::Script* script) {
+  if (script)
+    return {script->facts(),
+            scheduler::shape_of(job, script->facts(), static_cast<int>(job.cluster.workers))};
+  if (job::is_script(job))
+    throw job.error_at("data.kind", "this is the job of a Python script; run that script");
   library::load_plugin(job);
   library::check_hooks(job);
   library::check_roles(job);
@@ -66,7 +92,7 @@ CheckedJob check_job(const job::Job& job) {
 
 ExitStatus run_plan(const NodeArguments& arguments) {
   const job::Job job = load_job(arguments);
-  const auto [facts, shape, companions] = check_job(job);
+  const auto [facts, shape, companions] = check_job(job, load_script(arguments).get());
   print_notices(shape.notices);
   report::Canvas canvas;
   if (const auto columns = report::terminal_columns()) {
@@ -84,14 +110,15 @@ ExitStatus run_check(const NodeArguments& arguments) {
   } catch (const InputError& error) {
     print_notices({concat("it cannot run on this host: ", error.what())});  // it may be for another
   }
-  const auto [facts, shape, companions] = check_job(job);
+  const auto [facts, shape, companions] = check_job(job, load_script(arguments).get());
   if (job.cluster.hosts.empty()) {
     job.cluster.workers = scheduler::workers_on(job, facts, std::ssize(own_gpus(job)));
   }
   std::vector<std::string> notices = shape.notices;
-  if (!job.checkpoint.from.empty()) report::find_starting_point(job, facts, notices);
+  if (!job.checkpoint.from.empty() && !facts.script)
+    report::find_starting_point(job, facts, notices);
   print_notices(notices);
-  std::cout << printable(arguments.job) << " is ok: " << describe(job, facts) << "; "
+  std::cout << job.origins.at("") << " is ok: " << describe(job, facts) << "; "
             << counted(job::timeline_of(job, facts).last_step, "step") << " on "
             << counted(job.cluster.workers, "worker") << '\n';
   return ExitStatus::done;

@@ -4,11 +4,16 @@
 #include <string>
 
 #include "apps/node/roles.hpp"
+#include "runtime/job/script.hpp"
 #include "runtime/scheduler/job_shape.hpp"
 
 namespace troupe::apps {
 
-/// Reads the job that the arguments name, and prints its notices.
+/// Null unless the job is a script's.
+std::shared_ptr<const job::Script> load_script(const NodeArguments& arguments);
+/// The job that the arguments name.
+job::LoadedJob read_job(const NodeArguments& arguments);
+/// That, and it prints its notices.
 job::Job load_job(const NodeArguments& arguments);
 
 /// "mlp with 235146 parameters; 60000 training samples, 10000 test samples".
@@ -29,6 +34,6 @@ struct CheckedJob {
 };
 
 /// All that can be checked with no worker. Throws `InputError`.
-CheckedJob check_job(const job::Job& job);
+CheckedJob check_job(const job::Job& job, const job::Script* script = nullptr);
 
 }  // namespace troupe::apps

@@ -98,6 +98,7 @@ void count_workers(actors::Network& network, job::Job& job) {
 }
 
 actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
+                                              const job::Script* script,
                                               const actors::scheduler_actor& scheduler,
                                               const os::Endpoint& listening,
                                               const std::function<void(events::Event)>& publish) {
@@ -111,7 +112,8 @@ actors::host_manager_actor start_host_manager(actors::Network& network, const jo
   const init_supervisor description{.job_digest = job::digest_of(job),
                                     .output = job.output,
                                     .lease_seconds = job.cluster.lease,
-                                    .timeout_seconds = job.cluster.timeout};
+                                    .timeout_seconds = job.cluster.timeout,
+                                    .script = script ? script->command : ScriptCommand()};
   return actors::spawn_host_manager(network.system(),
                                     {job.cluster.hosts, description, scheduler, find, publish});
 }

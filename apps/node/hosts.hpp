@@ -6,6 +6,7 @@
 
 #include "actors/network.hpp"
 #include "runtime/job/job.hpp"
+#include "runtime/job/script.hpp"
 
 namespace troupe::apps {
 
@@ -17,8 +18,9 @@ os::Endpoint default_place_to_listen(const job::Job& job);
 /// host with none. It waits for all agents to tell. Throws `InputError` or `PeerError`.
 void count_workers(actors::Network& network, job::Job& job);
 
-/// `listening` is where the scheduler does.
+/// `listening` is where the scheduler does. `script` may be null.
 actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
+                                              const job::Script* script,
                                               const actors::scheduler_actor& scheduler,
                                               const os::Endpoint& listening,
                                               const std::function<void(events::Event)>& publish);

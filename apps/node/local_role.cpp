@@ -6,9 +6,11 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "apps/node/check.hpp"
 #include "apps/node/children.hpp"
 #include "apps/node/scheduler_pipe.hpp"
 #include "messages/overloaded.hpp"
@@ -42,7 +44,14 @@ os::Descriptor open_signals() {
 /// and the workers that it asks for running, and passes signals on.
 class Supervisor {
  public:
-  explicit Supervisor(const NodeArguments& arguments) : arguments_(arguments) { start_scheduler(); }
+  explicit Supervisor(const NodeArguments& arguments) : arguments_(arguments) {
+    if (arguments.parent_descriptor >= 0) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      ::fcntl(arguments.parent_descriptor, F_SETFD, FD_CLOEXEC);
+      children_.adopt_parent(os::Descriptor(arguments.parent_descriptor));
+    }
+    start_scheduler();
+  }
 
   ExitStatus run() {
     while (!outcome_) {
@@ -52,6 +61,7 @@ class Supervisor {
       const std::vector<int> ended = children_.ended();
       const bool scheduler_has_ended = scheduler_->has_ended();
       take_updates();
+      if (scheduler_has_ended && script_ && scheduler_->exit_status()) return finish_script();
       for (const int pid : ended) reap_worker(pid);
       if (scheduler_has_ended) reap_scheduler();
       if (!outcome_ && !stop_time_) start_workers();
@@ -60,6 +70,51 @@ class Supervisor {
   }
 
  private:
+  /// A script goes on after its loop.
+  ExitStatus finish_script() {
+    const ExitStatus status{scheduler_->exit_status().value()};
+    remove_description();
+    if (stop_time_ || (status != ExitStatus::done && status != ExitStatus::stopped)) return status;
+    children_.keep_only_members();
+    const bool has_gone_on = wait_for_scripts(status);
+    const job::Job job = script_->load(arguments_.overrides).job;
+    const bool goes_on_elsewhere =
+        arguments_.parent_descriptor >= 0 || (job_ && !job.cluster.hosts.empty());
+    if (status == ExitStatus::done && !has_gone_on && !goes_on_elsewhere && !outcome_) {
+      children_.start_alone({.logs = job::RunFiles{job.output}.logs(),
+                             .script = &script_->command,
+                             .shows_output = true});
+      wait_for_scripts(status);
+    }
+    return outcome_.value_or(status);
+  }
+
+  /// False if none had the final weights to go on with.
+  bool wait_for_scripts(ExitStatus of_job) {
+    bool has_gone_on = false;
+    while (!children_.is_empty() && !stop_time_) {
+      for (const int pid : children_.ended()) {
+        const std::optional<int> status = children_.status_of(pid);
+        const bool was_sent_away = status == static_cast<int>(ExitStatus::stopped);
+        has_gone_on = has_gone_on || !was_sent_away;
+        if (of_job == ExitStatus::done && status != 0 && !was_sent_away)
+          end(ExitStatus::failed, "error: the run is done, but the script failed after its loop: " +
+                                      children_.fate_of(pid));
+        children_.reap(pid);
+      }
+      if (!children_.is_empty()) wait();
+      take_signals();
+    }
+    if (stop_time_) end(ExitStatus::stopped, "stopped after the script's loop");
+    return has_gone_on;
+  }
+
+  /// The scheduler has taken what it needs of it.
+  void remove_description() const {
+    std::error_code ignored;
+    if (script_) std::filesystem::remove_all(script_->scratch, ignored);
+  }
+
   void wait() {
     std::array<pollfd, 2> watched = {
         {{signals_.number(), POLLIN}, {updates_.descriptor(), POLLIN}}};
@@ -91,6 +146,7 @@ class Supervisor {
         [this](const Announcement& announcement) {
           if (job_ && announcement.step > job_->step) restarts_ = 0;
           job_ = announcement;
+          remove_description();
         },
         [this](events::Staffing staffing) {
           if (is_a_launchers_rank()) {
@@ -123,6 +179,7 @@ class Supervisor {
       words.push_back("--job=" + arguments_.job);
       for (const std::string& one : arguments_.overrides) words.push_back("--set=" + one);
       if (arguments_.overwrite) words.emplace_back("--overwrite");
+      if (script_) words.emplace_back("--job-is-script");
     }
     scheduler_.emplace(os::ChildOptions{program_, words, -1, ends[1]});
   }
@@ -153,8 +210,12 @@ class Supervisor {
     Placement placement = arguments_.placement;
     placement.job_digest = job_->job_digest;
     children_.fill({scheduler.to_string(),
-                    arguments_.key.empty() ? files.key().string() : arguments_.key, placement,
-                    files.logs()});
+                    arguments_.key.empty() ? files.key().string() : arguments_.key,
+                    placement,
+                    files.logs(),
+                    {},
+                    script_ ? &script_->command : nullptr,
+                    script_ != nullptr});
   }
 
   void reap_worker(int pid) {
@@ -170,6 +231,7 @@ class Supervisor {
   }
 
   const NodeArguments& arguments_;
+  const std::shared_ptr<const job::Script> script_ = load_script(arguments_);
   const os::Path program_ = os::own_program();
   const os::Descriptor signals_ = open_signals();
   UpdateReader updates_;

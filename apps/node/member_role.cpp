@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <list>
 #include <thread>
 #include <variant>
 
@@ -44,7 +45,7 @@ worker_reg registration_of(const NodeArguments& arguments, const std::optional<j
   Member& member = registration.member;
   if (member.role == worker_role) member.gpus = device::usable_gpus();
   if (placement.local_index >= 0) member.local_index = placement.local_index;
-  member.site.gpu = placement.gpu;
+  member.site.gpu = arguments.host ? arguments.host->gpu : placement.gpu;
   member.site.agent = placement.agent;
   member.site.launcher_rank = placement.launcher_rank;
   member.site.launcher_size = placement.launcher_size;
@@ -75,12 +76,12 @@ void tell_nccl_the_network(const job::Cluster& cluster, const std::string& contr
 /// All of a member's process but its actors. It lasts until the process exits.
 class MemberProcess {
  public:
-  MemberProcess(const NodeArguments& arguments, const net::Key& key)
-      : arguments_(arguments), network_(key) {}
+  MemberProcess(NodeArguments arguments, const net::Key& key)
+      : arguments_(std::move(arguments)), network_(key) {}
 
   ExitStatus run(worker_reg registration, const std::optional<job::Job>& own_job) {
     const Scheduler scheduler =
-        find_scheduler(net::Seconds(arguments_.connect_timeout_seconds), log);
+        find_scheduler(net::Seconds(arguments_.connect_timeout_seconds), log_);
     scheduler_ = scheduler.actor;
     own_job_ = own_job;
     Site& site = registration.member.site;
@@ -100,7 +101,7 @@ class MemberProcess {
     worker_ = actors::spawn_worker(
         network_.system(), scheduler.actor,
         {.registration = registration,
-         .device = {thread_.get(), writer_.get(),
+         .device = {thread_ ? thread_.get() : arguments_.host->thread, writer_.get(),
                     std::bind_front(&MemberProcess::make_trainer, this), localize,
                     cluster::make_checkpoint_transfer(open_folder), reads_data(role()),
                     role() == worker_role ? library::make_hooks : nullptr},
@@ -137,6 +138,9 @@ class MemberProcess {
 
   std::unique_ptr<worker::Trainer> make_trainer(const job::Job& job, Step last_step,
                                                 worker::ActivityBoard& activity) {
+    if (arguments_.host) return arguments_.host->make_trainer(job, last_step, activity);
+    if (job::is_script(job))
+      throw InputError("the job is a Python script's, whose workers must run that script");
     if (library::is_loop(job)) return library::make_loop_trainer(job, activity);
     return training::make_trainer(job, last_step, {activity, &network_.gateway(), exchange_});
   }
@@ -210,7 +214,7 @@ class MemberProcess {
           if (own_role_) own_role_->end();
           return *status;
         }
-        if (const auto* text = std::get_if<std::string>(&entry)) log(*text);
+        if (const auto* text = std::get_if<std::string>(&entry)) log_(*text);
         if (const auto* arrival = std::get_if<barrier_reached>(&entry))
           caf::anon_send(worker_, *arrival);
         if (std::holds_alternative<SchedulerLost>(entry)) search_in_background();
@@ -242,7 +246,8 @@ class MemberProcess {
     }).detach();
   }
 
-  const NodeArguments& arguments_;
+  const NodeArguments arguments_;
+  const std::function<void(const std::string&)> log_ = arguments_.host ? arguments_.host->log : log;
   actors::Network network_;
   os::Queue<Entry> feed_;
   const std::shared_ptr<cluster::BatchExchange> exchange_ =
@@ -252,7 +257,8 @@ class MemberProcess {
                         time_to_reach_sampler);
           },
           log);
-  const std::unique_ptr<worker::DeviceThread> thread_ = worker::start_device_thread();
+  const std::unique_ptr<worker::DeviceThread> thread_ =
+      arguments_.host ? nullptr : worker::start_device_thread();
   const std::unique_ptr<worker::DeviceThread> writer_ = worker::start_writer_thread();
   actors::worker_actor worker_;
   actors::scheduler_actor scheduler_;
@@ -269,15 +275,18 @@ ExitStatus run_member(const NodeArguments& arguments) {
   os::keep_freed_memory();
   const net::Key key = net::Key::read(arguments.key);
   std::optional<job::Job> own_job;
-  if (!arguments.job.empty()) own_job = job::load(arguments.job, arguments.overrides).job;
+  if (!arguments.job.empty()) own_job = read_job(arguments).job;
   const worker_reg registration = registration_of(arguments, own_job);
-  if (arguments.member_role == worker_role) {
+  if (arguments.member_role == worker_role && !arguments.host) {
     if (const std::string why = device::why_gpus_are_unusable(); !why.empty())
       log("notice: " + why);
   }
-  MemberProcess process(arguments, key);
+  static auto* const processes = new std::list<MemberProcess>();  // their threads are never joined
+  MemberProcess& process = processes->emplace_back(arguments, key);
   process.join_cluster();
-  exit_now(ExitStatus{guard([&] { return process.run(registration, own_job); })});
+  const ExitStatus status{guard([&] { return process.run(registration, own_job); })};
+  if (!arguments.host) exit_now(status);
+  return status;
 }
 
 }  // namespace troupe::apps

@@ -57,6 +57,9 @@ class StopSignals {
     return *signals;
   }
 
+  /// The one that waits for them.
+  pthread_t thread() const { return thread_; }
+
   void deliver_to(std::function<void(const stop_request&)> receiver) {
     const std::scoped_lock lock(mutex_);
     receiver_ = std::move(receiver);
@@ -67,7 +70,7 @@ class StopSignals {
   explicit StopSignals(Early early) {
     sigset_t signals = os::stop_signals();
     ::sigaddset(&signals, withdrawal_signal);
-    os::handle_signals(signals, [this, early](int signal) {
+    thread_ = os::handle_signals(signals, [this, early](int signal) {
       const std::scoped_lock lock(mutex_);
       const stop_request request{ExitStatus::stopped, "received " + os::signal_name(signal),
                                  signal == withdrawal_signal};
@@ -77,6 +80,7 @@ class StopSignals {
     });
   }
 
+  pthread_t thread_;
   std::mutex mutex_;
   std::function<void(const stop_request&)> receiver_;
   std::optional<stop_request> held_;

@@ -6,7 +6,10 @@
 
 #include "messages/errors.hpp"
 #include "messages/plan.hpp"
+#include "runtime/job/job.hpp"
 #include "runtime/os/endpoint.hpp"
+#include "runtime/worker/device_thread.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::apps {
 
@@ -20,6 +23,16 @@ struct Placement {
   int launcher_size = 0;
   int gpu = -1;
   std::string job_digest;  ///< only a supervisor knows it
+};
+
+/// What a process gives its worker if it is a script's, and goes on after the job.
+struct MemberHost {
+  worker::DeviceThread* thread = nullptr;
+  std::function<std::unique_ptr<worker::Trainer>(const job::Job&, Step last_step,
+                                                 worker::ActivityBoard&)>
+      make_trainer;
+  std::function<void(const std::string&)> log;
+  int gpu = -1;  ///< where its model is
 };
 
 struct NodeArguments {
@@ -37,6 +50,13 @@ struct NodeArguments {
   // From the local role to its scheduler.
   int announce_descriptor = -1;
   bool job_is_run = false;  ///< `job` is a run's folder, and stands for the job that it began with
+  // From the Python package.
+  bool job_is_script = false;  ///< `job` is the description of a `job::Script`
+  /// Unless -1, the parent process is the first worker, and is told its arguments on this
+  /// descriptor.
+  int parent_descriptor = -1;
+  const MemberHost* host = nullptr;
+
   Placement placement;
 };
 

@@ -42,7 +42,11 @@ void post(int descriptor, const SchedulerUpdate& update) {
                                          {"lost", pids_of(staffing.lost)},
                                          {"has_had_a_lease", staffing.has_had_a_lease}};
                            }};
-  const std::string line = std::visit(to_json, update).dump() + '\n';
+  write_line(descriptor, std::visit(to_json, update).dump());
+}
+
+void write_line(int descriptor, std::string line) {
+  line += '\n';
   for (std::string_view left = line; !left.empty();) {
     const ssize_t count = ::write(descriptor, left.data(), left.size());
     if (count < 0 && errno != EINTR) return;

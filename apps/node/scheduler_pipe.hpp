@@ -23,6 +23,9 @@ struct Announcement {
 
 using SchedulerUpdate = std::variant<Announcement, events::Staffing>;
 
+/// To a pipe. A reader that has gone is no error.
+void write_line(int descriptor, std::string line);
+
 /// A supervisor that is gone takes its scheduler with it, so a failure is ignored.
 void post(int descriptor, const SchedulerUpdate& update);
 

@@ -111,7 +111,7 @@ class SchedulerProcess {
     const net::Key key =
         arguments_.key.empty() ? key_of_run(arguments_, files) : net::Key::read(arguments_.key);
     network_.emplace(key);
-    CheckedJob checked = check_job(job_);
+    CheckedJob checked = check_job(job_, load_script(arguments_).get());
     facts_ = std::move(checked.facts);
     checked.companions.merge(training::companions_of(job_));
     network_->gateway().set_longest_outage(longest_outage(job_.cluster.lease));
@@ -243,7 +243,8 @@ class SchedulerProcess {
 
     actors::host_manager_actor host_manager;
     if (!job_.cluster.hosts.empty()) {
-      host_manager = start_host_manager(*network_, job_, scheduler_, endpoint, publisher());
+      host_manager = start_host_manager(*network_, job_, facts_.script.get(), scheduler_, endpoint,
+                                        publisher());
       host_manager->attach_functor([this] { feed_.push(Quit::host_manager); });
       line_.connect(host_manager);
     }

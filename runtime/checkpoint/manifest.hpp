@@ -32,6 +32,8 @@ struct Manifest {
 
 inline constexpr const char* manifest_name = "manifest.json";
 
+/// A script's frozen parameters. All checkpoints of a run share the file, which comes last in each.
+inline constexpr const char* frozen_part = "frozen.safetensors";
 std::string part_name(int rank);
 inline std::string model_key(const std::string& variable) { return "model/" + variable; }
 inline std::string optimizer_key(const std::string& slot, const std::string& parameter) {

@@ -27,6 +27,15 @@ std::optional<Step> step_of(const fs::path& path) {
   return step >= 0 && name == name_of(step) ? std::optional(step) : std::nullopt;
 }
 
+void share(const fs::path& file, const fs::path& folder) {
+  const fs::path place = folder / file.filename();
+  std::error_code cannot_link;
+  fs::create_hard_link(file, place, cannot_link);
+  if (!cannot_link) return;
+  fs::copy_file(file, place);
+  os::OutputFile(place, os::OutputFile::Mode::append).sync();
+}
+
 /// None if it is intact.
 std::optional<std::string> damage_to(const fs::path& folder, Step step) {
   try {
@@ -88,17 +97,27 @@ void Store::add_as_initial(const os::Path& other, const os::Path& scratch) {
   const os::Path folder = scratch / name_of(0);
   fs::create_directories(folder);
   Manifest manifest = read_manifest(other);
-  for (const CheckpointPart& part : manifest.parts) {
-    std::error_code cannot_share;
-    fs::create_hard_link(other / part.file, folder / part.file, cannot_share);
-    if (!cannot_share) continue;
-    fs::copy_file(other / part.file, folder / part.file);
-    os::OutputFile(folder / part.file, os::OutputFile::Mode::append).sync();
-  }
+  for (const CheckpointPart& part : manifest.parts) share(other / part.file, folder);
   manifest.step = 0;
   manifest.cursor = {};
   write_manifest(folder, manifest);
   add(folder, 0);
+}
+
+CheckpointPart Store::share_frozen_part(const os::Path& folder) const {
+  for (const Step step : steps()) {
+    try {
+      const std::vector<CheckpointPart> parts = read_manifest(path_of(step)).parts;
+      if (parts.empty() || parts.back().file != frozen_part ||
+          !fs::exists(path_of(step) / frozen_part))
+        continue;
+      share(path_of(step) / frozen_part, folder);
+      return parts.back();
+    } catch (const Damage&) {  // another may do
+    }
+  }
+  throw std::system_error(std::make_error_code(std::errc::no_such_file_or_directory),
+                          "no earlier checkpoint holds the frozen parameters");
 }
 
 void Store::mark_best(Step step) {

@@ -31,6 +31,9 @@ class Store {
   void add(const os::Path& whole, Step step);
   /// Takes another run's checkpoint in as that of step 0, sharing its files if it can.
   void add_as_initial(const os::Path& other, const os::Path& scratch);
+  /// Gives a checkpoint that is yet to be added the `frozen_part` of an earlier one. Throws
+  /// `std::system_error` if none is left.
+  CheckpointPart share_frozen_part(const os::Path& folder) const;
   void mark_best(Step step);
   /// Removes all but the newest `keep`, the best, and that of step 0.
   void prune(std::int64_t keep, const os::Path& scratch);

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 
 #include "runtime/job/fingerprints.hpp"
 #include "runtime/job/job.hpp"
 #include "runtime/plan/timeline.hpp"
 
 namespace troupe::job {
+
+struct Script;
 
 struct LayerFacts {
   std::string name;
@@ -27,6 +30,7 @@ struct Facts {
   Fingerprints files;
   std::map<std::string, std::int64_t> tables;  ///< the widths of the sparse ones
   std::vector<std::string> notices;            ///< about its data
+  std::shared_ptr<const Script> script;        ///< null unless the job is one's
 };
 
 inline plan::Timeline timeline_of(const Job& job, const Facts& facts) {

@@ -109,8 +109,8 @@ class OwnLoop final : public training::LoopCompute, private Loop {
   }
 
   /// Lets the function run to its end. The state outlives that, as a failure may yet call for it.
-  void rest(bool ends_run) override {
-    if (!ends_run || std::exchange(is_finished_, true)) return;
+  void rest(const checkpoint_start& order) override {
+    if (!order.ends_run || std::exchange(is_finished_, true)) return;
     kept_.copy_away();
     pass_.step = *job_.train.steps;
     try {

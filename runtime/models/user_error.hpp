@@ -14,7 +14,8 @@ class UserError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 
-  Step step = 0;  ///< 0 if it is the one that the worker shows as its activity
+  Step step = 0;         ///< 0 if it is the one that the worker shows as its activity
+  bool is_quit = false;  ///< it has not thrown, but left its loop
 };
 
 /// Runs a part of a step, on a worker that may have several under way.

@@ -22,6 +22,8 @@ Child::Child(const ChildOptions& options) {
   std::string temporary = "TMPDIR=" + options.temporary_folder.string();
   std::vector<char*> variables;
   if (!options.temporary_folder.empty()) variables.push_back(temporary.data());
+  for (const std::string& variable : options.variables)
+    variables.push_back(const_cast<char*>(variable.c_str()));
   for (char** variable = environ; *variable; ++variable) variables.push_back(*variable);
   variables.push_back(nullptr);
   const long most_descriptors = std::min(::sysconf(_SC_OPEN_MAX), 1L << 16);
@@ -36,7 +38,7 @@ Child::Child(const ChildOptions& options) {
   // The signal mask is kept on purpose: a stop request waits until the child can handle it.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (options.output >= 0) {
-    ::dup2(options.output, STDOUT_FILENO);
+    if (!options.keeps_standard_output) ::dup2(options.output, STDOUT_FILENO);
     if (options.filters < 0) ::dup2(options.output, STDERR_FILENO);
   }
   if (options.filters >= 0) ::dup2(options.filters, STDIN_FILENO);
@@ -44,7 +46,8 @@ Child::Child(const ChildOptions& options) {
     for (int number = 3; number < most_descriptors; ++number) ::fcntl(number, F_SETFD, FD_CLOEXEC);
   }
   if (options.inherited >= 0) ::fcntl(options.inherited, F_SETFD, 0);
-  if (::getppid() == parent) ::execve(words[0], words.data(), variables.data());
+  const bool is_in_folder = options.folder.empty() || ::chdir(options.folder.c_str()) == 0;
+  if (is_in_folder && ::getppid() == parent) ::execve(words[0], words.data(), variables.data());
   [[maybe_unused]] const ssize_t written =
       ::write(STDERR_FILENO, complaint.data(), complaint.size());
   ::_exit(127);

@@ -17,6 +17,9 @@ struct ChildOptions {
   Path temporary_folder;         ///< its TMPDIR, unless empty
   /// Unless -1, its standard input. It is then a filter, whose errors do not go to `output`.
   int filters = -1;
+  bool keeps_standard_output = false;  ///< only its errors go to `output`
+  Path folder;                         ///< where it starts, unless empty
+  std::vector<std::string> variables;  ///< further ones, as NAME=VALUE
 };
 
 /// A process that cannot outlive this object, or the thread that started it, even after a SIGKILL.

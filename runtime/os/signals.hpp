@@ -23,11 +23,14 @@ inline sigset_t stop_signals() {
 
 /// Has `handler` called with the number of each of these signals, on an ordinary thread of its
 /// own. Call it before any other thread starts, since they must inherit its mask.
-inline void handle_signals(const sigset_t& set, std::function<void(int)> handler) {
+inline pthread_t handle_signals(const sigset_t& set, std::function<void(int)> handler) {
   ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
-  std::thread([set, handler = std::move(handler)] {
+  std::thread thread([set, handler = std::move(handler)] {
     for (int signal = 0; ::sigwait(&set, &signal) == 0;) handler(signal);
-  }).detach();
+  });
+  const pthread_t handle = thread.native_handle();
+  thread.detach();
+  return handle;
 }
 
 /// "SIGTERM".

@@ -168,9 +168,9 @@ void Coordinator::fail(const std::string& cause, Incidents::Kind kind) {
   stop_ ? end(stop_->status, stop_->reason) : give_up(*reason);
 }
 
-void Coordinator::give_up(const std::string& reason) {
+void Coordinator::give_up(const std::string& reason, ExitStatus status) {
   if (has_given_up()) return end(stop_->status, stop_->reason);
-  stop_ = {now_, ExitStatus::failed, reason};
+  stop_ = {now_, status, reason, true};
   regroup();
 }
 

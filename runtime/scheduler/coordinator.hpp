@@ -72,6 +72,7 @@ class Coordinator {
     Instant since;
     ExitStatus status;
     std::string reason;
+    bool has_given_up = false;  ///< no further step can be taken
   };
 
   // Members.
@@ -131,8 +132,8 @@ class Coordinator {
   void on(const stop_request& request);
   void fail(const std::string& cause, Incidents::Kind kind = Incidents::Kind::loss);
   /// The survivors get one generation in which to save what they have, and then the job fails.
-  void give_up(const std::string& reason);
-  bool has_given_up() const { return stop_ && stop_->status == ExitStatus::failed; }
+  void give_up(const std::string& reason, ExitStatus status = ExitStatus::failed);
+  bool has_given_up() const { return stop_ && stop_->has_given_up; }
   void end(ExitStatus status, const std::string& reason);
   void enter(Phase phase);
 

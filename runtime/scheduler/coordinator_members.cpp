@@ -38,9 +38,11 @@ void Coordinator::on(const worker_ready& ready) {
       reads_data(entry->member.role) && (own != facts_.data.end() || theirs != ready.data.end())) {
     return reject(
         ready.member, ExitStatus::bad_input,
-        concat("its data differs from the scheduler's: it has ",
+        concat(facts_.script ? "its script, model or data" : "its data",
+               " differs from the scheduler's: it has ",
                theirs == ready.data.end() ? "no more files" : printable(*theirs),
-               ", and the scheduler ", own == facts_.data.end() ? "no more files" : *own));
+               ", and the scheduler ", own == facts_.data.end() ? "no more files" : *own,
+               facts_.script ? "; each worker must make the same, so seed what is random" : ""));
   }
   if (job_.cluster.transport == job::Transport::shm && is_on_another_host(entry->member)) {
     return reject(ready.member, ExitStatus::bad_input,
@@ -146,6 +148,8 @@ void Coordinator::on(const member_failed& failure) {
     case Fault::user:
       tables_.note_user_error();
       return give_up(failure.cause);
+    case Fault::quit:
+      return give_up(failure.cause, ExitStatus::stopped);
     case Fault::job:
       // Each rank reports the steps before it first, and those belong in the history.
       if (++ranks_with_job_fault_ == decision_.mesh().size() || !job_.train.is_in_lockstep())

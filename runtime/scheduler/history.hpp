@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "runtime/job/learning_rate.hpp"
 #include "runtime/plan/timeline.hpp"
@@ -29,13 +30,20 @@ class History {
   /// The last step that it has ever had.
   Step furthest_step() const { return furthest_step_; }
 
-  void add(const StepReport& report) {
+  void add(StepReport report) {
+    const auto told = std::ranges::find(report.losses, learning_rate_figure, &Total::name);
+    if (told != report.losses.end()) {
+      told_rate_ = told->sum;
+      report.losses.erase(told);
+    }
     last_ = report;
     step_ = report.step;
     furthest_step_ = std::max(furthest_step_, step_);
     actions_.push_back(Publish{events::Stepped{
         report, timeline_.cursor_of(step_).epoch, timeline_.samples_of(step_),
-        job::learning_rate(optimizer_, optimizer_.options.lr, step_, timeline_.last_step)}});
+        told_rate_
+            ? *told_rate_
+            : job::learning_rate(optimizer_, optimizer_.options.lr, step_, timeline_.last_step)}});
   }
 
   /// Keeps the report of a step that one worker took alone, until those before it are in.
@@ -75,6 +83,7 @@ class History {
   Step step_;
   Step furthest_step_;
   StepReport last_;
+  std::optional<double> told_rate_;
   Scoreboard scores_;
   std::map<Step, StepReport> held_;
 };

@@ -37,7 +37,8 @@ double gradient_divisor(const job::Train& train, const Vote& vote) {
 }
 
 Update update_for(const job::Job& job, const Vote& vote, Step step, Step last_step) {
-  Update update{gradient_divisor(job.train, vote)};
+  Update update{.gradient_divisor = gradient_divisor(job.train, vote),
+                .loss = mean(vote.loss, vote.count)};
   for (std::size_t group = 0; group <= job.optimizer.groups.size(); ++group) {
     const double peak = job::options_of(job.optimizer, group).lr;
     update.learning_rates.push_back(job::learning_rate(job.optimizer, peak, step, last_step));

@@ -19,6 +19,7 @@ struct Update {
   double gradient_divisor = 1;         ///< the count, and clipping
   std::vector<double> learning_rates;  ///< by parameter group
   bool is_from_own_vote = true;        ///< false where another rank has told of the result
+  double loss = 0;                     ///< the step's mean
 };
 
 /// A copy of all state among the replicas of a stage.

@@ -30,6 +30,7 @@ from tests.end_to_end.resnet import resnet_case
 from tests.end_to_end.same_bits import Ordeal
 from tests.gpu.models import FORMS, constants_case
 from tests.loop.cases import LOOPS, loop_job, train_alone
+from tests.python.scripts import assert_like_one_process
 from tests.tables.clicks import DEVICE_CACHE, OFFLOAD, hetero
 from tests.tables.conftest import first_vectors, twins  # noqa: F401
 
@@ -52,6 +53,10 @@ def device(monkeypatch: pytest.MonkeyPatch) -> None:
 
 def test_one_worker_matches_pytorch(troupe: Troupe) -> None:
     mlp_case(troupe).check(ONE)
+
+
+def test_a_python_script_on_two_workers(troupe: Troupe) -> None:
+    assert_like_one_process(troupe, 2, "tagger", {"cluster.device": DEVICE})
 
 
 def test_two_workers_with_clipping_and_rings(troupe: Troupe) -> None:

@@ -26,15 +26,20 @@ Inputs Inputs::read(const job::Path& file) {
   try {
     const Json document = Json::parse(os::read_all(os::open_input(file)));
     if (document.at("format") != inputs_format) throw error("was written by a later release");
-    return {job::parse(document.at("job").get<std::string>(), file).job, document.at("files")};
+    Inputs inputs{job::parse(document.at("job").get<std::string>(), file).job,
+                  document.at("files")};
+    if (document.contains("script"))
+      inputs.script = std::make_shared<job::Script>(job::Script::parse(document["script"].dump()));
+    return inputs;
   } catch (const Json::exception&) {
     throw error("is damaged, so it is not known which job this run is of");
   }
 }
 
 std::string Inputs::to_json() const {
-  return Json{{"format", inputs_format}, {"job", job::to_toml(job)}, {"files", files}}.dump(2) +
-         '\n';
+  Json document{{"format", inputs_format}, {"job", job::to_toml(job)}, {"files", files}};
+  if (script) document["script"] = Json::parse(script->to_json());
+  return document.dump(2) + '\n';
 }
 
 std::vector<std::string> Inputs::identity_differences(const Inputs& later) const {
@@ -46,6 +51,8 @@ std::vector<std::string> Inputs::identity_differences(const Inputs& later) const
       (job.train.infer && job.data.label.empty() && job.model.kind == "wide_deep"))
     earlier.train.loss = later.job.train.loss;
   std::vector<std::string> lines = job::differences(earlier, later.job, job::KeyClass::identity);
+  if (script && later.script)
+    std::ranges::move(script->differences(*later.script), std::back_inserter(lines));
   auto before = files;
   auto after = later.files;
   for (const auto& entry : before) after.try_emplace(entry.first);

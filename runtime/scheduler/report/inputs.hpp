@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/job/fingerprints.hpp"
+#include "runtime/job/script.hpp"
 
 namespace troupe::report {
 
@@ -12,6 +13,7 @@ namespace troupe::report {
 struct Inputs {
   job::Job job;
   job::Fingerprints files;
+  std::shared_ptr<const job::Script> script;  ///< null unless the job is one's
 
   /// Throws `InputError`.
   static Inputs read(const job::Path& file);

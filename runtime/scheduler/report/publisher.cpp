@@ -191,7 +191,7 @@ void Publisher::on(const events::Saved& saved) {
   write_history();
   checkpoint_published receipt{saved.generation, saved.step, store_.path_of(saved.step)};
   try {
-    shelve(saved);
+    store(saved);
     metrics_.add(saved);
     console_.log("saved " + printable(receipt.folder));
   } catch (const std::system_error& error) {
@@ -203,15 +203,17 @@ void Publisher::on(const events::Saved& saved) {
   reply_(receipt);
 }
 
-void Publisher::shelve(const events::Saved& saved) {
+void Publisher::store(const events::Saved& saved) {
   const os::Path folder = files_.unpublished_checkpoint(saved.generation, saved.step);
   const job::Optimizer& optimizer = job_.optimizer;
   const double rate =
       job::learning_rate(optimizer, optimizer.options.lr, saved.step, planned_.last_step);
   metrics_.sync();  // so that no crash leaves a checkpoint ahead of the history
   if (predictions_) predictions_->sync();
+  std::vector<CheckpointPart> parts = saved.parts;
+  if (folder_.has_frozen_part()) parts.push_back(store_.share_frozen_part(folder));
   checkpoint::write_manifest(folder, {saved.step, saved.cursor, planned_.last_step, rate,
-                                      os::unix_time(), job::to_toml(job_), saved.parts});
+                                      os::unix_time(), job::to_toml(job_), parts});
   store_.add(folder, saved.step);
   if (saved.is_best) store_.mark_best(saved.step);
   try {

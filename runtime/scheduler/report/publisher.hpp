@@ -58,7 +58,7 @@ class Publisher {
 
   void write_history();
   void write_members();
-  void shelve(const events::Saved& saved);
+  void store(const events::Saved& saved);
   void clear_unpublished() const;
   void publish_model(Step step);
   void write_trace();

@@ -99,7 +99,7 @@ RunFolder::RunFolder(const job::Job& job, const job::Facts& facts, Step last_ste
       samples_(facts.train_samples),
       if_present_(if_present),
       companions_(std::move(companions)),
-      inputs_{job, facts.files} {
+      inputs_{job, facts.files, facts.script} {
   std::error_code problem;
   fs::create_directories(files_.folder, problem);
   if (problem) throw refusal(job, " cannot be made: ", problem.message());
@@ -113,11 +113,12 @@ RunFolder::RunFolder(const job::Job& job, const job::Facts& facts, Step last_ste
                " holds part files already; those that this run does not replace stay"));
   }
 
-  if (job.checkpoint.from.empty() || finished_) return;
+  if (finished_ || (job.checkpoint.from.empty() && !facts.script)) return;
   if (saved_steps_.empty()) {
-    starting_point_ = find_starting_point(job, facts, notices_);
+    starting_point_ =
+        facts.script ? os::Path(facts.script->start) : find_starting_point(job, facts, notices_);
     past_.journal.members.clear();
-  } else if (saved_steps_.front() > 0) {
+  } else if (saved_steps_.front() > 0 && !job.checkpoint.from.empty()) {
     notices_.emplace_back("checkpoint.from is ignored: this run began without it");
   }
 }
@@ -198,9 +199,16 @@ void RunFolder::compare_with_stored(const job::Job& job) {
   }
   const Inputs stored = Inputs::read(files_.inputs());
   if (const auto changes = stored.identity_differences(inputs_); !changes.empty()) {
-    throw refusal(job, " holds a run of another job:\n  ", join(changes, "\n  "), '\n', way_out);
+    throw refusal(job, " holds a run of another job:\n  ", join(changes, "\n  "), '\n', way_out,
+                  inputs_.script ? " That is an option of troupe run. With checkpoint.from, a new "
+                                   "run starts from this one's weights."
+                                 : "");
   }
 
+  if (stored.script && inputs_.script && stored.script->checksum != inputs_.script->checksum)
+    notices_.push_back(
+        printable(inputs_.script->name) +
+        " has changed since the run last started; the steps so far were taken with the old code");
   history_ = read_history(files_.metrics());
   past_ = {read_journal(files_.journal()), history_.step, history_.evaluations, store.best_step()};
   const auto changes = job::differences(stored.job, job, job::KeyClass::tunable);

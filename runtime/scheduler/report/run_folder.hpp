@@ -33,6 +33,7 @@ class RunFolder {
   Step last_step() const { return last_step_; }
   /// Of the training set.
   std::int64_t samples() const { return samples_; }
+  bool has_frozen_part() const { return inputs_.script && inputs_.script->has_frozen; }
   /// Whether it holds this job, run to its end, with no step left to add.
   bool is_finished() const { return finished_; }
   /// For the user to read if the run is finished. Otherwise a `Publisher` says them.

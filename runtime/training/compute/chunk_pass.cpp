@@ -35,14 +35,18 @@ class EarlierStages : public autograd::Node {
 
 }  // namespace
 
-void ChunkPass::forward(const Network& network, const Delivery& inputs, comm::Group* shards,
-                        models::DeferredWork* deferred) {
+NamedTensors ChunkPass::attach(const Delivery& inputs) {
   if (!inputs.wanting_gradients.empty()) {
     const auto node = std::make_shared<EarlierStages>(inputs.wanting_gradients, input_gradients);
     for (const std::string& name : inputs.wanting_gradients)
       autograd::set_history(inputs.tensors.at(name), node);
   }
-  outputs = network.forward(inputs.tensors, pass, shards, deferred);
+  return inputs.tensors;
+}
+
+void ChunkPass::forward(const Network& network, const Delivery& inputs, comm::Group* shards,
+                        models::DeferredWork* deferred) {
+  outputs = network.forward(attach(inputs), pass, shards, deferred);
 }
 
 models::Tally ChunkPass::score(const models::Loss& loss, const NamedTensors& targets) {

@@ -15,7 +15,8 @@ struct ChunkPass {
   NamedTensors outputs;
   NamedTensors input_gradients;  ///< of the inputs that wanted them, once `backward` has run
 
-  /// Unlike leaves, inputs that want gradients may still be changed in place.
+  /// Readies inputs for autograd. Unlike leaves, they may still be changed in place.
+  NamedTensors attach(const Delivery& inputs);
   void forward(const Network& network, const Delivery& inputs, comm::Group* shards = nullptr,
                models::DeferredWork* deferred = nullptr);
   /// Replaces the outputs by their loss.

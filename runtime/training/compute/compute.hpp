@@ -46,6 +46,8 @@ class Compute {
 
   /// Gives each micro-batch's gradients to the sync, and its loss to the voter.
   virtual void compute(const worker::Batch& batch, const Instructions& instructions) = 0;
+  /// What its gradients have been divided by already.
+  virtual double gradient_unit() const { return 1; }
   virtual void see_gradients() {}
   virtual void see_vote(const Vote& /*vote*/) {}
   /// It may come between generations.
@@ -55,7 +57,7 @@ class Compute {
 
   virtual worker::Evaluation evaluate(const Instructions& instructions) = 0;
   /// No step follows in this generation.
-  virtual void rest(bool ends_run) = 0;
+  virtual void rest(const checkpoint_start& order) = 0;
   /// What times the parts of a step, if anything does.
   virtual watch::Probe* probe() { return nullptr; }
 };

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -34,11 +35,7 @@ job::Facts LoopCompute::facts() {
 }
 
 void LoopCompute::reset(bool with_weights) {
-  if (!with_weights) return;
-  const InitialWeights initial(job_, {});
-  for (const models::Variable* variable : kept_.variables()) {
-    if (initial.is_stored(*variable)) variable->value.detach().copy_(initial.value_of(*variable));
-  }
+  if (with_weights) InitialWeights(job_, {}).copy_stored_to(kept_.variables());
 }
 
 std::vector<LoopPass> LoopCompute::passes_of(const worker::Batch& batch,
@@ -56,15 +53,23 @@ std::vector<LoopPass> LoopCompute::passes_of(const worker::Batch& batch,
   return passes;
 }
 
-void LoopCompute::compute(const worker::Batch& batch, const Instructions& instructions) {
+void LoopCompute::begin_step(const worker::Batch& batch) {
   const std::int64_t samples = std::min(job_.train.batch, train_samples_ - batch.cursor.offset);
   parts_->sync.begin_step(plan::divide_up(samples, groups().plan().micro_batch));
   figures_.clear();
   buffers_->adopt();  // an update may have written them
+}
+
+// Or a loop that clears them after its update would add an interrupted try to the next.
+void LoopCompute::drop_gradients() const {
+  for (const models::Parameter* parameter : trained_.parameters)
+    parameter->value.mutable_grad().reset();
+}
+
+void LoopCompute::compute(const worker::Batch& batch, const Instructions& instructions) {
+  begin_step(batch);
   for (const LoopPass& pass : passes_of(batch, instructions)) {
-    // Or a loop that clears them after its update would add an interrupted try to the next.
-    for (const models::Parameter* parameter : trained_.parameters)
-      parameter->value.mutable_grad().reset();
+    drop_gradients();
     pass_ = pass;
     const auto end =
         c10::make_scope_exit([&] { buffers_->end_pass(buffers_->all(), pass.number); });
@@ -72,26 +77,46 @@ void LoopCompute::compute(const worker::Batch& batch, const Instructions& instru
   }
 }
 
-void LoopCompute::take_gradients(const at::Tensor& loss, std::int64_t count, bool runs_backward) {
-  if (pass_.is_filler) return;
-  const auto weight = static_cast<double>(count);
-  parts_->sync.backward({0, pass_.number, 0, pass_.is_last, weight}, [&] {
-    if (count == 0) return;  // the mean of no samples is NaN, and so may its gradients be
-    parts_->voter.add(loss.detach().reshape({}).to(device_, at::kDouble) * weight, weight);
-    if (runs_backward && loss.requires_grad()) torch::autograd::backward({loss});
-    for (models::Parameter* parameter : trained_.parameters) parameter->collect_gradient(weight);
-  });
+void LoopCompute::add_loss(const at::Tensor& mean, double count) {
+  parts_->voter.add(mean.detach().reshape({}).to(device_, at::kDouble) * count, count);
+}
+
+void LoopCompute::run_backward(Backward pass, const std::function<void()>& run) {
+  Sync& sync = parts_->sync;
+  pass.ends_step = pass.ends_step && overlaps_ && !sync.has_seen_repeats();
+  sync.backward(pass, run);
+  if (pass.ends_step && sync.has_seen_repeats() && groups().has_replicas())
+    throw PeerError(
+        "a nested backward pass added to a gradient whose sum had begun, so the step is taken "
+        "again");
   kept_.check_frozen();
 }
 
-void LoopCompute::give_gradients(const worker::Update& update, Sync& sync) const {
+void LoopCompute::take_gradients(const at::Tensor& loss, std::int64_t count, bool runs_backward,
+                                 const std::vector<at::Tensor>& inputs) {
+  if (pass_.is_filler) return;
+  const double weight = static_cast<double>(count) / gradient_unit_;
+  run_backward({0, pass_.number, 0, pass_.is_last, weight}, [&] {
+    if (count == 0) return;  // the mean of no samples is NaN, and so may its gradients be
+    add_loss(loss, static_cast<double>(count));
+    if (runs_backward && loss.requires_grad())
+      torch::autograd::backward({loss}, {}, std::nullopt, false, inputs);
+    for (models::Parameter* parameter : trained_.parameters) parameter->collect_gradient(weight);
+  });
+}
+
+void LoopCompute::give_gradients(const worker::Update& update, Sync& sync, bool lends) const {
   const std::vector<bool>& used = sync.used();
   const std::vector<at::Tensor> sums = trained_.parts_of(sync.gradients());
+  const double divisor = update.gradient_divisor / gradient_unit_;
+  if (divisor != 1) part_of(sync.gradients(), {0, trained_.layout.size}).div_(divisor);
   for (std::size_t index = 0; index < sums.size(); ++index) {
     const at::Tensor& parameter = trained_.parameters[index]->value;
-    parameter.mutable_grad() =
-        used[index] ? sums[index].div(update.gradient_divisor).to(parameter.options())
-                    : at::Tensor();
+    const bool fits =
+        lends && parameter.is_contiguous() && parameter.dtype() == sums[index].dtype();
+    parameter.mutable_grad() = !used[index] ? at::Tensor()
+                               : fits       ? sums[index]
+                                            : at::empty_like(parameter.detach()).copy_(sums[index]);
   }
 }
 

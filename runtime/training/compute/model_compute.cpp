@@ -26,10 +26,7 @@ class ModelCompute : public Compute {
         optimizer_(job().optimizer, weights_.trained()) {}
 
   bool suits(const init_train& order) const override {
-    const Coordinate at = order.plan.coordinate();
-    return at.stage == plan_.coordinate().stage && at.shard == plan_.coordinate().shard &&
-           std::ranges::equal(order.plan.net_map, plan_.net_map, {}, &Chunk::layers,
-                              &Chunk::layers);
+    return order.plan.holds_the_layers_of(plan_);
   }
 
   const Trained& trained() const override { return weights_.trained(); }
@@ -123,7 +120,7 @@ class ModelCompute : public Compute {
     return plan_.coordinate().shard == 0 ? evaluation : worker::Evaluation{};
   }
 
-  void rest(bool /*ends_run*/) override { watcher_->finish(); }
+  void rest(const checkpoint_start& /*order*/) override { watcher_->finish(); }
   watch::Probe* probe() override { return probe_ ? &*probe_ : nullptr; }
 
  private:

@@ -39,15 +39,13 @@ at::Tensor as_if_sent(const at::Tensor& tensor) {
   return tensor.clone(at::MemoryFormat::Contiguous);
 }
 
-/// Makes a layer's outputs, and their gradients, the same whether or not the stage ends there.
-void hide_boundary(NamedTensors& outputs) {
-  for (auto& [name, tensor] : outputs) {
-    tensor = as_if_sent(tensor);
-    if (tensor.defined() && tensor.grad_fn()) tensor.register_hook(as_if_sent);
-  }
-}
-
 }  // namespace
+
+at::Tensor hide_boundary(const at::Tensor& output) {
+  at::Tensor tensor = as_if_sent(output);
+  if (tensor.defined() && tensor.grad_fn()) tensor.register_hook(as_if_sent);
+  return tensor;
+}
 
 Network::Network(const models::Model& model, const WorkerPlan& plan, const job::Train& train,
                  at::Device device)
@@ -94,7 +92,9 @@ NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Grou
     {
       const watch::Probe::Lap lap(pass.probe, {watch::Work::forward, index});
       outputs = layer->forward(tensors, context);
-      if (is_reproducible_) hide_boundary(outputs);
+      for (auto& [name, tensor] : outputs) {
+        if (is_reproducible_) tensor = hide_boundary(tensor);
+      }
     }
     if (pass.probe) pass.probe->see_layer(index, tensors, outputs);
     tensors = std::move(outputs);

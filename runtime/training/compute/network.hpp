@@ -25,6 +25,9 @@ struct Pass {
   watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
 };
 
+/// Makes a layer's output, and its gradient, the same whether or not the stage ends there.
+at::Tensor hide_boundary(const at::Tensor& output);
+
 /// The layers that one worker holds. It builds no others.
 class Network {
  public:

@@ -19,8 +19,12 @@ class InitialWeights {
   /// Throws `InputError` unless the file and the whole model's variables fit each other.
   void check(const std::vector<models::Variable*>& variables) const;
 
-  bool is_stored(const models::Variable& variable) const {
-    return stored_names_.contains(variable.name);
+  /// Variables that the file does not have keep their values.
+  void copy_stored_to(const std::vector<models::Variable*>& variables) const {
+    for (const models::Variable* variable : variables) {
+      if (stored_names_.contains(variable->name))
+        variable->value.detach().copy_(value_of(*variable));
+    }
   }
   /// The whole first value of a variable, on the CPU.
   at::Tensor value_of(const models::Variable& variable) const;

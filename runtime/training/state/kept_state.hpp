@@ -15,11 +15,13 @@ namespace troupe::training {
 /// them in place. A mistake in a registration throws `std::invalid_argument`.
 class KeptState {
  public:
-  /// The first two belong to the model, and forward passes may change a buffer.
-  enum class Kind { parameter, buffer, other };
+  /// The first two are saved with the model, and forward passes may change a buffer of either kind.
+  enum class Kind { parameter, buffer, unsaved_buffer, other };
 
-  void add(const std::string& name, const at::Tensor& tensor, Kind kind) {
-    const std::string key = kind == Kind::other ? "state/" + name : checkpoint::model_key(name);
+  void add(const std::string& name, const at::Tensor& tensor, Kind kind,
+           bool is_saved_here = true) {
+    const bool is_of_model = kind == Kind::parameter || kind == Kind::buffer;
+    const std::string key = is_of_model ? checkpoint::model_key(name) : "state/" + name;
     const auto refuse = [&](const char* cause) {
       return std::invalid_argument(quote(key) + cause);
     };
@@ -32,10 +34,13 @@ class KeptState {
 
     const at::Tensor value = tensor.detach();
     state_.tensors.push_back(
-        {key, value, {}, tensor.requires_grad(), kind == Kind::other ? key : ""});
+        {key, value, {}, tensor.requires_grad(), is_of_model ? "" : key, is_saved_here});
+    live_.push_back(tensor);
     if (!is_trained(tensor)) state_.arrays.push_back(value);
-    if (kind == Kind::other) return;
-    if (kind == Kind::buffer) buffers_.push_back(value);
+    // Unseen by autograd, as a stage restores them while other passes are under way.
+    if (kind == Kind::buffer || kind == Kind::unsaved_buffer)
+      buffers_.push_back(value.variable_data());
+    if (!is_of_model) return;
     variables_.push_back({{.name = name,
                            .shape = tensor.sizes().vec(),
                            .type = tensor.scalar_type(),
@@ -73,6 +78,8 @@ class KeptState {
     return trained_.contains(tensor.unsafeGetTensorImpl());
   }
 
+  bool has(const std::string& key) const { return keys_.contains(key); }
+
   /// The model's.
   std::vector<models::Variable*> variables() {
     std::vector<models::Variable*> all;
@@ -82,6 +89,17 @@ class KeptState {
 
   const std::vector<at::Tensor>& buffers() const { return buffers_; }
   ReplicaState& state() { return state_; }
+  /// Finds the tensors again, as Python's `parameter.data = ...` gives one other memory.
+  void follow_storage() {
+    state_.arrays.clear();
+    std::set<const void*> seen;
+    for (std::size_t index = 0; index < live_.size(); ++index) {
+      state_.tensors[index].value = live_[index].detach();
+      if (seen.insert(live_[index].unsafeGetTensorImpl()).second)
+        state_.arrays.push_back(state_.tensors[index].value);
+    }
+  }
+
   /// Makes `state` a copy, which whatever the loop does next leaves alone.
   void copy_away() {
     std::map<const void*, at::Tensor> copies;
@@ -100,6 +118,7 @@ class KeptState {
   std::map<const void*, models::Parameter*> trained_;  ///< by tensor, as one may have several names
   std::vector<at::Tensor> buffers_;
   std::set<std::string> keys_;
+  std::vector<at::Tensor> live_;  ///< by the state's tensors
   ReplicaState state_;
 };
 

@@ -69,7 +69,7 @@ std::unique_ptr<worker::Snapshot> Snapshots::take(const ReplicaState& state, con
   snapshot->device = device_;
   snapshot->staging = staging_;
   snapshot->rank = plan.rank;
-  if (plan.rank == 0 && state.save_rest) {
+  if (plan.coordinate().replica == 0 && state.save_rest) {
     for (const auto& [key, tensor] : state.save_rest())
       snapshot->tensors[key] = tensor.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
   }

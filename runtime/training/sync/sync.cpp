@@ -25,6 +25,7 @@ Sync::~Sync() {
 void Sync::backward(const Backward& pass, const std::function<void()>& run) {
   before(pass);
   pass_ = &pass;
+  ++passes_;
   const auto end = c10::make_scope_exit([this] { pass_ = nullptr; });
   run();
   after(pass);
@@ -32,10 +33,13 @@ void Sync::backward(const Backward& pass, const std::function<void()>& run) {
 
 void Sync::watch(models::Parameter& parameter, const std::function<void(const Backward&)>& done) {
   namespace autograd = torch::autograd;
-  const auto collect = [this, &parameter, done](const autograd::variable_list& outputs,
-                                                const autograd::variable_list& /*inputs*/) {
+  const auto last_pass = std::make_shared<std::int64_t>(0);
+  const auto collect = [this, &parameter, done, last_pass](
+                           const autograd::variable_list& outputs,
+                           const autograd::variable_list& /*inputs*/) {
     if (!pass_)
       return outputs;  // a pass of the user's own, which leaves its gradients where they are
+    if (std::exchange(*last_pass, passes_) == passes_) has_seen_repeats_ = true;
     parameter.collect_gradient(pass_->weight);
     done(*pass_);
     return outputs;

@@ -43,6 +43,8 @@ class Sync {
   virtual void begin_step(std::int64_t micro_batches) = 0;
   /// Calls `run`, and takes the gradients that autograd computes in that.
   void backward(const Backward& pass, const std::function<void()>& run);
+  /// Whether a pass has given a parameter a gradient twice, as nested backward passes can.
+  bool has_seen_repeats() const { return has_seen_repeats_; }
   /// Starts the remaining sums, and orders all of them before the next computation.
   virtual void agree() = 0;
   /// Adds this rank's terms of the squared norm. Unless `is_exact`, they may overflow float32.
@@ -84,6 +86,8 @@ class Sync {
   at::Tensor staged_flags_;  ///< on their way there, and on their way back
   std::vector<bool> used_;
   const Backward* pass_ = nullptr;  ///< the one that is running
+  std::int64_t passes_ = 0;
+  bool has_seen_repeats_ = false;
   std::vector<std::pair<std::shared_ptr<torch::autograd::Node>, std::uintptr_t>> hooks_;
 };
 

@@ -65,7 +65,7 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
   }
 
   std::unique_ptr<worker::Snapshot> snapshot(const checkpoint_start& order) override {
-    if (order.is_last) compute_->rest(order.ends_run);
+    if (order.is_last) compute_->rest(order);
     if (sync_->steps_alone()) merge();
     return snapshots_->take(state(), *groups_,
                             order.is_last ? Afterwards::rests : Afterwards::trains_on);
@@ -129,10 +129,11 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
       sync_->measure(voter_->squares(), is_exact);
     };
     measure(/*is_exact=*/false);
-    const Vote vote = [&] {
+    Vote vote = [&] {
       const auto lap = time(watch::Work::waiting);
       return voter_->cast(*groups_, *idle_, {}, [&] { measure(/*is_exact=*/true); });
     }();
+    vote.gradient_norm *= compute_->gradient_unit();
     compute_->see_vote(vote);
     return vote;
   }

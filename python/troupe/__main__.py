@@ -1,0 +1,3 @@
+from troupe._command import main
+
+main()

@@ -1,0 +1,141 @@
+"""From a script's arguments to a worker that has joined its job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from troupe._data import Collate, Reader, Streamed, open_reader, to_device
+from troupe._description import Description
+from troupe._errors import InputError
+from troupe._evaluation import Evaluation, Score
+from troupe._layers import Stage
+from troupe._model import TensorKind
+from troupe._native import checked, ops
+from troupe._prefetch import Prefetcher
+from troupe._process import Process
+from troupe._state import State
+from troupe._worker import Worker
+
+_ENDLESS = 2**53
+
+
+@dataclass(frozen=True)
+class Data:
+    dataset: Any
+    collate: Collate | None
+    place: str
+    processes: int = 0
+
+
+@dataclass(frozen=True)
+class Test(Data):
+    score: Score | None = None
+    batch: int | None = None
+
+
+class SetUp:
+    def __init__(self, process: Process, description: Description, state: State) -> None:
+        self._process = process
+        self._description = description
+        self._state = state
+        self.job = description.read_job()
+
+    def join(self, data: Data, test: Test | None, stage: Stage | None) -> Worker | None:
+        """None if the run has no step left. The model then has its final weights."""
+        state, description = self._state, self._description
+        state.settle()
+        self._check_stages(data.place, stage)
+        reader = self._open_training_set(data)
+        evaluation = self._open_test_set(test, data) if test else None
+        for name, value in state.traits():
+            description.add_trait(state.place, name, value)
+        self._describe_layers(reader, stage)
+        if evaluation and self._process.starts_job:
+            description.fields["metrics"] = evaluation.metric_names()
+
+        names, values, kinds, layers = map(list, zip(*state.tensors, strict=True))
+        arguments = (names, values, kinds, layers, state.device, stage is not None)
+        lends = state.optimizers.are_stock()
+        checked(ops.open, description.to_json(), description.overrides, *arguments, lends)
+        try:
+            if self._process.starts_job:
+                self._write_start()
+        except BaseException:
+            self._process.clean_up()
+            raise
+
+        processes = min(data.processes, 1) if isinstance(reader, Streamed) else data.processes
+        has_prefetcher = processes > 0 and self._process.becomes_worker
+        prefetcher = Prefetcher(reader, processes) if has_prefetcher else None
+        worker = Worker(self._process, state, reader, evaluation, prefetcher)
+        if not self._process.join(description, self.job):
+            worker.finish()
+            return None
+        state.is_staged = self.job["stages"] > 1
+        worker.begin()
+        return worker
+
+    def _check_stages(self, place: str, stage: Stage | None) -> None:
+        state = self._state
+        if self.job["stages"] == 1:
+            return
+        if not stage:
+            raise InputError(f"{place}: cluster.stages needs a troupe.Layers, and run.steps")
+        if state.kept or state.model.with_extra_state():
+            raise InputError(f"{state.place}: keep= and extra state do not go with cluster.stages")
+        if self.job["reproducible"] and len(state.first_names()) < len(state.tensors):
+            raise InputError(
+                f"{state.place}: train.reproducible does not go with tied weights in a pipeline"
+            )
+
+    def _open_training_set(self, data: Data) -> Reader:
+        job, description = self.job, self._description
+        batch = job["batch"]
+        needs_size = job["epochs"] > 0
+        reader = open_reader(data.dataset, data.collate, job["seed"], data.place, batch, needs_size)
+        if isinstance(reader, Streamed):
+            description.set(data.place, {"data.shuffle": False})
+        samples = reader.size or _ENDLESS
+        if job["drop_last"] or not reader.size:
+            samples -= samples % batch
+        if samples == 0:
+            raise InputError(f"{data.place}: drop_last leaves none of {reader.size} samples")
+        description.fields |= {"stored_samples": reader.size, "train_samples": samples}
+        description.add_trait(data.place, "the training set", reader.summary())
+        return reader
+
+    def _open_test_set(self, test: Test, training: Data) -> Evaluation:
+        assert test.score
+        collate, batch = test.collate or training.collate, max(test.batch or 1, self.job["batch"])
+        reader = open_reader(test.dataset, collate, ~self.job["seed"], test.place, batch, True)
+        self._description.fields["test_samples"] = reader.size
+        self._description.add_trait(test.place, "the test set", reader.summary())
+        return Evaluation(test.score, reader, test.batch, self._state.model, self._state.device)
+
+    def _describe_layers(self, reader: Reader, stage: Stage | None) -> None:
+        state = self._state
+        first_names = state.first_names()
+        layers: list[dict[str, Any]] = [{"name": n, "parameters": {}} for n in state.model.layers]
+        for _, value, kind, layer in state.tensors:
+            if value.requires_grad:
+                layers[layer]["parameters"][first_names[id(value)]] = value.numel()
+            elif kind == TensorKind.PARAMETER:
+                self._description.fields["has_frozen"] = True
+        if stage and self.job["stages"] > 1 and self._process.starts_job:
+            with state.model.evaluating():
+                micro_batch = reader.first_samples(self.job["micro_batch"] or 8)
+                micro_batch = to_device(micro_batch, state.device)
+                for own, seconds in zip(layers, stage.time_layers(micro_batch), strict=True):
+                    own["seconds"] = seconds
+        self._description.fields["layers"] = layers
+
+    def _write_start(self) -> None:
+        """All workers start from this process's state, and can go back to it."""
+        folder = self._process.make_start_folder(Path(self.job["output"]))
+        if folder or self._process.only_checks:
+            tensors = dict(zip(*checked(ops.take_initial_weights), strict=True))
+            self._state.load(tensors, as_new_run=True)
+            rest = self._state.save()
+        if folder:
+            checked(ops.write_start, str(folder), list(rest), list(rest.values()))
+            self._description.fields["start"] = str(folder)

@@ -1,0 +1,158 @@
+#include "runtime/script/script_compute.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include <ATen/autocast_mode.h>
+
+#include "runtime/models/user_error.hpp"
+#include "runtime/plan/random.hpp"
+
+namespace troupe::script {
+namespace {
+
+/// In place of a micro-batch, for the draws that all ranks must make alike.
+constexpr std::int64_t all_ranks = -2;
+
+}  // namespace
+
+ScriptCompute::ScriptCompute(Context& context, const job::Job& job, const WorkerPlan& plan)
+    : LoopCompute(job, context.device), context_(context), plan_(plan) {
+  const ScriptModel& model = context.model.value();
+  train_samples_ = context.train_samples;
+  test_samples_ = context.test_samples;
+  gradient_unit_ = static_cast<double>(job.train.batch);
+  overlaps_ = false;  // until a pass has shown that it gives each gradient once
+  model.keep(kept_, [this](int layer) { return is_own_layer(layer); });
+  kept_.state().save_rest = [this, &model] {
+    TensorMap rest = context_.turns.ask({Turn::Kind::save});
+    rest.merge(model.changed_frozen(kept_));
+    return rest;
+  };
+  kept_.state().load_rest = [this](const TensorMap& rest) {
+    context_.turns.ask({.kind = Turn::Kind::load, .tensors = rest});
+  };
+  end_set_up();
+
+  // Each parameter has one term of the norm, whichever stage holds it.
+  std::map<const void*, training::PlacedUse*> uses;
+  for (training::PlacedUse& placed : trained_.uses)
+    uses[placed.use.parameter->value.unsafeGetTensorImpl()] = &placed;
+  std::int64_t number = 0;
+  for (const ModelTensor& own : model.tensors()) {
+    if (!own.value.requires_grad() || &model.original_of(own.value) != &own) continue;
+    if (const auto found = uses.find(own.value.unsafeGetTensorImpl()); found != uses.end()) {
+      found->second->number = number;
+      found->second->chunk = chunk_of(own.layer).value_or(0);
+    }
+    ++number;
+  }
+  context_.compute = this;
+}
+
+std::optional<int> ScriptCompute::chunk_of(int layer) const {
+  for (int index = 0; index < std::ssize(plan_.net_map); ++index) {
+    const Chunk& chunk = plan_.net_map[index];
+    if (chunk.stage == plan_.coordinate().stage && layer >= chunk.first_layer &&
+        layer < chunk.first_layer + chunk.layers)
+      return index;
+  }
+  return std::nullopt;
+}
+
+bool ScriptCompute::suits(const init_train& order) const {
+  return order.plan.holds_the_layers_of(plan_);
+}
+
+bool ScriptCompute::holds_state() const {
+  const std::optional<Failure>& failure = context_.turns.failure();
+  return !failure || failure->keeps_state;
+}
+
+training::ReplicaState ScriptCompute::state() {
+  kept_.follow_storage();
+  return kept_.state();
+}
+
+void ScriptCompute::reset(bool with_weights) {
+  if (with_weights)
+    throw InputError("no checkpoint is intact, not even that of step 0; run the script again");
+}
+
+void ScriptCompute::join(const training::StepParts& parts) {
+  LoopCompute::join(parts);
+  context_.plan = parts.groups.plan();
+}
+
+Turn ScriptCompute::turn_for(Turn::Kind kind) const {
+  if (groups().connection().stop.stop_requested()) throw PeerError("the generation has ended");
+  const bool evaluates = kind == Turn::Kind::evaluate;
+  return {kind, pass_, plan::layer_key(job_.seed, evaluates ? 0 : pass_.step, pass_.number, 0)};
+}
+
+void ScriptCompute::run_pass() {
+  interruption_ = nullptr;
+  watch_parameters([this] { context_.turns.ask(turn_for(Turn::Kind::pass)); });
+  if (interruption_) std::rethrow_exception(interruption_);
+}
+
+void ScriptCompute::watch_parameters(const std::function<void()>& work) {
+  // A write through `.data` leaves the version as it is, so the first pass also compares values.
+  const bool compares_values = !std::exchange(has_compared_values_, true);
+  const auto mark_of = [&](const ModelTensor& own) {
+    if (own.kind != training::KeptState::Kind::parameter) return 0.0;
+    const auto version = static_cast<double>(own.value._version());
+    return compares_values ? version + own.value.detach().sum().nan_to_num().item<double>()
+                           : version;
+  };
+  const std::vector<ModelTensor>& tensors = context_.model.value().tensors();
+  std::vector<double> before(tensors.size());
+  std::ranges::transform(tensors, before.begin(), mark_of);
+  work();
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (mark_of(tensors[index]) == before[index]) continue;
+    return groups().connection().notice(concat("a forward pass writes the parameter ",
+                                               quote(tensors[index].name),
+                                               ", so the workers' copies may drift apart; make it "
+                                               "a buffer, or write it when run.step gives True"));
+  }
+}
+
+void ScriptCompute::backward(const at::Tensor& loss, std::int64_t count,
+                             const std::vector<at::Tensor>& inputs) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  try {
+    take_gradients(loss, count, /*runs_backward=*/true, inputs);
+    overlaps_ = overlaps_ || (count > 0 && !pass_.is_filler);
+  } catch (const PeerError&) {
+    interruption_ = std::current_exception();
+  }
+}
+
+void ScriptCompute::update(const worker::Update& update, training::Sync& sync) {
+  give_gradients(update, sync, context_.lends_gradients);
+  buffers().commit();
+  models::in_step(pass_.step, [&] {
+    context_.turns.ask({.kind = Turn::Kind::update,
+                        .pass = pass_,
+                        .seed = plan::layer_key(job_.seed, pass_.step, all_ranks, 0),
+                        .loss = update.loss});
+  });
+}
+
+std::vector<Total> ScriptCompute::end_step() {
+  // A script that has left its loop may have done so after the last step.
+  if (const auto& failure = context_.turns.failure(); failure && !failure->is_quit)
+    context_.turns.throw_failure();
+  return LoopCompute::end_step();
+}
+
+std::vector<Total> ScriptCompute::score() {
+  std::vector<Total> totals;
+  for (const auto& [name, tally] : context_.turns.ask(turn_for(Turn::Kind::evaluate)))
+    totals.push_back({name, tally[0].item<double>(), tally[1].item<double>()});
+  return totals;
+}
+
+}  // namespace troupe::script
