@@ -38,8 +38,7 @@ class Simulation {
   ~Simulation();
 
   /// From now on, workers are started as the scheduler asks for them, as by a new local role. A job
-  /// with
-  /// `cluster.hosts` has its agents for that.
+  /// with `cluster.hosts` has its agents for that.
   void supervise();
   /// What the next worker would register with.
   worker_reg next_registration() const;

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <iostream>
+#include <thread>
 
 #include <fcntl.h>
 #include <poll.h>
@@ -74,8 +75,16 @@ class Supervisor {
   ExitStatus finish_script() {
     const ExitStatus status{scheduler_->exit_status().value()};
     remove_description();
-    if (stop_time_ || (status != ExitStatus::done && status != ExitStatus::stopped)) return status;
     children_.keep_only_members();
+    if (stop_time_ || (status != ExitStatus::done && status != ExitStatus::stopped)) {
+      // For their `finally` clauses and exit handlers.
+      const auto deadline = Clock::now() + time_to_end;
+      while (!children_.is_empty() && Clock::now() < deadline) {
+        for (const int pid : children_.ended()) children_.reap(pid);
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
+      return status;
+    }
     const bool has_gone_on = wait_for_scripts(status);
     const job::Job job = script_->load(arguments_.overrides).job;
     const bool goes_on_elsewhere =
@@ -97,9 +106,10 @@ class Supervisor {
         const std::optional<int> status = children_.status_of(pid);
         const bool was_sent_away = status == static_cast<int>(ExitStatus::stopped);
         has_gone_on = has_gone_on || !was_sent_away;
-        if (of_job == ExitStatus::done && status != 0 && !was_sent_away)
-          end(ExitStatus::failed, "error: the run is done, but the script failed after its loop: " +
-                                      children_.fate_of(pid));
+        if (status != 0 && !was_sent_away)
+          end(ExitStatus::failed,
+              concat("error: ", of_job == ExitStatus::done ? "the run is done, but " : "",
+                     "the script failed after its loop: ", children_.fate_of(pid)));
         children_.reap(pid);
       }
       if (!children_.is_empty()) wait();

@@ -134,6 +134,7 @@ TORCH_LIBRARY(troupe, library) {
                 model().write_start(session->job(), folder, map_of(names, tensors));
               });
   library.def("read_newest", read_newest);
+  library.def("checksums", [] { return model().checksums(); });
   library.def("catch_signals", [](std::int64_t supervisor) {
     session->catch_signals(static_cast<int>(supervisor));
   });

@@ -64,7 +64,7 @@ void Session::end(ExitStatus status) {
     is_attended_ = true;
     context_.turns.ask({script::Turn::Kind::end});
   });
-  if (status == ExitStatus::done) return;
+  if (status == ExitStatus::done || status == ExitStatus::stopped) return;
   // A script that hangs would never ask for that turn.
   std::this_thread::sleep_for(std::chrono::seconds(10));
   if (!is_attended_) exit_now(status);
@@ -73,8 +73,11 @@ void Session::end(ExitStatus status) {
 void Session::close() {
   const auto deadline =
       std::chrono::steady_clock::now() + std::chrono::duration<double>(job_.cluster.timeout);
-  const bool awaits_model = status_ == ExitStatus::done && context_.has_final_state;
-  while (awaits_model && report::is_in_use({job_.output}) &&
+  // After a script has left its loop, its supervisor must still be able to see how it exits.
+  const bool awaits_scheduler = status_ == ExitStatus::done
+                                    ? context_.has_final_state
+                                    : status_ == ExitStatus::stopped && context_.turns.failure();
+  while (awaits_scheduler && report::is_in_use({job_.output}) &&
          std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }

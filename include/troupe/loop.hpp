@@ -7,8 +7,8 @@
 //     loop.keep(*model);
 //     loop.keep(optimizer);
 //     while (loop.next_step()) {
-//       ...  // the loss of `loop.share().count` samples, and its backward pass
-//       if (!loop.reduce_gradients(loss)) continue;
+//       ...  // the loss of `loop.share().count` samples
+//       if (!loop.backward(loss)) continue;
 //       optimizer.step();
 //     }
 //   }
@@ -85,8 +85,7 @@ class Loop {
 
   /// Waits until a step is due, which after an interruption is the same one again. Checkpoints and
   /// recoveries happen in here. False once the job's last step has been taken. With
-  /// `train.micro_batch`
-  /// it gives a step once for each of this worker's micro-batches.
+  /// `train.micro_batch` it gives a step once for each of this worker's micro-batches.
   [[nodiscard]] virtual bool next_step() = 0;
   /// From 1.
   virtual std::int64_t step() const = 0;

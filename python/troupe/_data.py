@@ -192,7 +192,8 @@ class Streamed(Reader):
         return [self._recent[place - self._position] for place in range(request.offset, end)]
 
     def _probe(self) -> list[Any]:
-        return list(itertools.islice(self._pass(0), 8))
+        self._head = list(itertools.islice(self._pass(0), 8))
+        return self._head
 
 
 def open_reader(

@@ -1,8 +1,10 @@
 """A `state_dict` as tensors and JSON. Nothing is pickled, so a checkpoint runs no code."""
 
+import inspect
 import json
 from collections import Counter, deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,7 +34,7 @@ def encode(value: Any, key: str, tensors: Tensors) -> Any:
         pairs = [
             [encode(name, key, tensors), encode(item, f"{key}/{name}", tensors)]
             for name, item in value.items()
-            if not callable(item)
+            if not (inspect.isroutine(item) or isinstance(item, partial))
         ]
         return {"counter" if isinstance(value, Counter) else "dict": pairs}
     for name, kind in (*_COLLECTIONS.items(), ("deque", deque)):

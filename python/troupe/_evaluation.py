@@ -9,8 +9,8 @@ import torch
 
 from troupe._data import Reader, Request, seed_generators, to_device
 from troupe._errors import InputError
-from troupe._model import Model
 from troupe._native import Tensors, ops
+from troupe._state import State
 
 Score = Callable[[Any], Mapping[str, "float | torch.Tensor"]]
 
@@ -25,11 +25,10 @@ class Evaluation:
     score: Score
     reader: Reader
     batch: int | None
-    model: Model
-    device: torch.device
+    state: State
 
     def metric_names(self) -> list[str]:
-        with self.model.evaluating():
+        with self.state.evaluating():
             return list(self._means(self.reader.first_samples(2)))
 
     def totals(self, offset: int, samples: int, seed: int) -> Tensors:
@@ -40,14 +39,14 @@ class Evaluation:
         for begin in range(first, offset + samples, size):
             end = min(begin + size, self.reader.size)
             micro_batch = self.reader[Request.in_order(begin, end)]
-            seed_generators(seed + begin, self.device)
-            with self.model.evaluating():
+            seed_generators(seed + begin, self.state.device)
+            with self.state.evaluating():
                 for name, mean in self._means(micro_batch).items():
                     totals[name] += torch.tensor([mean, 1], dtype=torch.double) * (end - begin)
         return totals
 
     def _means(self, micro_batch: Any) -> dict[str, float]:
-        means = self.score(to_device(micro_batch, self.device))
+        means = self.score(to_device(micro_batch, self.state.device))
         place = self.reader.place
         if not isinstance(means, Mapping) or not means:
             raise InputError(f"{place}: the score must give means by name, as in {{'loss': loss}}")

@@ -1,7 +1,6 @@
 """A script's modules, as the tensors that the runtime keeps."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -54,10 +53,17 @@ class Model:
         for name, value in self.root.named_buffers():
             if id(value) not in listed:
                 found.append((name, value, TensorKind.UNSAVED_BUFFER))
-        tensors = [
-            ModelTensor(name.replace("_orig_mod.", ""), value, kind, self._layer_of(name))
-            for name, value, kind in found
-        ]
+        tensors = []
+        for name, value, kind in found:
+            if value.is_complex() and kind == TensorKind.UNSAVED_BUFFER:
+                value = torch.view_as_real(value)
+            if value.is_complex() or value.is_quantized or value.layout != torch.strided:
+                raise InputError(
+                    f"{self._place}: {name!r} is complex, sparse or quantized, and cannot be "
+                    "saved; store real numbers, or register a complex buffer with persistent=False"
+                )
+            plain_name = name.replace("_orig_mod.", "")
+            tensors.append(ModelTensor(plain_name, value, kind, self._layer_of(name)))
         return sorted(tensors, key=lambda tensor: tensor.layer)
 
     def _layer_of(self, name: str) -> int:
@@ -95,15 +101,3 @@ class Model:
                     f"{self._place}: the buffer {shown!r} has changed its shape or its type; "
                     "give it the final ones at first, or register it with persistent=False"
                 )
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self.root.modules()]
-        self.root.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self.root.train(modes[0][1])
-            for module, mode in modes:
-                module.training = mode

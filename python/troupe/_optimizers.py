@@ -10,7 +10,6 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from troupe._encoding import decode, encode, json_from_tensor, json_to_tensor
 from troupe._errors import InputError, callers_line
-from troupe._model import ModelTensor
 from troupe._native import Tensors
 
 # These choose kernels, and so may differ from one start or host to the next.
@@ -45,8 +44,8 @@ class Optimizers:
         self._guards: list[Any] = []
         self._scheduler_steps: list[Any] = []
 
-    def name_parameters(self, tensors: list[ModelTensor]) -> None:
-        self._names = {id(tensor.value): tensor.name for tensor in reversed(tensors)}
+    def name_parameters(self, names_by_id: dict[int, str]) -> None:
+        self._names = names_by_id
         for optimizer in self._all.values():
             for parameter in _parameters_of(optimizer):
                 if id(parameter) not in self._names:
@@ -130,7 +129,8 @@ class Optimizers:
         self._is_stepping = False
         rate = float(rate)
         for scheduler in self.schedulers.values():
-            if getattr(scheduler, "optimizer", chosen[0]) in chosen:
+            own = getattr(scheduler, "optimizer", None)
+            if own in chosen or own not in self._all.values():
                 scheduler.step(*[loss] * isinstance(scheduler, ReduceLROnPlateau))
         self._note_scheduler_steps()
         return rate
@@ -167,7 +167,8 @@ class Optimizers:
         """With no `rest`, options and schedulers stay as they are."""
         for name, optimizer in self._all.items():
             whole = rest["optimizers"][name] if rest else optimizer.state_dict()
-            for stored, own in zip(whole["param_groups"], optimizer.param_groups, strict=True):
+            groups = optimizer.param_groups
+            for stored, own in zip(whole["param_groups"], groups, strict=True):
                 stored.update({key: own[key] for key in _KERNEL_OPTIONS if key in own})
             states = {}
             for index, parameter in enumerate(_parameters_of(optimizer)):
@@ -178,7 +179,13 @@ class Optimizers:
                         for slot, value in json_from_tensor(form)
                     }
             optimizer.load_state_dict({**whole, "state": {**whole["state"], **states}})
-            # That casts all tensors to the parameter's type, and turns text into lists.
+            # That makes new groups, and the script or a scheduler may hold the old ones.
+            for own, loaded in zip(groups, optimizer.param_groups, strict=True):
+                for key, value in loaded.items():
+                    is_tensor = isinstance(own.get(key), torch.Tensor)
+                    own[key] = own[key].copy_(value) if is_tensor else value
+            optimizer.param_groups = groups
+            # It also casts all tensors to the parameter's type, and turns text into lists.
             for index, parameter in enumerate(_parameters_of(optimizer)):
                 for slot, value in states.get(index, {}).items():
                     if slot != "step" or not isinstance(value, torch.Tensor):

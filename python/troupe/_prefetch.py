@@ -1,11 +1,13 @@
 """Reads a worker's coming micro-batches in other processes."""
 
 import signal
+import sys
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._C import _remove_worker_pids
 from torch.utils.data import DataLoader
 
 from troupe._data import Reader, Request
@@ -43,6 +45,7 @@ class Prefetcher:
     """Make it before the worker joins. A later fork would keep a dead worker's connections open."""
 
     def __init__(self, reader: Reader, processes: int) -> None:
+        self._reader = reader
         self._forecast = _Forecast()
         self._loader = DataLoader(
             reader,
@@ -56,8 +59,22 @@ class Prefetcher:
             generator=torch.Generator(),
         )
         self._micro_batches = iter(self._loader)
+        # Or PyTorch's signal handler would raise a reader's death at any line of the script.
+        _remove_worker_pids(id(self._micro_batches))
+        self._micro_batches._worker_pids_set = False
+        self._is_open = True
 
     def read(self, part: Slice) -> Any:
+        if self._is_open:
+            try:
+                return self._take(part)
+            except (RuntimeError, OSError, EOFError):
+                # If the data set is at fault, it raises again below.
+                print("notice: a reader failed, so this worker reads for itself", file=sys.stderr)
+                self.close()
+        return self._reader[request_for(part)]
+
+    def _take(self, part: Slice) -> Any:
         forecast = self._forecast
         if not forecast.ordered or forecast.ordered[0] != part:
             forecast.first = part
@@ -67,4 +84,7 @@ class Prefetcher:
         return next(self._micro_batches)
 
     def close(self) -> None:
+        self._is_open = False
+        for process in self._micro_batches._workers:
+            process.kill()  # one may be deep in a micro-batch that nobody needs
         self._micro_batches._shutdown_workers()

@@ -68,7 +68,14 @@ class SetUp:
         has_prefetcher = processes > 0 and self._process.becomes_worker
         prefetcher = Prefetcher(reader, processes) if has_prefetcher else None
         worker = Worker(self._process, state, reader, evaluation, prefetcher)
-        if not self._process.join(description, self.job):
+        try:
+            has_steps = self._process.join(description, self.job)
+        except BaseException:
+            if prefetcher:
+                prefetcher.close()
+            self._process.clean_up()
+            raise
+        if not has_steps:
             worker.finish()
             return None
         state.is_staged = self.job["stages"] > 1
@@ -110,7 +117,7 @@ class SetUp:
         reader = open_reader(test.dataset, collate, ~self.job["seed"], test.place, batch, True)
         self._description.fields["test_samples"] = reader.size
         self._description.add_trait(test.place, "the test set", reader.summary())
-        return Evaluation(test.score, reader, test.batch, self._state.model, self._state.device)
+        return Evaluation(test.score, reader, test.batch, self._state)
 
     def _describe_layers(self, reader: Reader, stage: Stage | None) -> None:
         state = self._state
@@ -122,7 +129,7 @@ class SetUp:
             elif kind == TensorKind.PARAMETER:
                 self._description.fields["has_frozen"] = True
         if stage and self.job["stages"] > 1 and self._process.starts_job:
-            with state.model.evaluating():
+            with state.evaluating():
                 micro_batch = reader.first_samples(self.job["micro_batch"] or 8)
                 micro_batch = to_device(micro_batch, state.device)
                 for own, seconds in zip(layers, stage.time_layers(micro_batch), strict=True):

@@ -1,6 +1,7 @@
 """All that a script trains and keeps."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -33,16 +34,33 @@ class State:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
-        for one in (self.model.root, *self.kept.values()):
-            if isinstance(one, torch.nn.Module):
-                one.to(device)
+        for module in self._modules():
+            module.to(device)
+
+    def _modules(self) -> list[torch.nn.Module]:
+        return [m for m in (self.model.root, *self.kept.values()) if isinstance(m, torch.nn.Module)]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        roots = self._modules()
+        modes = {module: module.training for root in roots for module in root.modules()}
+        for root in roots:
+            root.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for root in roots:
+                root.train(modes[root])
+            for module, mode in modes.items():
+                module.training = mode
 
     def settle(self) -> None:
         """Once the script has finished its set-up."""
         self.tensors = self.model.list_tensors()
         if not any(tensor.value.requires_grad for tensor in self.tensors):
             raise InputError(f"{self.place}: no parameter of the model requires a gradient")
-        self.optimizers.name_parameters(self.tensors)
+        self.optimizers.name_parameters(self.first_names())
 
     def first_names(self) -> dict[int, str]:
         return {id(tensor.value): tensor.name for tensor in reversed(self.tensors)}
@@ -59,9 +77,6 @@ class State:
         yield from self.optimizers.traits()
         for name, one in self.kept.items():
             yield f"the kept object {name}".rstrip(), type(one).__name__
-
-    def versions(self) -> list[int]:
-        return [tensor.value._version for tensor in self.tensors]
 
     def _own_tensors(self) -> set[int]:
         return {

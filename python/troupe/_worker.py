@@ -37,7 +37,7 @@ class Worker:
         self._has_ended = False
         self._has_half_pass = False
         self._is_whole = True  # false while an update may be half done
-        self._versions_when_left: list[int] | None = None
+        self._checksums_when_left: list[int] | None = None
         self.turn = Turn._make([Kind.SAVE, *[0] * 8, process.rank, process.workers, 0])
 
     def begin(self) -> None:
@@ -103,7 +103,7 @@ class Worker:
             self._state.load(dict(zip(*checked(ops.read_newest), strict=True)))
 
     def note_leaving(self) -> None:
-        self._versions_when_left = self._state.versions()
+        self._checksums_when_left = ops.checksums()
         self._process.is_in_loop = False
         self._state.optimizers.release()
         ops.leave_loop()
@@ -121,9 +121,12 @@ class Worker:
 
     def _end_with(self, cause: str, is_quit: bool) -> int:
         self._process.is_in_loop = True
-        is_unchanged = self._versions_when_left in (None, self._state.versions())
+        if self._checksums_when_left is None:  # the script still holds the iterator
+            is_unchanged = not is_quit
+        else:
+            is_unchanged = self._checksums_when_left == ops.checksums()
         if not is_unchanged:
-            cause += ", and then changed the model, so its latest steps cannot be saved"
+            cause += ", and may have changed the model since, so its latest steps are not saved"
         keeps_state = self._is_whole and is_unchanged
         while not self._has_ended:
             ops.fail(cause, is_quit, keeps_state)

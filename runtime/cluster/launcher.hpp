@@ -17,7 +17,7 @@ struct Launch {
   bool is_on_one_host = true;  ///< as far as is known
   int gpu = -1;                ///< the one that the launcher chose, if it did
   std::optional<os::Endpoint> rendezvous_endpoint;
-  bool is_given = false;  ///< the meeting point is the user's own choice
+  bool is_given = false;  ///< the rendezvous is the user's own choice
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string&)>;
@@ -26,10 +26,10 @@ using Environment = std::function<std::optional<std::string>(const std::string&)
 std::optional<std::string> own_environment(const std::string& name);
 
 /// Of nested launchers the inner wins: torchrun, then Paddle, Open MPI and Slurm. `given` replaces
-/// the meeting point that the variables lead to. Throws `InputError`, also if there is none.
+/// the rendezvous that the variables lead to. Throws `InputError`, also if there is none.
 Launch read_launch(const Environment& environment, const std::optional<os::Endpoint>& given);
 
-/// Where rank 0 listens: at the meeting point, or on all addresses if others reach that through a
+/// Where rank 0 listens: at the rendezvous, or on all addresses if others reach that through a
 /// proxy or a translation, so that it is none of this host's.
 os::Endpoint place_to_listen(const Launch& launch);
 

@@ -16,6 +16,7 @@ namespace troupe::device {
 /// sets an environment variable, so call it before other threads start; and a forked child can
 /// then use a GPU only after an `exec`.
 std::vector<Gpu> usable_gpus();
+inline int count_gpus() { return static_cast<int>(usable_gpus().size()); }
 
 /// Loads that module if there is a driver, and does not start the driver.
 void load_cuda_early();

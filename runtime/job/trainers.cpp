@@ -128,7 +128,7 @@ void validate_trainer(const Job& job) {
     throw job.error_at("train.reproducible",
                        "is for the collective trainer, and for parameter_server in the mode sync");
   }
-  refuse_if(train.average == Average::weights, "train.average");
+  refuse_if(train.steps_alone(), "train.average");
   refuse_if(cluster.stages > 1, "cluster.stages");
   refuse_if(cluster.shards > 1, "cluster.shards");
   refuse_if(cluster.recompute, "cluster.recompute");

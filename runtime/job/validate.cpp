@@ -36,7 +36,7 @@ void validate_train(const Job& job) {
     throw job.error_at("train.reproducible",
                        "needs train.micro_batch, which would otherwise follow the worker count");
   }
-  if (train.reproducible && train.average == Average::weights) {
+  if (train.reproducible && train.steps_alone()) {
     throw job.error_at("train.reproducible",
                        "needs train.average = \"gradients\": what replicas that step alone arrive "
                        "at depends on how many they are");

@@ -49,7 +49,7 @@ void refuse_keys(const job::Job& job) {
   };
   if (train.epochs) throw job.error_at("train.epochs", "a loop has none; give train.steps");
   refuse_if(train.uses_tables(), "train.trainer");
-  refuse_if(train.average == job::Average::weights, "train.average");
+  refuse_if(train.steps_alone(), "train.average");
   refuse_if(train.precision != job::Precision::float32, "train.precision");
   refuse_if(train.loss != job::Train{}.loss, "train.loss");
   refuse_if(!train.losses.empty(), "train.losses");

@@ -14,7 +14,7 @@ namespace {
 namespace autograd = torch::autograd;
 
 /// Changes a gradient's type and layout back as it goes into its bucket: one pass, where autograd
-/// would take three. Its visit to the parameter then tells the reducer of it.
+/// would take three. Its visit to the parameter then tells the `Sync` of it.
 class ConversionBackward : public autograd::Node {
  public:
   explicit ConversionBackward(Parameter& filters)

@@ -12,7 +12,7 @@ namespace {
 
 namespace autograd = torch::autograd;
 
-/// The table gets no gradient through its edge, but autograd's visit tells the reducer of it.
+/// The table gets no gradient through its edge, but autograd's visit tells the `Sync` of it.
 class EmbeddingBackward : public autograd::Node {
  public:
   EmbeddingBackward(at::Tensor indices, Parameter& table)

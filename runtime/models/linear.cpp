@@ -37,7 +37,7 @@ struct LinearOperands {
 };
 
 /// Its edges lead to the input, the weight and the bias. The last two get no gradient through
-/// them, but autograd still visits them, which tells the reducer that they are complete.
+/// them, but autograd still visits them, which tells the `Sync` that they are complete.
 class LinearBackward : public autograd::Node {
  public:
   LinearBackward(autograd::edge_list&& edges, const at::Tensor& input, at::Tensor matrix,

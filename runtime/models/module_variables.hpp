@@ -1,6 +1,6 @@
 #pragma once
 
-// Lets a module that owns its tensors, from torch::nn or TorchScript, train on the engine's.
+// Lets a module that owns its tensors, from torch::nn or TorchScript, train on the trainer's.
 
 #include <functional>
 #include <map>

@@ -316,7 +316,7 @@ class ScriptLayer : public Layer {
     }
   }
 
-  /// `self.mean = ...` puts another tensor in a buffer's place, which the engine would not see.
+  /// `self.mean = ...` puts another tensor in a buffer's place, which the trainer would not see.
   void take_back_buffers() const {
     for (const ScriptTensor& buffer : buffers_) {
       const at::Tensor now = buffer.owner->getSlot(buffer.slot).toTensor();

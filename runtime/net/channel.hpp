@@ -35,8 +35,8 @@ class Channel {
   void send(const Words& words);
   Words receive();
 
-  /// These take bytes that are written and read where they lie, which is in a slot if one is to
-  /// be had. They are aligned for any number.
+  /// These pack and unpack a message in place: in a shared slot, if one is free. The bytes are
+  /// aligned for any number.
   void send_in_place(std::size_t size, const std::function<void(std::span<std::byte>)>& pack);
   void receive_in_place(std::size_t longest,
                         const std::function<void(std::span<const std::byte>)>& unpack);

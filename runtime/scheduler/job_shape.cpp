@@ -42,7 +42,7 @@ void choose_micro_batch(const job::Job& job, const job::Facts& facts, JobShape& 
   const std::string idle =
       concat("a batch of ", batch, " in micro-batches of ", micro_batch, " has work for only ",
              busy_replicas, " of ", mesh.replicas, " replicas");
-  if (job.train.average == job::Average::weights) {
+  if (job.train.steps_alone()) {
     throw job.error_at("train.average", "weights cannot be averaged: " + idle);
   }
   shape.notices.push_back(idle);

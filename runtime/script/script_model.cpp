@@ -48,6 +48,12 @@ void ScriptModel::keep(training::KeptState& kept,
   kept.add("frozen_sums", frozen_sums_, Kind::other, is_own_layer(0));
 }
 
+std::vector<std::int64_t> ScriptModel::checksums() const {
+  std::vector<std::int64_t> sums(tensors_.size());
+  std::ranges::transform(tensors_, sums.begin(), sum_of, &ModelTensor::value);
+  return sums;
+}
+
 checkpoint::TensorMap ScriptModel::changed_frozen(const training::KeptState& kept) const {
   checkpoint::TensorMap changed;
   const auto* first_sum = frozen_sums_.const_data_ptr<std::int64_t>();

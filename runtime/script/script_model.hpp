@@ -33,6 +33,8 @@ class ScriptModel {
   }
   /// Registers what these layers use, under all its names.
   void keep(training::KeptState& kept, const std::function<bool(int)>& is_own_layer) const;
+  /// A number for each tensor, which changes with its bits.
+  std::vector<std::int64_t> checksums() const;
   /// Of those that `kept` has.
   checkpoint::TensorMap changed_frozen(const training::KeptState& kept) const;
 

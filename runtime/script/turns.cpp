@@ -10,7 +10,7 @@ namespace troupe::script {
 
 const Turn& Turns::serve() {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  for (thread_.serve(); errand_; thread_.serve()) std::exchange(errand_, nullptr)();
+  for (thread_.serve(); task_; thread_.serve()) std::exchange(task_, nullptr)();
   return turn_;
 }
 
@@ -34,7 +34,7 @@ TensorMap Turns::ask(Turn turn) {
 
 void Turns::on_callers_stack(const std::function<void()>& work) {
   std::exception_ptr thrown;
-  errand_ = [&] {
+  task_ = [&] {
     try {
       work();
     } catch (...) {

@@ -67,7 +67,7 @@ class Turns {
   worker::CallerThread thread_;
   Turn turn_;
   TensorMap answer_;
-  std::function<void()> errand_;
+  std::function<void()> task_;
   std::optional<Failure> failure_;
   bool has_turn_failed_ = false;
 };

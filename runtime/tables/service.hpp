@@ -13,7 +13,7 @@ inline constexpr const char* service_name = "tables";
 
 struct Open;
 
-/// A server: a server for each group that it serves. Groups share nothing but the process.
+/// A server: a store for each group that it serves. Groups share nothing but the process.
 ///
 /// It queues no requests. Each connection has a thread that takes one at a time, so a sender that
 /// is too fast fills its connection's buffers, and then waits.

@@ -6,7 +6,7 @@
 
 namespace troupe::tables {
 
-/// One server of a sparse table. Any thread may make any call.
+/// One server's part of a sparse table. Any thread may make any call.
 class SparseTable {
  public:
   explicit SparseTable(SparseSpec spec);

@@ -11,8 +11,8 @@ namespace troupe::tables {
 /// With `none`, threads read and step the dense tables at the same time, as Hogwild! does.
 enum class Locking { by_table, none };
 
-/// One server of all of a job's tables. Any thread may call it, but for a `Create` only while no
-/// other does.
+/// One server's part of all of a job's tables. Any thread may call it, but for a `Create` only
+/// while no other does.
 class Store {
  public:
   explicit Store(Locking locking = Locking::by_table) : locking_(locking) {}

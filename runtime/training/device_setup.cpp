@@ -9,12 +9,14 @@
 
 #include "messages/text.hpp"
 #include "runtime/device/open.hpp"
+#include "runtime/job/script.hpp"
 #include "runtime/os/host.hpp"
 
 namespace troupe::training {
 namespace {
 
-void choose_gpu_kernels(const job::Train& train, const WorkerPlan& plan) {
+void choose_gpu_kernels(const job::Job& job, const WorkerPlan& plan) {
+  const job::Train& train = job.train;
   at::Context& torch = at::globalContext();
   if (train.precision == job::Precision::tf32) {
     torch.setAllowTF32CuBLAS(true);
@@ -26,7 +28,7 @@ void choose_gpu_kernels(const job::Train& train, const WorkerPlan& plan) {
     torch.setDeterministicAlgorithms(true, /*warn_only=*/false);
     torch.setDeterministicFillUninitializedMemory(false);
     torch.setBenchmarkCuDNN(false);
-  } else if (plan.mesh.stages == 1) {
+  } else if (plan.mesh.stages == 1 && !job::is_script(job)) {
     // The search frees memory, which waits for a pipeline's transfers in flight.
     torch.setBenchmarkCuDNN(true);
   }
@@ -34,9 +36,9 @@ void choose_gpu_kernels(const job::Train& train, const WorkerPlan& plan) {
 
 }  // namespace
 
-void adopt_plan(const job::Train& train, const WorkerPlan& plan) {
+void adopt_plan(const job::Job& job, const WorkerPlan& plan) {
   if (device::takes_gpu_paths(plan.gpu >= 0 ? device::Kind::cuda : device::Kind::cpu)) {
-    choose_gpu_kernels(train, plan);
+    choose_gpu_kernels(job, plan);
   }
   adopt_threads(plan);
 }

@@ -10,7 +10,7 @@ namespace troupe::training {
 /// Sets this thread up for the plan, as every thread that computes must in every generation.
 void adopt_threads(const WorkerPlan& plan);
 /// That, and LibTorch's choice of kernels for the whole process.
-void adopt_plan(const job::Train& train, const WorkerPlan& plan);
+void adopt_plan(const job::Job& job, const WorkerPlan& plan);
 std::shared_ptr<device::Device> open_device(const job::Job& job, const WorkerPlan& plan);
 
 }  // namespace troupe::training

@@ -71,8 +71,7 @@ class Trainer {
   virtual ~Trainer() = default;
 
   /// Does all that needs no rank. Returns a few lines on what it has found, which are equal
-  /// wherever
-  /// the data and the weights are.
+  /// wherever the data and the weights are.
   virtual std::vector<std::string> prepare() = 0;
   /// Leaves the groups, if it has any, and returns once nothing is in flight.
   virtual void disconnect() = 0;

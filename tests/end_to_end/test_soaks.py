@@ -58,18 +58,18 @@ def test_single_processes_are_killed(troupe: Troupe, stages: int) -> None:
     ordeal = Ordeal(troupe, layout | transport | limits).start()
     supervisor, segments = ordeal.process.pid, set(os.listdir("/dev/shm"))
 
-    def census() -> list[tuple[int, int, int]]:
+    def resources() -> list[tuple[int, int, int]]:
         members = [member["pid"] for member in ordeal.run.cluster()["members"]]
         return [holdings_of(pid) for pid in (supervisor, *members)]
 
     def is_no_larger_than(before: list[tuple[int, int, int]]) -> bool:
         with suppress(OSError):
-            now = census()
+            now = resources()
             pairs = zip(sum(now, ()), sum(before, ()), strict=False)
             return len(now) == len(before) and all(late <= early for late, early in pairs)
         return False
 
-    at_first = census()
+    at_first = resources()
     victims: list[int] = []
     while len(victims) < KILLS // 2:
         time.sleep(lots.uniform(0, 0.2))

@@ -79,6 +79,12 @@ def test_a_script_that_leaves_its_loop_stops_the_job(troupe):
     assert troupe.run().saved_steps() == [0, 2]
 
 
+def test_a_model_that_is_changed_after_a_break_is_not_saved(troupe):
+    script = write(troupe, LOOP + "    break\nmodel.bias.data += 1\nsys.exit(3)")
+    assert "exited with status 3" in launch(troupe, 1, script, 9).expect(FAILED).stderr
+    assert troupe.run().saved_steps() == [0]
+
+
 def test_an_exception_after_the_loop_fails_the_command(troupe):
     process = launch(troupe, 1, write(troupe, LOOP + "1 / 0"), 1).expect(FAILED)
     assert "ZeroDivisionError" in process.stderr and troupe.run().model_file.exists()

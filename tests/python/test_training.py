@@ -83,6 +83,26 @@ def test_a_buffer_that_is_assigned_is_kept_and_a_written_parameter_is_named(trou
     assert "a forward pass writes the parameter 'bias'" in process.stderr
 
 
+def test_the_scripts_own_handles_stay_true_and_a_dead_reader_costs_nothing(troupe):
+    script = write(
+        troupe,
+        """
+        import multiprocessing
+        model.register_buffer("turns", torch.ones(2, dtype=torch.cfloat), persistent=False)
+        group, average = optimizer.param_groups[0], nn.Dropout()
+        run = troupe.Run(model, optimizer, keep={"average": average})
+        run.evaluate_with(lambda _: {"training": average.training}, data)
+        for x, y in run.batches(data, batch=8, steps=9, num_workers=1):
+            group["lr"] = 0.5
+            run.step(F.cross_entropy(model(x), y))
+            for reader in multiprocessing.active_children():
+                reader.kill()
+        """,
+    )
+    run = train(troupe, None, script)
+    assert run.column("step", "lr") == [0.5] * 9 and run.column("eval", "training") == [0, 0]
+
+
 def test_a_data_set_with_getitems_is_asked_once_for_a_micro_batch(troupe):
     script = write(
         troupe,

@@ -6,7 +6,7 @@
 namespace troupe::comm::shm {
 namespace {
 
-/// Nobody rings for a death or a deadline, so a stalled rank looks for them this often.
+/// No notification comes for a death or a deadline, so a stalled rank looks for them this often.
 constexpr std::chrono::milliseconds inspection_interval{2};
 /// A wait that has gone on for long looks less often, so that an idle group costs next to nothing.
 constexpr std::chrono::milliseconds longest_sleep{20};

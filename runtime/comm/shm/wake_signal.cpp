@@ -39,7 +39,7 @@ void WakeSignal::sleep(Ticket ticket, std::chrono::microseconds limit) {
 }
 
 void WakeSignal::wake(std::uint32_t word) {
-  // Adding one clears the bit and counts the ring. If that fails, another process just rang.
+  // Adding one clears the bit and counts the notification. If that fails, another has just come.
   if (word_.compare_exchange_strong(word, word + 1)) {
     ::syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX);
   }

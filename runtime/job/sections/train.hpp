@@ -60,6 +60,8 @@ struct Train {
   std::int64_t geo_rows = 10'000'000;  ///< that a worker keeps of a table
   std::int64_t pass_steps = 1000;      ///< device_cache
 
+  /// Whether each replica steps on its own gradients, and they merge their weights.
+  bool steps_alone() const { return average != Average::gradients; }
   /// Whether the state is in tables, rather than in replicas.
   bool uses_tables() const { return trainer != Trainer::collective; }
   bool uses_servers() const { return uses_tables() && trainer != Trainer::hogwild; }

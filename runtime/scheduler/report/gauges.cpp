@@ -66,7 +66,7 @@ Gauges::Gauges(const job::Job& job, Step step, Step last_step)
           label("version", std::string(version())), ',',
           label("trainer", job::trainer_names.at(static_cast<std::size_t>(job.train.trainer))), ',',
           label("model", job.model.kind), ',', label("output", job.output.string()))),
-      patience_(job.cluster.timeout),
+      timeout_(job.cluster.timeout),
       step_(step),
       last_step_(last_step),
       members_{{worker_role, 0}} {}
@@ -134,7 +134,7 @@ std::string Gauges::exposition() const {
 
 std::optional<std::string> Gauges::ailment(double now) const {
   if (has_failed_) return "the job has failed";
-  if (!last_headway_ || now - *last_headway_ <= patience_) return std::nullopt;
+  if (!last_headway_ || now - *last_headway_ <= timeout_) return std::nullopt;
   return concat("the job has been at step ", step_, " for ", std::llround(now - *last_headway_),
                 " s, which is more than cluster.timeout");
 }

@@ -35,7 +35,7 @@ class Gauges {
   void on(const Event& /*event*/) {}
 
   std::string identity_;  ///< as labels
-  double patience_;
+  double timeout_;
   Step step_;
   Step last_step_;
   Step saved_step_ = 0;

@@ -16,8 +16,7 @@ namespace troupe::training {
 ///    is then added in the order of `plan::SumStack`.
 /// 2. Each layer's use of a tied weight has a sum of its own. Those are added last, in model order.
 /// 3. Each parameter's squares are summed whole, in float64, by one rank, into a term of the vote
-/// that
-///    is the same on every layout. The vote then adds only zeros to it.
+///    that is the same on every layout. The vote then adds only zeros to it.
 class ReproducibleSum : public Sync {
  public:
   ReproducibleSum(const job::Job& job, const Trained& trained, device::Device& device);

@@ -7,7 +7,7 @@
 namespace troupe::training {
 
 /// The rows of one table that a pass needs, divided over the workers' devices. All workers make
-/// each call together, with bags that have a server for each of them. The formulas are those of
+/// each call together, with bags that have a part for each of them. The formulas are those of
 /// `tables::SparseTable`, in tensor operations.
 class CachedTable {
  public:

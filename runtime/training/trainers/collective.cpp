@@ -75,7 +75,7 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
   void load(const init_train& order) override {
     const bool changes_device = order.plan.gpu != plan_.gpu;
     plan_ = order.plan;
-    adopt_plan(job_.train, plan_);
+    adopt_plan(job_, plan_);
     if (sync_ && !changes_device && compute_->suits(order)) return;
     sync_.reset();
     compute_.reset();

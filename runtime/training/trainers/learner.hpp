@@ -14,8 +14,8 @@ struct BatchGradients {
 /// Takes a batch through the model and back, where other workers have some of its layers.
 using Route = std::function<RoundTrip(ModelCopy&, const Feed&, const Pass&)>;
 
-/// One thread's copy and its lines to the tables: it pulls what a batch needs, and computes what
-/// there is to push.
+/// One thread's copy of the model and its connections to the tables. It pulls what a batch needs,
+/// and computes what there is to push.
 class Learner {
  public:
   /// With a route, its copy is of the first stage.

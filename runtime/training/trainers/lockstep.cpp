@@ -52,8 +52,7 @@ class Lockstep : public Routine {
   /// This worker's part of a step.
   struct Share {
     /// The named losses, and then each micro-batch's loss: zeros for other workers'. Summing those
-    /// in
-    /// their own order gives one loss on any number of workers.
+    /// in their own order gives one loss on any number of workers.
     std::vector<double> losses;
     std::optional<std::int64_t> last_count;  ///< of the micro-batch whose gradients the copy has
   };

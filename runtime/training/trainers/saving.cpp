@@ -9,7 +9,7 @@
 namespace troupe::training {
 namespace {
 
-/// A tensor that grows on the disk, as a server need not fit in a worker's memory.
+/// A tensor that grows on the disk, as a server's rows need not fit in a worker's memory.
 class Spool {
  public:
   explicit Spool(os::Path path)

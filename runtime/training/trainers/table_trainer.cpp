@@ -52,7 +52,7 @@ class TableTrainer : public worker::Trainer {
     halt_ = {};
     on_stop_.emplace(stop, [halt = halt_]() mutable { halt.request_stop(); });
     process_.activity.show_step(order.step);
-    adopt_plan(job_.train, order.plan);
+    adopt_plan(job_, order.plan);
     open_device();
     const auto open_as_leader = find_tables();
     if (order.plan.rank != 0) return;

@@ -13,7 +13,7 @@ namespace {
 using namespace comm;
 using stand_in::Gate;
 
-/// A training step as the engine makes it: buckets that go round two rings, and then the vote.
+/// A training step as the trainer makes it: buckets that go round two rings, and then the vote.
 class Trainer {
  public:
   explicit Trainer(Rank& rank) : rank_(rank), rings_{rank.connect(), rank.connect()} {}
