@@ -6,7 +6,7 @@ shopt -s nullglob
 prefix=$1
 
 # The C and C++ runtimes and OpenSSL are the system's to patch. LibTorch is too large.
-left_out='^lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|ssl|crypto|troupe)\.so|^ld-|/libtorch/|/nvidia/|^libcu'
+left_out='^lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|ssl|crypto|troupe)\.so|^ld-|/(lib)?torch/|/nvidia/|^libcu'
 libraries=$(ldd "$prefix"/{bin,test-bin}/* "$prefix/lib/libtroupe.so" |
   sed -En 's/^\s*(\S+) => (.*) \(0x.*/\1 \2/p' | sort -u | grep -Ev "$left_out")
 mkdir -p "$prefix/share/troupe/licenses"

@@ -31,6 +31,7 @@ def program(name: str) -> str:
 
 
 def program_environment() -> dict[str, str]:
-    """This process's, in which the programs find the LibTorch of this Python."""
-    folders = [f"{_pytorch_folder()}/lib", os.environ.get("LD_LIBRARY_PATH")]
+    """This process's, in which the programs find the LibTorch and the CUDA of this Python."""
+    own = ("lib", "../nvidia/cu13/lib", "../nvidia/nccl/lib")
+    folders = [*(f"{_pytorch_folder()}/{name}" for name in own), os.environ.get("LD_LIBRARY_PATH")]
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}

@@ -4,6 +4,7 @@ import shutil
 import site
 import subprocess
 import sys
+import zipfile
 
 import torch
 
@@ -16,6 +17,7 @@ EXAMPLES = ROOT / "examples/python"
 def test_the_wheel_trains_the_first_example(troupe):
     subprocess.run([ROOT / "tools/wheel.sh", BUILD, troupe.folder], check=True)
     (wheel,) = troupe.folder.glob("troupe_train-*.whl")
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "libtorch" in name]
     home = troupe.folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", home], check=True)
     # It borrows this environment's PyTorch, which is too large to install for each test run.
