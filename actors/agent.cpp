@@ -39,6 +39,7 @@ void Agent::on(const SupervisorRequest& request, Instant now) {
     served_->processes->pools().staff(order->staffing);
   } else if (std::holds_alternative<supervisor_end>(request.what)) {
     served_->end_time = now;
+    served_->processes->end_job();
   } else {
     served_->supervisor = nullptr;
     served_->processes->pools().pause();

@@ -19,6 +19,8 @@ class HostProcesses {
   virtual scheduler::ProcessPools& pools() = 0;
   /// Starts those that the pools lack. Throws `std::system_error`.
   virtual void fill(const init_supervisor& job) = 0;
+  /// From here on `reap` tells of a script that fails after its loop.
+  virtual void end_job() {}
   /// Tells the pools of those that have ended. Says why, if processes keep failing as they start.
   virtual std::optional<std::string> reap() = 0;
   virtual bool is_empty() const = 0;

@@ -125,6 +125,8 @@ class HostManagerState {
       host.obstacle = report.cause;
       return say(concat("waiting for ", name_of(index), ": ", report.cause));
     }
+    if (report.trouble == Trouble::failing && ending_for_ && setup_.on_late_failure)
+      return setup_.on_late_failure(concat("on ", name_of(index), ", ", report.cause));
     if (report.trouble == Trouble::failing) {
       give_up_on(ExitStatus::failed, concat(name_of(index), " cannot do its part: ", report.cause));
     }
@@ -205,7 +207,11 @@ class HostManagerState {
 
   void quit_if_done() {
     const auto is_busy = [](const Host& host) { return host.supervisor || host.is_spawning; };
-    if (ending_for_ > time_to_clean_up || (ending_for_ && std::ranges::none_of(hosts_, is_busy))) {
+    // A script goes on after its loop.
+    const Seconds time_for_scripts(setup_.job.script.words.empty() ? 0
+                                                                   : setup_.job.timeout_seconds);
+    if (ending_for_ > time_to_clean_up + time_for_scripts ||
+        (ending_for_ && std::ranges::none_of(hosts_, is_busy))) {
       self_->quit();
     }
   }

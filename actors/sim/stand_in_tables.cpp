@@ -58,6 +58,7 @@ class StandInWithTables : public StandIn<worker::Trainer> {
     synced_ = 0;
     unrecorded_.clear();
     std::vector<std::unique_ptr<tables::Line>> lines;
+    lines.reserve(order.tables.servers.size());
     for (const std::string& server : order.tables.servers) {
       lines.push_back(std::make_unique<StandInLine>(shared_, own_, shared_.process_at(server),
                                                     order.generation, stop));

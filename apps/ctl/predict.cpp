@@ -6,6 +6,7 @@
 #include "runtime/data/records/record.hpp"
 #include "runtime/job/job_file.hpp"
 #include "runtime/job/run_files.hpp"
+#include "runtime/job/script.hpp"
 #include "runtime/scheduler/report/folder_lock.hpp"
 
 namespace troupe::apps {
@@ -36,6 +37,8 @@ void read_as_trained(job::Job& job, const fs::path& run) {
 job::Job scoring_job(const fs::path& saved) {
   const job::Job trained =
       job::parse(checkpoint::read_manifest(saved).job, saved / checkpoint::manifest_name).job;
+  if (job::is_script(trained))
+    throw InputError("this is the run of a Python script; load its model.safetensors there");
   job::Job job{.seed = trained.seed, .model = trained.model, .data = trained.data};
   job.train = {
       .trainer = trained.train.uses_tables() ? job::Trainer::hogwild : job::Trainer::collective,

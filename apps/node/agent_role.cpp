@@ -55,21 +55,33 @@ class JobProcesses : public actors::HostProcesses {
   void withdraw() override { children_.signal_all(withdrawal_signal); }
   std::vector<LogText> read_logs() override { return tails_.read(scratch_.path()); }
 
+  void end_job() override {
+    has_job_ended_ = true;
+    if (is_script_) children_.keep_only_members();
+  }
+
   void fill(const init_supervisor& job) override {
+    is_script_ = !job.script.words.empty();
+    if (!children_.is_job_ending()) late_failure_.reset();
     children_.fill({job.scheduler,
                     key_,
                     {.agent = job.host, .job_digest = job.job_digest},
                     scratch_.path(),
                     scratch_.path(),
-                    job.script.words.empty() ? nullptr : &job.script});
+                    is_script_ ? &job.script : nullptr});
   }
 
   std::optional<std::string> reap() override {
     std::optional<std::string> trouble;
     for (const int pid : children_.ended()) {
+      const int status = children_.status_of(pid).value_or(0);
+      if (is_script_ && children_.is_job_ending() && status != 0 &&
+          status != static_cast<int>(ExitStatus::stopped))
+        late_failure_ =
+            concat("pid ", pid, " exited with status ", status, "; see its log in the run's logs");
       if (auto cause = children_.reap(pid)) trouble = std::move(cause);
     }
-    return trouble;
+    return has_job_ended_ ? std::exchange(late_failure_, {}) : trouble;
   }
 
  private:
@@ -77,6 +89,9 @@ class JobProcesses : public actors::HostProcesses {
   os::ScratchFolder scratch_;
   LogTails tails_;
   Children children_;
+  bool is_script_ = false;
+  bool has_job_ended_ = false;
+  std::optional<std::string> late_failure_;
 };
 
 using Mail = std::variant<actors::SupervisorRequest, stop_request>;

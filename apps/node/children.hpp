@@ -78,6 +78,11 @@ class Children {
     });
   }
 
+  /// A script that ends then may have run the code after its loop.
+  bool is_job_ending() const {
+    return pools_.contains(worker_role) && pools_.at(worker_role).wants_none();
+  }
+
   // Of one that has ended.
   std::optional<int> status_of(int pid) const { return processes_.at(pid)->child.exit_status(); }
   /// With Python's last traceback, if its log ends in one.

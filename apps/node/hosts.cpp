@@ -97,11 +97,11 @@ void count_workers(actors::Network& network, job::Job& job) {
   cluster.workers = std::max(cluster.workers, slots / replica * replica);
 }
 
-actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
-                                              const job::Script* script,
-                                              const actors::scheduler_actor& scheduler,
-                                              const os::Endpoint& listening,
-                                              const std::function<void(events::Event)>& publish) {
+actors::host_manager_actor start_host_manager(
+    actors::Network& network, const job::Job& job, const job::Script* script,
+    const actors::scheduler_actor& scheduler, const os::Endpoint& listening,
+    const std::function<void(events::Event)>& publish,
+    const std::function<void(const std::string&)>& on_late_failure) {
   const auto find = [&network, hosts = job.cluster.hosts, listening, publish](
                         const actors::host_manager_actor& host_manager, int host) {
     const Log log = [publish](const std::string& text) { publish(events::Notice{text}); };
@@ -115,7 +115,8 @@ actors::host_manager_actor start_host_manager(actors::Network& network, const jo
                                     .timeout_seconds = job.cluster.timeout,
                                     .script = script ? script->command : ScriptCommand()};
   return actors::spawn_host_manager(network.system(),
-                                    {job.cluster.hosts, description, scheduler, find, publish});
+                                    {job.cluster.hosts, description, scheduler, find, publish,
+                                     script ? on_late_failure : nullptr});
 }
 
 }  // namespace troupe::apps

@@ -19,10 +19,10 @@ os::Endpoint default_place_to_listen(const job::Job& job);
 void count_workers(actors::Network& network, job::Job& job);
 
 /// `listening` is where the scheduler does. `script` may be null.
-actors::host_manager_actor start_host_manager(actors::Network& network, const job::Job& job,
-                                              const job::Script* script,
-                                              const actors::scheduler_actor& scheduler,
-                                              const os::Endpoint& listening,
-                                              const std::function<void(events::Event)>& publish);
+actors::host_manager_actor start_host_manager(
+    actors::Network& network, const job::Job& job, const job::Script* script,
+    const actors::scheduler_actor& scheduler, const os::Endpoint& listening,
+    const std::function<void(events::Event)>& publish,
+    const std::function<void(const std::string&)>& on_late_failure);
 
 }  // namespace troupe::apps

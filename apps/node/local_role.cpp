@@ -63,7 +63,9 @@ class Supervisor {
       const bool scheduler_has_ended = scheduler_->has_ended();
       take_updates();
       if (scheduler_has_ended && script_ && scheduler_->exit_status()) return finish_script();
-      for (const int pid : ended) reap_worker(pid);
+      for (const int pid : ended) {
+        if (!script_ || !children_.is_job_ending()) reap_worker(pid);
+      }
       if (scheduler_has_ended) reap_scheduler();
       if (!outcome_ && !stop_time_) start_workers();
     }

@@ -243,8 +243,9 @@ class SchedulerProcess {
 
     actors::host_manager_actor host_manager;
     if (!job_.cluster.hosts.empty()) {
-      host_manager = start_host_manager(*network_, job_, facts_.script.get(), scheduler_, endpoint,
-                                        publisher());
+      host_manager = start_host_manager(
+          *network_, job_, facts_.script.get(), scheduler_, endpoint, publisher(),
+          [this](const std::string& cause) { late_failure_ = cause; });
       host_manager->attach_functor([this] { feed_.push(Quit::host_manager); });
       line_.connect(host_manager);
     }
@@ -254,6 +255,9 @@ class SchedulerProcess {
       publish_until(Quit::host_manager, writer);
     }
     ensure(writer.end().has_value(), "the scheduler ends the job before it quits");
+    if (late_failure_ && writer.end()->status == ExitStatus::done)
+      throw std::runtime_error("the run is done, but the script failed after its loop: " +
+                               *late_failure_);
     return status_for_launcher(writer.end()->status, writer.end()->reason);
   }
 
@@ -275,6 +279,7 @@ class SchedulerProcess {
   StaffingLine line_;
   os::Queue<std::variant<events::Event, Quit>> feed_;
   std::set<Quit> have_quit_;
+  std::optional<std::string> late_failure_;  ///< the host manager's, until it has quit
   std::optional<actors::Network> network_;
   std::optional<report::RunFolder> folder_;
   std::optional<report::Monitor> monitor_;

@@ -73,11 +73,10 @@ void Session::end(ExitStatus status) {
 void Session::close() {
   const auto deadline =
       std::chrono::steady_clock::now() + std::chrono::duration<double>(job_.cluster.timeout);
-  // After a script has left its loop, its supervisor must still be able to see how it exits.
-  const bool awaits_scheduler = status_ == ExitStatus::done
-                                    ? context_.has_final_state
-                                    : status_ == ExitStatus::stopped && context_.turns.failure();
-  while (awaits_scheduler && report::is_in_use({job_.output}) &&
+  // The scheduler removes that folder when it has published all.
+  const job::RunFiles files{job_.output};
+  const bool awaits_model = status_ == ExitStatus::done && context_.has_final_state;
+  while (awaits_model && std::filesystem::exists(files.unpublished()) && report::is_in_use(files) &&
          std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }

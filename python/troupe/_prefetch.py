@@ -85,6 +85,6 @@ class Prefetcher:
 
     def close(self) -> None:
         self._is_open = False
-        for process in self._micro_batches._workers:
-            process.kill()  # one may be deep in a micro-batch that nobody needs
         self._micro_batches._shutdown_workers()
+        for process in self._micro_batches._workers:
+            process.kill()  # if it is still deep in a micro-batch that nobody needs

@@ -29,7 +29,7 @@ class Process:
         self._is_closed = threading.Event()
         self.is_in_loop = True
         is_launched = self._member is None and not options.is_supervised
-        launch = checked(ops.read_launch, options.given.scheduler or "") if is_launched else []
+        launch = _read_launch(options.given.scheduler or "") if is_launched else []
         self._has_launcher = bool(launch)
         place: list[int] = launch or [0, 1, 0, -1]
         self.rank, self.workers, self._local_index, self._gpu = place
@@ -183,6 +183,14 @@ class Process:
     def clean_up(self) -> None:
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _read_launch(scheduler: str) -> list[int]:
+    try:
+        return list(checked(ops.read_launch, scheduler))
+    except InputError as error:
+        option = "--scheduler HOST:PORT"
+        raise InputError(str(error).replace(option, f"TROUPE_OPTIONS='{option}'")) from None
 
 
 def _launchers_key(output: Path) -> Path:

@@ -141,9 +141,10 @@ class Worker:
         atexit.unregister(self.quit)
         self._state.optimizers.release()
         self._state.is_staged = False
+        status = self._process.close()
         if self._prefetcher:
             self._prefetcher.close()
-        return self._process.close()
+        return status
 
 
 class _ExceptHook:

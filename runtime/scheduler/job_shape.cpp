@@ -124,6 +124,11 @@ void check_watched_metric(const job::Job& job, const job::Facts& facts) {
   if (!best.empty() && std::ranges::count(facts.metrics, best) == 0) {
     throw job.error_at("checkpoint.best", job::not_one_of(best, facts.metrics));
   }
+  if (facts.script && job.checkpoint.goal == job::Goal::automatic &&
+      !job::matches({"", "*loss", "accuracy", "auc"}, best))
+    throw job.error_at("checkpoint.best",
+                       concat("is a high ", quote(best),
+                              " better, or a low one? Set checkpoint.goal to max or min"));
 }
 
 /// A replica's share of a full batch, a short one or the test set is one of two sizes.

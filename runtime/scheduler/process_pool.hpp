@@ -71,6 +71,7 @@ class ProcessPool {
   /// Whether processes keep failing before they are ready, so that no more are started.
   bool has_given_up() const { return wanted_ > 0 && false_starts_ >= wanted_ + most_false_starts; }
   void try_again() { false_starts_ = 0; }
+  bool wants_none() const { return wanted_ == 0; }
   /// Whether it has been ready, and has not been lost since.
   bool is_member(int pid) const { return processes_.at(pid).was_ready && !lost_.contains(pid); }
 

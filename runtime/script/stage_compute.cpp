@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include <ATen/TensorOperators.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include "runtime/comm/tensors/buffer.hpp"

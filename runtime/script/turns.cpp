@@ -28,7 +28,7 @@ TensorMap Turns::ask(Turn turn) {
   turn_.tensors.clear();
   if (has_turn_failed_ && turn_.kind == load) throw InputError(failure_.value().cause);
   // What fails after the optimizer's step has not undone it.
-  if (has_turn_failed_ && !(turn_.kind == update && failure_.value().keeps_state)) throw_failure();
+  if (has_turn_failed_ && (turn_.kind != update || !failure_.value().keeps_state)) throw_failure();
   return std::exchange(answer_, {});
 }
 

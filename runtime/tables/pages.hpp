@@ -5,6 +5,7 @@
 // growing table frees is given back at once.
 
 #include <cstddef>
+#include <memory>
 
 namespace troupe::tables {
 

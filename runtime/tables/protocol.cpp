@@ -5,6 +5,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "messages/errors.hpp"
+
 namespace troupe::tables {
 namespace {
 

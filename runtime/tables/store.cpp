@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "messages/errors.hpp"
+
 namespace troupe::tables {
 namespace {
 

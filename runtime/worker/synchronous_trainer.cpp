@@ -25,8 +25,8 @@ StepOutcome judge(const job::Train& train, const Vote& vote, Step step) {
   if (train.non_finite == job::OnNonFinite::skip) return StepOutcome::skipped_non_finite;
   throw JobError(concat("step ", step, " has a non-finite ",
                         std::isfinite(vote.loss) ? "gradient" : "loss",
-                        " (NaN or infinity); lower optimizer.lr, look for such values in the data, "
-                        "or set train.non_finite = \"skip\""));
+                        " (NaN or infinity); lower the learning rate, look for such values in the "
+                        "data, or set train.non_finite = \"skip\""));
 }
 
 double gradient_divisor(const job::Train& train, const Vote& vote) {

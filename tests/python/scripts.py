@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 
 from tests.end_to_end.harness import BUILD, DONE
 
@@ -23,10 +24,13 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 """
 
 
-def python(troupe, *arguments, **variables):
+def environment(**variables):
     paths = filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
-    own = {"PYTHONPATH": ":".join(paths), "OMP_NUM_THREADS": "1", **variables}
-    return troupe.start(sys.executable, *arguments, env=os.environ | own)
+    return os.environ | {"PYTHONPATH": ":".join(paths), "OMP_NUM_THREADS": "1", **variables}
+
+
+def python(troupe, *arguments, **variables):
+    return troupe.start(sys.executable, *arguments, env=environment(**variables))
 
 
 def launch(troupe, workers, script, *arguments, name="run", settings=None, **variables):
@@ -52,8 +56,6 @@ def write(troupe, body):
 
 
 def assert_like_one_process(troupe, workers, case, settings=None):
-    from safetensors.torch import load_file
-
     device = (settings or {}).get("cluster.device", "cpu")
     alone = python(troupe, CASES, case, "--alone", device)
     run = train(troupe, workers, CASES, case, settings=settings)

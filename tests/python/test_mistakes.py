@@ -1,9 +1,11 @@
 """A mistake gets one message, which names the line to change."""
 
+import re
+
 import pytest
 
-from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, STOPPED
-from tests.python.scripts import launch, python, train, write
+from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, NODE, STOPPED
+from tests.python.scripts import environment, launch, python, train, write
 
 LOOP = """
 run = troupe.Run(model, optimizer)
@@ -88,6 +90,28 @@ def test_a_model_that_is_changed_after_a_break_is_not_saved(troupe):
 def test_an_exception_after_the_loop_fails_the_command(troupe):
     process = launch(troupe, 1, write(troupe, LOOP + "1 / 0"), 1).expect(FAILED)
     assert "ZeroDivisionError" in process.stderr and troupe.run().model_file.exists()
+
+
+def test_an_agents_worker_goes_on_after_its_loop_and_its_failure_counts(troupe):
+    agent = troupe.start(
+        NODE, "--role=agent", "--listen=127.0.0.1:0", "--key", troupe.key, env=environment()
+    )
+    address = agent.wait_for(lambda: re.search(r"agent at (\S+),", agent.stdout), "that")[1]
+    script = write(
+        troupe, LOOP + "print(os.path.exists('run/model.safetensors'), 'at the end'); 1 / 0"
+    )
+    settings = {"cluster.hosts": address}
+    process = launch(troupe, 2, f"--key={troupe.key}", script, 3, settings=settings)
+    assert "failed after its loop" in process.expect(FAILED).stderr
+    logs = "".join(log.read_text() for log in troupe.run().folder.glob("logs/worker-*"))
+    assert logs.count("True at the end\n") == 2 and "ZeroDivisionError" in logs
+
+
+def test_a_metric_of_unknown_direction_needs_a_goal(troupe):
+    score = "optimizer)\nrun.evaluate_with(lambda _: {'acc': 1}, data)"
+    script = write(troupe, LOOP.replace("optimizer)", score))
+    process = launch(troupe, None, script, 3, settings={"checkpoint.best": "acc"})
+    assert "Set checkpoint.goal" in process.expect(BAD_INPUT).stderr
 
 
 def test_the_wrong_pytorch_is_named_on_import(troupe):

@@ -18,6 +18,7 @@ scheduler::GpuChoice choice_among(const std::vector<std::vector<Gpu>>& seen,
                                   const std::vector<std::string>& settings = {},
                                   const scheduler::Precedent& precedent = {}) {
   std::vector<Member> workers;
+  workers.reserve(seen.size());
   for (const std::vector<Gpu>& gpus : seen) workers.push_back({.host = "a", .gpus = gpus});
   return scheduler::choose_gpus(small_job(settings), plan::rank_in_order(workers), precedent);
 }

@@ -1,5 +1,6 @@
 #include <array>
 #include <csetjmp>
+#include <cstdio>  // which jpeglib.h needs
 
 #include <jpeglib.h>
 // Its codes depend on the configuration that jpeglib.h brings.

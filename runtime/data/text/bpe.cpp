@@ -5,6 +5,7 @@
 #include <queue>
 #include <utility>
 
+#include "messages/errors.hpp"
 #include "messages/text.hpp"
 
 namespace troupe::data {

@@ -60,7 +60,10 @@ std::string status_text(const job_status& status) {
   text += concat(", generation ", status.generation, ", saved at step ", status.saved_step);
   if (!std::isnan(status.loss)) text += concat(", loss ", status.loss);
   if (status.seconds_left >= 0) text += concat(", ", clock_time(status.seconds_left), " left");
-  text += status.cause.empty() ? "\n" : concat("\ncause: ", printable(status.cause), '\n');
+  text +=
+      status.cause.empty()
+          ? "\n"
+          : concat("\ncause: ", printable(status.cause.substr(0, status.cause.find('\n'))), '\n');
   if (status.members.empty()) return text;
   std::vector<Row> rows = {{"ROLE", "RANK", "HOST", "PID", "REPLICA", "STAGE", "STEP", "DOING"}};
   for (const MemberStatus& member : status.members) rows.push_back(row_of(member));

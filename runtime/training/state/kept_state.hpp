@@ -83,6 +83,7 @@ class KeptState {
   /// The model's.
   std::vector<models::Variable*> variables() {
     std::vector<models::Variable*> all;
+    all.reserve(variables_.size());
     for (models::Variable& variable : variables_) all.push_back(&variable);
     return all;
   }
