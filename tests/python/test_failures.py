@@ -11,6 +11,7 @@ from tests.python.scripts import CASES, kill, launch, train
 
 SAME = {"train.reproducible": True}
 KILLS = int(os.environ.get("TROUPE_SOAK", "3"))
+STEPS = 600 + 60 * KILLS  # they are slow until the last kill, and so outlast it
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def test_a_stop_and_a_resume_on_other_workers_keep_the_bits(troupe, calm_hash):
 
 def test_random_kills_of_workers_and_the_scheduler_keep_the_bits(troupe):
     draws, hold = random.Random(KILLS), troupe.folder / "hold"
-    settings = SAME | {"train.steps": 300 * KILLS, "checkpoint.every": 50}
+    settings = SAME | {"train.steps": STEPS, "checkpoint.every": 50}
     hold.touch()
     process, run = launch(troupe, 3, CASES, "language_model", settings=settings), troupe.run()
     dead = set()
@@ -53,5 +54,5 @@ def test_random_kills_of_workers_and_the_scheduler_keep_the_bits(troupe):
     hold.unlink()
     calm = train(troupe, None, CASES, "language_model", name="calm", settings=settings)
     process.expect(DONE)
-    assert run.column("step", "step") == list(range(1, 300 * KILLS + 1))
+    assert run.column("step", "step") == list(range(1, STEPS + 1))
     assert run.model_hash() == calm.model_hash()
