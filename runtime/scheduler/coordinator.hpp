@@ -175,6 +175,7 @@ class Coordinator {
   int ranks_with_job_fault_ = 0;
   std::optional<Instant> reported_wait_;  ///< when the last that was reported began
   std::optional<Stop> stop_;
+  std::optional<Step> last_granted_;  ///< by earlier generations; unknown after a restart
 };
 
 }  // namespace troupe::scheduler

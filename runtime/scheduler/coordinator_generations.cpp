@@ -27,6 +27,8 @@ void Coordinator::steer() {
     tables_.set_live(true);
     progress_.emplace(job_, generation_, decision_.layout.plans.front(), history_, saver_, actions_,
                       now_);
+    if (job_.train.is_in(job::Mode::sync) && decision_.from_memory)
+      progress_->catch_up_to(last_granted_);
   }
   if (phase_ == Phase::training) {
     progress_->advance(aim(), now_);
@@ -40,6 +42,7 @@ void Coordinator::steer() {
 void Coordinator::regroup() {
   ++generation_;
   enter(Phase::gathering);
+  if (progress_) last_granted_ = std::max(progress_->granted(), last_granted_.value_or(0));
   progress_.reset();
   setup_.reset();
   saver_.abandon();
@@ -123,6 +126,7 @@ void Coordinator::on(const checkpoint_found& found) {
   if (found.generation != generation_) return;
   decision_.step = found.step;
   decision_.checkpoint = found.folder;
+  last_granted_ = found.step;
   incidents_.note_going_back();
   write_journal();
 }

@@ -97,8 +97,10 @@ void Progress::on(const history_written& receipt, Instant /*now*/) {
 
 void Progress::advance(Aim aim, Instant now) {
   aim_ = std::max(aim_, aim);
-  while (evaluate_if_due() && save_if_due(now) && aim_ == Aim::train && !is_at_end()) {
-    const Step limit = history_.step() + std::max(pace_.window(), least_window_);
+  while (evaluate_if_due() && save_if_due(now) && (aim_ == Aim::train || is_catching_up()) &&
+         !is_at_end()) {
+    const Step limit =
+        aim_ == Aim::train ? history_.step() + std::max(pace_.window(), least_window_) : horizon_;
     const bool waits_for_save =
         job_.train.uses_tables() ? saver_.is_busy() : saver_.is_saving_best();
     if (granted_ >= limit || waits_for_save) return;
@@ -108,9 +110,19 @@ void Progress::advance(Aim aim, Instant now) {
   }
 }
 
+void Progress::catch_up_to(std::optional<Step> last_granted) {
+  // A new scheduler cannot know. The survivors have reported all but one step, and none is granted
+  // while an evaluation or a checkpoint is due.
+  const bool is_held_up =
+      (timeline_.evaluates_after(granted_) && !history_.scores().has(granted_)) ||
+      history_.scores().beats(granted_, saver_.best_step()) ||
+      (saver_.next_due(granted_) == granted_ && saver_.saved_step() != granted_);
+  horizon_ = last_granted.value_or(is_held_up && granted_ > 0 ? granted_ : granted_ + 1);
+}
+
 bool Progress::has_settled() const {
-  return (aim_ != Aim::train || is_at_end()) && history_.step() == granted_ && !is_evaluating_ &&
-         !saver_.is_busy();
+  return (aim_ != Aim::train || is_at_end()) && history_.step() == granted_ && !is_catching_up() &&
+         !is_evaluating_ && !saver_.is_busy();
 }
 
 bool Progress::evaluate_if_due() {
@@ -130,6 +142,7 @@ bool Progress::save_if_due(Instant now) {
   if (!is_best && !is_at_end() && aim_ < Aim::pause_and_save && !saver_.is_due(granted_, now)) {
     return true;
   }
+  if (is_catching_up()) return true;
   if (saver_.is_busy()) return false;
   saver_.start({generation_, granted_, is_at_end() || aim_ != Aim::train, is_at_end()},
                {generation_, granted_, timeline_.cursor_of(granted_ + 1), {}, is_best}, ranks_);

@@ -42,6 +42,10 @@ class Progress {
 
   /// Whether it grants no more, and all that it has granted is done.
   bool has_settled() const;
+  Step granted() const { return granted_; }
+  /// The servers may hold all steps that were granted, reported or not. So those are reached before
+  /// any checkpoint, from which they would otherwise be applied again.
+  void catch_up_to(std::optional<Step> last_granted);
   /// Whether the run has no step left to grant.
   bool is_at_end() const { return granted_ == timeline_.last_step || early_stop_; }
   const std::optional<std::string>& early_stop() const { return early_stop_; }
@@ -60,6 +64,9 @@ class Progress {
   void gather(const one_step_done& report);
   void note_steps(Step before, Instant now);
   /// Each returns whether the step after the granted may follow.
+  bool is_catching_up() const {
+    return granted_ < horizon_ && aim_ != Aim::salvage && !is_at_end();
+  }
   bool evaluate_if_due();
   bool save_if_due(Instant now);
   void grant_up_to(Step last);
@@ -77,6 +84,7 @@ class Progress {
   Aim aim_ = Aim::train;
   const Step first_step_;
   Step granted_;
+  Step horizon_ = 0;
   Step recorded_;
   std::deque<OpenStep> open_steps_;  ///< those that follow the history
   bool is_evaluating_ = false;
