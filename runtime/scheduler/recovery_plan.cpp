@@ -70,10 +70,17 @@ bool RecoveryPlanner::has_member_of(const Journal& journal) const {
   });
 }
 
-std::vector<StepReport> RecoveryPlanner::reported_steps() const {
+std::vector<StepReport> RecoveryPlanner::reported_steps(const Journal& journal,
+                                                        Generation first) const {
   std::vector<StepReport> steps;
-  for (const auto& [id, reply] : answers_)
-    steps.insert(steps.end(), reply.report.steps.begin(), reply.report.steps.end());
+  for (const Journal::Entry& entry : journal.members) {
+    const auto reply = answers_.find(entry.member.id);
+    if (reply == answers_.end()) continue;
+    const state_report& report = reply->second.report;
+    if (report.holding.generation >= first &&
+        is_trusted(report.holding, &entry, journal.generation))
+      steps.insert(steps.end(), report.steps.begin(), report.steps.end());
+  }
   return steps;
 }
 

@@ -51,8 +51,8 @@ class RecoveryPlanner {
 
   /// Whether any member has worked in the journal's generation, or carried its state into it.
   bool has_member_of(const Journal& journal) const;
-  /// All that the members have told of, in no order.
-  std::vector<StepReport> reported_steps() const;
+  /// What those members have told of, in no order, unless it is of a generation before `first`.
+  std::vector<StepReport> reported_steps(const Journal& journal, Generation first) const;
 
   /// By rank. Holders keep their stage and shard, and come before all others. With no holders this
   /// is the order of the rank table, and the first replica reads a checkpoint.

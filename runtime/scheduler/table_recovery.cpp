@@ -31,7 +31,11 @@ std::optional<LiveState> TableRecovery::live_state(const RecoveryPlanner& recove
                                    tables_are_live_.value_or(recovery.has_member_of(journal))
                              : without.empty() && recovery.has_member_of(journal);
   if (!are_whole) return std::nullopt;
-  for (const StepReport& report : recovery.reported_steps()) history_.hold(report);
+  // A spare may still have reports of steps that a return to a checkpoint has undone.
+  if (std::ranges::none_of(journal.members, &Journal::Entry::carries_state))
+    loaded_in_ = journal.generation;
+  for (const StepReport& report : recovery.reported_steps(journal, loaded_in_))
+    history_.hold(report);
   history_.add_held_up_to(history_.timeline().last_step);
   return LiveState{history_.step()};
 }

@@ -39,6 +39,7 @@ class TableRecovery {
   const Member identity_;
   /// Whether the servers hold the state of the history. A new scheduler learns it from its workers.
   std::optional<bool> tables_are_live_;
+  Generation loaded_in_ = 0;  ///< the last that began with a checkpoint
   bool user_code_threw_ = false;
 };
 
