@@ -112,11 +112,10 @@ void Progress::advance(Aim aim, Instant now) {
 
 void Progress::catch_up_to(std::optional<Step> last_granted) {
   // A new scheduler cannot know. The survivors have reported all but one step, and none is granted
-  // while an evaluation or a checkpoint is due.
+  // while an evaluation or the best checkpoint is due. Any other may have been written already.
   const bool is_held_up =
       (timeline_.evaluates_after(granted_) && !history_.scores().has(granted_)) ||
-      history_.scores().beats(granted_, saver_.best_step()) ||
-      (saver_.next_due(granted_) == granted_ && saver_.saved_step() != granted_);
+      history_.scores().beats(granted_, saver_.best_step());
   horizon_ = last_granted.value_or(is_held_up && granted_ > 0 ? granted_ : granted_ + 1);
 }
 

@@ -7,6 +7,7 @@ add_test(NAME simulation-stop-at-start COMMAND cluster-sim --seeds 1 --seed 8265
 add_test(NAME simulation-stop-behind-servers COMMAND cluster-sim --seeds 1 --seed 18597)
 add_test(NAME simulation-save-behind-servers COMMAND cluster-sim --seeds 1 --seed 13373)
 add_test(NAME simulation-stale-reports COMMAND cluster-sim --seeds 1 --seed 73645)
+add_test(NAME simulation-saved-before-restart COMMAND cluster-sim --seeds 1 --seed 30437)
 add_test(NAME simulation-large COMMAND cluster-sim --workers 1000 --stages 4 --steps 5)
 
 # The simulator must catch each of these.
