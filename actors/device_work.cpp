@@ -103,14 +103,12 @@ void DeviceWork::run(const init_train& order) {
   activity_->show(Doing::loading);
   plan_ = order.plan;
   if (order.origin == Origin::checkpoint && !order.checkpoint.empty()) {
-    const auto enter_from = [&](const std::filesystem::path& folder) {
-      init_train at_hand = order;
-      at_hand.checkpoint = folder;
-      trainer_->enter(at_hand, stop_);
+    const auto enter_from = [&](const worker::CheckpointFiles& files) {
+      trainer_->enter(order, files, stop_);
     };
     setup_.checkpoint_transfer->fetch(order.checkpoint, enter_from, stop_);
   } else {
-    trainer_->enter(order, stop_);
+    trainer_->enter(order, {}, stop_);
   }
   outbox_->send(task_done{generation_, plan_.rank, Task::init_train});
 }
@@ -176,26 +174,29 @@ void DeviceWork::run(const checkpoint_start& order) {
   activity_->show(Doing::saving);
   const auto start = Clock::now();
   std::shared_ptr<worker::Snapshot> snapshot = trainer_->snapshot(order);
-  checkpoint_done report{generation_,
-                         plan_.rank,
-                         order.step,
-                         {},
-                         std::chrono::duration<double>(Clock::now() - start).count()};
-  if (!snapshot) return outbox_->send(report);
-
+  const auto report =
+      std::make_shared<checkpoint_done>(checkpoint_done{generation_, plan_.rank, order.step});
+  const auto stall = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  if (!snapshot) {
+    report->stall_seconds = stall();
+    return outbox_->send(*report);
+  }
+  const std::function<void()> fill = std::exchange(snapshot->fill, nullptr);
   setup_.writer->post([snapshot = std::move(snapshot), report,
-                       checkpoint_transfer = setup_.checkpoint_transfer, outbox = outbox_,
-                       stop = stop_,
-                       folder = files_.unpublished_checkpoint(generation_, order.step)]() mutable {
+                       checkpoint_transfer = setup_.checkpoint_transfer, stop = stop_,
+                       folder = files_.unpublished_checkpoint(generation_, order.step)] {
     if (stop.stop_requested()) return;
     try {
-      report.part = checkpoint_transfer->deliver(
+      report->part = checkpoint_transfer->deliver(
           folder, [&](const auto& place) { return snapshot->write(place); }, stop);
     } catch (const std::exception& error) {
-      report.error = headline_of(error);
+      report->error = headline_of(error);
     }
-    snapshot.reset();  // first, so that the next one finds its memory free
-    outbox->send(std::move(report));
+  });
+  if (fill) fill();
+  setup_.writer->post([report, outbox = outbox_, stop = stop_, seconds = stall()] {
+    report->stall_seconds = seconds;
+    if (!stop.stop_requested()) outbox->send(*report);
   });
 }
 

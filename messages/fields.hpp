@@ -53,8 +53,9 @@ auto fields_of(T& value) {
   TROUPE_TIE(11, a, b, c, d, e, f, g, h, i, j, k)
   TROUPE_TIE(12, a, b, c, d, e, f, g, h, i, j, k, l)
   TROUPE_TIE(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
+  TROUPE_TIE(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
 #undef TROUPE_TIE
-  static_assert(count <= 13, "add a line above");
+  static_assert(count <= 14, "add a line above");
 }
 
 }  // namespace troupe

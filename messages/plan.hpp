@@ -49,6 +49,8 @@ struct Site {
   std::int32_t agent = -1;        ///< its place in `cluster.hosts`, if an agent started it
   std::int32_t launcher_rank = -1;
   std::int32_t launcher_size = 0;
+  std::int64_t memory_bytes = 0;  ///< of its host, or its control group; 0 if that is not known
+  bool shares_memory = true;      ///< false under a control group, which may be its alone
 };
 
 using HostKey = std::pair<std::string, std::uint64_t>;
@@ -56,6 +58,7 @@ using HostKey = std::pair<std::string, std::uint64_t>;
 struct Gpu {
   std::string uuid;  ///< the same in every process, whatever its ordinal is there
   std::string model;
+  std::int64_t memory_bytes = 0;
 };
 
 /// What a process says of itself when it registers.
@@ -152,6 +155,14 @@ struct Split {
   }
 };
 
+/// How the replicas of each stage hold its state. docs/partition.md has the design.
+struct Partition {
+  std::int32_t ranges = 0;  ///< one for each replica, or 1 that all have; 0 if it is not in ranges
+  bool gathers = false;     ///< weights are whole only while their layer runs
+  std::int32_t parity_groups =
+      0;  ///< among each stage's replicas, or the ranks of the only replica
+};
+
 /// What a worker needs to know of its generation's plan.
 struct WorkerPlan {
   std::int32_t rank = 0;
@@ -167,6 +178,7 @@ struct WorkerPlan {
   std::int64_t uses = 0;    ///< of parameters by all layers, counted as for `Chunk::first_use`
   Split split;
   bool cuts_evenly = false;  ///< see `plan::Deal`
+  Partition partition;
 
   /// How many workers read the data, and take steps of their own if the trainer deals those out.
   std::int32_t readers() const {
@@ -204,13 +216,15 @@ enum class GroupUse : std::uint8_t {
   link,      ///< the holders of a chunk and of the next: outputs one way, gradients the other
   targets,   ///< the first stage and the last
   tie,       ///< the stages of a `Tie`
+  parity,    ///< the ranks that keep parity of each other's state
 };
 
 /// A group of workers, described by how it lies in the mesh around any of its members.
 struct GroupPlan {
   std::int64_t index = 0;  ///< groups are connected in this order on all ranks
   GroupUse use = GroupUse::job;
-  std::int32_t number = 0;           ///< of the ring, the earlier chunk or the tie
+  std::int32_t number =
+      0;  ///< of the ring, the earlier chunk or the tie; of parity groups, how many
   std::int32_t first = 0;            ///< the rank that creates its id
   std::vector<std::int32_t> stages;  ///< for a group within a pipeline
   std::string comm_id;
@@ -232,6 +246,9 @@ struct Instruction {
     backward_inputs,   ///< the half of a backward pass that the stage before waits for
     backward_weights,  ///< the other half
     flush,             ///< wait until all that was sent has been received
+    // With a partition, for a micro-batch that the batch lacks: serve the replicas that have one.
+    idle_forward,
+    idle_backward,
   };
 
   Kind kind = Kind::forward;

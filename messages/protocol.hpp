@@ -123,6 +123,12 @@ struct TablesPlan {
   std::vector<Step> done;            ///< later steps that have been taken, in order
 };
 
+/// The parts from which a generation with a partition deals its own.
+struct Redeal {
+  Part from;                       ///< any one of them; of generation 0 if it reads a checkpoint
+  std::vector<std::int32_t> lost;  ///< the ranks whose parts are to be rebuilt from parity
+};
+
 /// Scheduler to worker, and on to its device: build this part of the model, unless it has it.
 struct init_train {
   Generation generation = 0;
@@ -132,6 +138,7 @@ struct init_train {
   Vote vote;               ///< that of `step`, to roll forward with
   std::string checkpoint;  ///< its folder; empty for the initial weights
   TablesPlan tables;
+  Redeal redeal;
 };
 
 /// The argument of a stage actor's remote spawn.

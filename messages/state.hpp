@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "messages/ids.hpp"
+#include "messages/plan.hpp"
 
 namespace troupe {
 
@@ -68,14 +69,23 @@ struct Reading {
   std::vector<double> values;
 };
 
+/// One rank's ranges of the state, and its parity, as a generation dealt them.
+struct Part {
+  Generation generation = 0;
+  std::int32_t rank = 0;
+  Mesh mesh;
+  Partition partition;
+};
+
 /// The state that a worker holds, named by generation and step.
 struct Holding {
   Generation generation = 0;  ///< the last in which it was whole; 0 if the worker is empty
   Step step = 0;
   std::int32_t stage = 0;
   std::int32_t shard = 0;
-  bool in_vote = false;  ///< it has the next step's finished gradients, and has entered that vote
-  Vote last_vote;        ///< that of `step`
+  bool in_vote = false;     ///< it has all that the next step needs, and has entered its last vote
+  Vote last_vote;           ///< that of `step`
+  std::vector<Part> parts;  ///< with a partition: one, or before a generation's first step two
 };
 
 /// What a device's thread is doing.
@@ -91,6 +101,7 @@ struct Activity {
     sending,    ///< to `stage`
     reducing,
     voting,
+    keeping_parity,
     applying,
     averaging,
     evaluating,

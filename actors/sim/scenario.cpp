@@ -46,7 +46,8 @@ class Scenario {
   Scenario(std::uint64_t seed, const ScenarioOptions& options)
       : options_(options),
         random_(~seed),
-        is_varied_(seed % 2 == 1 && !options.workers && !options.stages),
+        is_partitioned_(options.has_partition || (seed % 4 == 0 && !options.workers)),
+        is_varied_(seed % 2 == 1 && !options.workers && !options.stages && !is_partitioned_),
         job_(choose_job()),
         simulation_(job_, facts(), seed) {}
 
@@ -64,8 +65,12 @@ class Scenario {
     }
     if (!wait_until([] { return false; }, 10min)) violate("the job did not end");
 
-    Outcome outcome{faults_, simulation_.shared().violations, generations_,
-                    simulation_.load().messages, simulation_.load().real_time.count()};
+    Outcome outcome{faults_,
+                    kills_in_commit_,
+                    simulation_.shared().violations,
+                    generations_,
+                    simulation_.load().messages,
+                    simulation_.load().real_time.count()};
     return outcome;
   }
 
@@ -125,6 +130,11 @@ class Scenario {
         options_.workers.value_or(cluster.replica_size() * pick(1, cluster.stages > 1 ? 2 : 4));
     cluster.schedule = static_cast<Schedule>(pick(0, schedule_names.size() - 1));
     cluster.spares = pick(0, 3) == 0 ? 1 : 0;
+    if (!is_partitioned_) return;
+    cluster.partition = static_cast<job::Partitioned>(pick(cluster.replica_size() > 1 ? 0 : 1, 2));
+    cluster.parity = cluster.partition == job::Partitioned::none || pick(0, 7) > 0;
+    if (!options_.workers && pick(0, 7) == 0)
+      cluster.workers = cluster.replica_size() * pick(3, 10);
   }
 
   /// An epoch has seven steps, of which the last is short.
@@ -181,9 +191,14 @@ class Scenario {
       if (options_.trace) trace(describe(event));
       if (const auto* planned = std::get_if<events::Planned>(&event)) {
         ++generations_;
+        if (planned->step < last_stepped_ && harms_ == 1 && job_.cluster.parity &&
+            job_.cluster.workers > 1)
+          violate("one fault has cost steps, though the job keeps parity");
         known_ = planned->members;
         known_.insert(known_.end(), planned->others.begin(), planned->others.end());
       }
+      if (const auto* stepped = std::get_if<events::Stepped>(&event))
+        last_stepped_ = stepped->report.step;
       if (const auto* ended = std::get_if<events::Ended>(&event)) on_end(*ended);
     }
   }
@@ -201,6 +216,7 @@ class Scenario {
   }
 
   void start_afresh() {
+    ++harms_;
     for (const int worker : simulation_.live_workers()) simulation_.kill_worker(worker);
     simulation_.supervise();
     choose_layout(job_);
@@ -225,7 +241,9 @@ class Scenario {
         {1, &Scenario::stop},           {1, &Scenario::throw_error},
         {1, &Scenario::fill_disk},      {1, &Scenario::damage_checkpoint}};
     ++faults_;
+    ++harms_;
     if (is_large()) return kill_worker();
+    if (is_partitioned_ && pick(0, 2) == 0) return kill_in_commit();
     if (is_varied_ && pick(0, 4) == 0) return job_.cluster.hosts.empty() ? hang() : kill_agent();
     std::vector<const Fault*> lots;
     for (const Fault& fault : faults) lots.insert(lots.end(), fault.weight, &fault);
@@ -268,7 +286,22 @@ class Scenario {
     simulation_.kill_agent(host, pick(1ms, 3 * lease));
   }
 
+  /// Any worker, while any is in that phase.
+  void kill_in_commit() {
+    const int phase = pick(1, 2);
+    const auto is_in_phase = [&] {
+      return std::ranges::any_of(simulation_.shared().processes, [&](const Hardware* process) {
+        return process->commit_phase == phase && !process->port.is_dead();
+      });
+    };
+    wait_until(is_in_phase, 50ms);
+    wait_for(pick(1us, 300us));
+    if (is_in_phase()) ++kills_in_commit_.at(phase - 1);
+    kill_worker();
+  }
+
   void kill_two() {
+    ++harms_;
     kill_worker();
     kill_worker();
   }
@@ -355,10 +388,14 @@ class Scenario {
 
   const ScenarioOptions& options_;
   Random random_;
+  const bool is_partitioned_;
   const bool is_varied_;  ///< it may have a loop, servers, samplers or agents
   job::Job job_;
   Simulation simulation_;
   int faults_ = 0;
+  int harms_ = 0;  ///< of which a job with parity survives any one, and repeats no step
+  std::array<int, 2> kills_in_commit_{};
+  Step last_stepped_ = 0;
   int errors_thrown_ = 0;
   bool will_throw_ = false;
   Step latest_step_ = 0;

@@ -18,10 +18,12 @@ struct ScenarioOptions {
   std::optional<Step> steps;
   std::function<void(const std::string&)> trace;  ///< optional: told of each fault and event
   Bug bug = Bug::none;
+  bool has_partition = false;  ///< whatever the seed
 };
 
 struct Outcome {
   int faults = 0;
+  std::array<int, 2> kills_in_commit{};  ///< with parity, by phase
   std::vector<std::string> violations;
   Generation generations = 0;
   std::int64_t scheduler_messages = 0;

@@ -21,8 +21,9 @@
 namespace troupe::sim {
 
 /// Mistakes that a check of the simulator itself can ask for.
-enum class Bug { none, early_vote, half_copy, trusted_dropout };
-inline constexpr std::array bug_names = {"none", "early-vote", "half-copy", "trusted-dropout"};
+enum class Bug { none, early_vote, half_copy, trusted_dropout, parity_in_place, stale_parity };
+inline constexpr std::array bug_names = {
+    "none", "early-vote", "half-copy", "trusted-dropout", "parity-in-place", "stale-parity"};
 
 /// A member's process, but for its actors.
 struct Hardware {
@@ -43,6 +44,7 @@ struct Hardware {
   Fiber writer;
   Port port;
   bool is_frozen = false;
+  int commit_phase = 0;               ///< with parity: 1 up to the second vote, and 2 from then on
   std::vector<std::string> samplers;  ///< as a worker was last told
   tables::Store store;                ///< a server's
   Generation leader = 0;              ///< the last generation to have opened that
@@ -70,7 +72,8 @@ struct Shared {
 
   /// A state is a hash of the samples of each step applied, and of a flavour that each generation
   /// has of its own, as two layouts give other last bits. So a step that is lost, repeated, half
-  /// applied or from another history shows. Tables hold floats, and so a sum of small hashes.
+  /// applied or from another history shows. Tables hold floats, and so a sum of small hashes. Other
+  /// states leave room for the sum of many.
   std::uint64_t gradient_of(const plan::Slice& slice, std::uint32_t flavour) const {
     std::uint64_t sum = 0;
     for (std::int64_t place = 0; place < slice.count; ++place) {
@@ -82,7 +85,7 @@ struct Shared {
   }
   std::uint64_t stepped(std::uint64_t state, std::uint64_t gradient) const {
     return has_tables ? state + gradient
-                      : plan::layer_key(state, 0, static_cast<std::int64_t>(gradient), 0);
+                      : plan::layer_key(state, 0, static_cast<std::int64_t>(gradient), 0) >> 16;
   }
 };
 
@@ -166,7 +169,7 @@ class StandIn : public Trainer {
     const plan::Span share = reports_totals() ? deal.share_at({}) : plan::Span();
     std::int64_t samples = 0;
     for (std::int64_t number = share.begin; number < share.end; ++number)
-      samples += deal.slice_of({}, number).count;
+      samples += deal.slice_of({}, deal.number_at(number, share)).count;
     const auto count = static_cast<double>(samples);
     return {samples, {{"loss", loss_of_evaluating(state) * count, count}}};
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -8,6 +9,7 @@
 
 #include "actors/sim/stand_in.hpp"
 #include "messages/text.hpp"
+#include "runtime/plan/parity_groups.hpp"
 #include "runtime/worker/loop_turns.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
@@ -64,18 +66,22 @@ class StandInReplica : public StandIn<worker::SynchronousTrainer> {
     state_ = shared_.stepped(state_, gradient_);
   }
 
- private:
   Coordinate at() const { return plan_.coordinate(); }
+
+  std::uint64_t state_ = poison;
+  std::uint64_t gradient_ = 0;
+
+ private:
   std::uint32_t flavour() const {
     return plan::hash_of(connection_.groups.front().comm_id) % (1U << 24);
   }
   bool holds_state() const override { return true; }
   void end_step(StepReport& /*report*/) override {}
 
-  void restore(const std::filesystem::path& checkpoint) override {
+  void restore(const worker::CheckpointFiles& checkpoint) override {
     state_ = poison;
     take_time(3);
-    state_ = stored_state(checkpoint);
+    state_ = stored_state(checkpoint.folder);
   }
 
   void transfer(const worker::Transfer& transfer) override {
@@ -109,7 +115,7 @@ class StandInReplica : public StandIn<worker::SynchronousTrainer> {
 
   void run_instruction(const Instruction& instruction) {
     const int chunk = instruction.chunk;
-    if (instruction.kind == Kind::flush) return;
+    if (instruction.kind >= Kind::flush) return;
     if (instruction.kind == Kind::backward_weights) return take_time();
     const bool forward = instruction.kind == Kind::forward;
     const GroupPlan* source = find(GroupUse::link, forward ? chunk - 1 : chunk);
@@ -146,9 +152,89 @@ class StandInReplica : public StandIn<worker::SynchronousTrainer> {
   Origin origin_ = Origin::peer;
   std::set<std::int64_t> has_defined_;
   Step step_ = 0;
-  std::uint64_t state_ = poison;
-  std::uint64_t gradient_ = 0;
   std::uint64_t count_ = 0;
+};
+
+/// Every range of a stand-in state has the same value, and they are put together as their mean. So
+/// one of another step shows. A rank's parity is the sum of the rest of its group.
+class StandInPartition : public StandInReplica {
+ public:
+  using StandInReplica::StandInReplica;
+
+ private:
+  struct Held {
+    int rank = 0;
+    std::uint64_t range = poison;
+    std::uint64_t parity = poison;
+  };
+
+  void load(const init_train& order) override {
+    own_.commit_phase = 0;
+    StandInReplica::load(order);
+    redeal_ = order.redeal;
+    generation_ = order.generation;
+    std::erase_if(parts_, [&](const auto& entry) {
+      return order.origin != Origin::own || entry.first != redeal_.from.generation;
+    });
+  }
+
+  void transfer(const worker::Transfer& transfer) override {
+    if (transfer.origin != Origin::checkpoint) {
+      state_ = poison;
+      take_time(5);
+      const GroupPlan* job = find(GroupUse::job);
+      auto [sum, count] =
+          all_reduce(job, parts_.empty() ? Port::Sums() : Port::Sums(held().range, 1));
+      for (const int lost : redeal_.lost) sum += rebuild(lost);
+      state_ = sum / (count + redeal_.lost.size());
+    }
+    const std::uint64_t parity = parity_of(state_);
+    parts_[generation_] = {plan_.rank, state_, parity};
+  }
+
+  std::uint64_t rebuild(int lost) {
+    const Part& from = redeal_.from;
+    const std::vector<int> group =
+        plan::parity_group_of(lost, from.mesh, from.partition.parity_groups);
+    const bool helps = !parts_.empty() && std::ranges::count(group, held().rank) > 0;
+    const std::uint64_t term = helps ? held().parity - (group.size() - 2) * held().range : 0;
+    return all_reduce(find(GroupUse::job), {term, 0}).first / (group.size() - 1);
+  }
+
+  std::uint64_t parity_of(std::uint64_t range) {
+    const GroupPlan* group = find(GroupUse::parity, plan_.partition.parity_groups);
+    return group ? all_reduce(group, {range, 0}).first - range : poison;
+  }
+
+  void prepare_parity(const worker::Update& /*update*/) override {
+    own_.commit_phase = 1;
+    std::uint64_t& next = shared_.bug == Bug::parity_in_place ? held().parity : next_parity_;
+    next = poison;
+    take_time();
+    next_parity_ = next = parity_of(shared_.stepped(state_, gradient_));
+  }
+
+  void vote_again() override {
+    own_.commit_phase = 2;
+    all_reduce(find(GroupUse::job), {});
+  }
+
+  void update(const worker::Update& update) override {
+    state_ = held().range;
+    take_time();
+    StandInReplica::update(update);
+    held().range = state_;
+    if (shared_.bug != Bug::stale_parity || update.is_from_own_vote) held().parity = next_parity_;
+    own_.commit_phase = 0;
+  }
+
+  void drop_earlier_part() override { parts_.erase(parts_.begin(), parts_.find(generation_)); }
+  Held& held() { return parts_.begin()->second; }
+
+  Redeal redeal_;
+  Generation generation_ = 0;
+  std::map<Generation, Held> parts_;
+  std::uint64_t next_parity_ = poison;
 };
 
 /// The same steps, taken by a function that talks to the other workers, and whose state ends with
@@ -204,6 +290,8 @@ class StandInLoop : public StandInReplica {
 std::unique_ptr<worker::Trainer> make_stand_in_replica(Shared& shared, Hardware& own,
                                                        const job::Job& job, Step last_step,
                                                        worker::ActivityBoard& activity) {
+  if (job.cluster.has_ranges())
+    return std::make_unique<StandInPartition>(shared, own, job, last_step, activity);
   if (job.data.kind == "loop")
     return std::make_unique<StandInLoop>(shared, own, job, last_step, activity);
   return std::make_unique<StandInReplica>(shared, own, job, last_step, activity);

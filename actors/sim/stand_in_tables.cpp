@@ -53,7 +53,8 @@ class StandInWithTables : public StandIn<worker::Trainer> {
     report.steps = unrecorded_;
   }
 
-  void enter(const init_train& order, const std::stop_token& stop) override {
+  void enter(const init_train& order, const worker::CheckpointFiles& checkpoint,
+             const std::stop_token& stop) override {
     plan_ = order.plan;
     synced_ = 0;
     unrecorded_.clear();
@@ -70,7 +71,7 @@ class StandInWithTables : public StandIn<worker::Trainer> {
       tables::create(*client_, {{table_}}, order);
       client_->write_dense(
           0, table_,
-          {tables::Floats(table_.size, static_cast<float>(stored_state(order.checkpoint)))});
+          {tables::Floats(table_.size, static_cast<float>(stored_state(checkpoint.folder)))});
     } else if (tables::roll_forward(*client_)) {
       throw worker::TablesLost("a server no longer has the job's tables");
     }

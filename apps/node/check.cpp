@@ -9,6 +9,7 @@
 #include "runtime/library/user_code.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "runtime/scheduler/gpus.hpp"
+#include "runtime/scheduler/memory.hpp"
 #include "runtime/scheduler/report/plan_drawing.hpp"
 #include "runtime/scheduler/report/run_folder.hpp"
 #include "runtime/scheduler/report/terminal.hpp"
@@ -65,6 +66,20 @@ std::vector<Gpu> own_gpus(const job::Job& job) {
   return scheduler::may_use_gpus(job) ? device::usable_gpus() : std::vector<Gpu>();
 }
 
+/// Only a notice, as the job may be for another host.
+static std::vector<std::string> lack_of_memory_here(const job::Job& job, const job::Facts& facts,
+                                                    const WorkerPlan& plan) {
+  if (!job.cluster.hosts.empty()) return {};
+  const std::vector<Gpu> gpus = own_gpus(job);
+  const scheduler::MemoryLimit limit =
+      gpus.empty()
+          ? scheduler::MemoryLimit{static_cast<double>(os::usable_memory_bytes()), plan.mesh.size()}
+          : scheduler::MemoryLimit{static_cast<double>(gpus.front().memory_bytes), 1, true};
+  const auto lack = scheduler::lack_of_memory(job, facts, plan, limit);
+  if (!lack) return {};
+  return {concat("it cannot run on this host alone: ", lack->what())};
+}
+
 std::string own_devices(const job::Job& job, bool began_on_cpus) {
   Member worker = this_process(worker_role);
   worker.gpus = own_gpus(job);
@@ -92,14 +107,16 @@ CheckedJob check_job(const job::Job& job, const job::Script* script) {
 
 ExitStatus run_plan(const NodeArguments& arguments) {
   const job::Job job = load_job(arguments);
-  const auto [facts, shape, companions] = check_job(job, load_script(arguments).get());
+  auto [facts, shape, companions] = check_job(job, load_script(arguments).get());
   print_notices(shape.notices);
+  print_notices(lack_of_memory_here(job, facts, shape.plan));
+  if (!facts.script && !library::is_loop(job) && !job.train.uses_tables())
+    training::measure_memory(job, facts);
   report::Canvas canvas;
   if (const auto columns = report::terminal_columns()) {
     canvas = {*columns, std::getenv("NO_COLOR") == nullptr};
   }
-  std::cout << describe(job, facts) << '\n'
-            << report::draw_plan(shape.plan, facts, job.train.batch, canvas);
+  std::cout << describe(job, facts) << '\n' << report::draw_plan(job, shape.plan, facts, canvas);
   return ExitStatus::done;
 }
 
@@ -118,6 +135,7 @@ ExitStatus run_check(const NodeArguments& arguments) {
   if (!job.checkpoint.from.empty() && !facts.script)
     report::find_starting_point(job, facts, notices);
   print_notices(notices);
+  print_notices(lack_of_memory_here(job, facts, shape.plan));
   std::cout << job.origins.at("") << " is ok: " << describe(job, facts) << "; "
             << counted(job::timeline_of(job, facts).last_step, "step") << " on "
             << counted(job.cluster.workers, "worker") << '\n';

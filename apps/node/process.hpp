@@ -94,7 +94,10 @@ inline Member this_process(const std::string& role) {
           .local_index = ::getpid(),
           .pid = ::getpid(),
           .cores = os::usable_cores(),
-          .site = {.machine = os::machine_id(), .core_set = os::core_set_id()}};
+          .site = {.machine = os::machine_id(),
+                   .core_set = os::core_set_id(),
+                   .memory_bytes = os::usable_memory_bytes(),
+                   .shares_memory = os::usable_memory_bytes() == os::memory_bytes()}};
 }
 
 /// By then the lease has long decided, and a fresh connection gets through sooner than TCP's

@@ -12,7 +12,9 @@
 #include "runtime/cluster/launcher.hpp"
 #include "runtime/job/run_files.hpp"
 #include "runtime/job/validate.hpp"
+#include "runtime/os/host.hpp"
 #include "runtime/plan/random.hpp"
+#include "runtime/script/start.hpp"
 #include "runtime/training/compute/network.hpp"
 
 namespace troupe::apps {
@@ -24,6 +26,7 @@ using Tensors = std::vector<at::Tensor>;
 using script::TensorMap;
 
 Session* session = nullptr;
+std::optional<script::Start> start;
 
 script::Turns& turns() { return session->context().turns; }
 script::ScriptModel& model() { return session->context().model.value(); }
@@ -53,6 +56,8 @@ std::string read_job(const std::string& script, const Names& overrides) {
       {"may_use_gpus", job.cluster.transport != job::Transport::shm &&
                            job.cluster.transport != job::Transport::gloo},
       {"stages", job.cluster.stages},
+      {"has_ranges", job.cluster.has_ranges()},
+      {"gathers", job.cluster.partition == job::Partitioned::parameters},
       {"has_workers", job.origins.contains("cluster.workers")},
       {"is_alone", job.cluster.workers + job.cluster.spares == 1 && job.cluster.hosts.empty()},
       {"batch", job.train.batch},
@@ -75,15 +80,21 @@ Numbers read_launch(const std::string& scheduler) {
 
 void open_session(const std::string& script, const Names& overrides, const Names& names,
                   const Tensors& values, const Numbers& kinds, const Numbers& layers,
-                  at::Device device, bool has_stages, bool lends_gradients) {
+                  at::Device device, bool has_stages, bool lends_gradients,
+                  const std::string& partition, const at::Tensor& counters) {
   std::vector<script::ModelTensor> tensors;
   tensors.reserve(names.size());
   for (std::size_t index = 0; index < names.size(); ++index)
     tensors.push_back({names[index], values.at(index),
                        static_cast<training::KeptState::Kind>(kinds.at(index)),
                        static_cast<int>(layers.at(index))});
+  for (std::size_t index = 0; const nlohmann::json& one : nlohmann::json::parse(partition)) {
+    one.at("modules").get_to(tensors.at(index).modules);
+    one.at("slots").get_to(tensors.at(index++).slots);
+  }
   session = new Session(job::Script::parse(script), overrides, std::move(tensors), device,
                         has_stages, lends_gradients);
+  session->context().counters = counters;
 }
 
 /// The fields of python/troupe/_native.py's `Turn`.
@@ -112,11 +123,25 @@ Tensors hide_boundary(const Tensors& tensors) {
   return hidden;
 }
 
-std::tuple<Names, Tensors> read_newest() {
+void enter_module(std::int64_t number) {
+  const script::ScriptCompute* compute = session->context().compute;
+  if (compute && compute->exchange()) compute->exchange()->enter(static_cast<int>(number));
+}
+
+Tensors leave_module(std::int64_t number, Tensors outputs) {
+  const script::ScriptCompute* compute = session->context().compute;
+  if (compute && compute->exchange()) compute->exchange()->leave(static_cast<int>(number), outputs);
+  return outputs;
+}
+
+std::tuple<Names, Tensors> read_newest(bool maps) {
+  using enum script::ScriptModel::Memory;
   Names damage;
   const job::Path newest = checkpoint::find_checkpoint(session->job().output, damage);
   session->context().final_step = checkpoint::read_manifest(newest).step;
-  return lists_of(model().read(newest));
+  return lists_of(model().read(newest, maps                                  ? mapped_file
+                                       : session->job().cluster.has_ranges() ? fresh
+                                                                             : own));
 }
 
 }  // namespace
@@ -127,14 +152,28 @@ TORCH_LIBRARY(troupe, library) {
   library.def("read_launch", read_launch);
   library.def("is_plain_name", [](const std::string& name) { return job::is_plain_name(name); });
   library.def("open", open_session);
-  library.def("take_initial_weights",
-              [] { return lists_of(model().take_initial_weights(session->job())); });
-  library.def("write_start",
+  library.def("open_start",
+              [] { return lists_of(start.emplace(session->job(), model()).stored_rest()); });
+  library.def("is_stored", [](std::int64_t index) { return start.value().is_stored(index); });
+  library.def("begin_start",
               [](const std::string& folder, const Names& names, const Tensors& tensors) {
-                model().write_start(session->job(), folder, map_of(names, tensors));
+                start.value().begin(folder, map_of(names, tensors));
               });
+  library.def("write_start", [](std::int64_t index, const at::Tensor& value) {
+    start.value().write(index, value);
+  });
+  library.def("finish_start", [] {
+    start.value().finish();
+    start.reset();
+  });
+  library.def("resident_bytes", os::resident_bytes);
+  library.def("enter_module", enter_module);
+  library.def("leave_module", leave_module);
+  library.def("sees_checkpoints", [] {
+    return std::filesystem::exists(job::RunFiles{session->job().output}.checkpoints());
+  });
   library.def("read_newest", read_newest);
-  library.def("checksums", [] { return model().checksums(); });
+  library.def("checksums", [] { return model().checksums(session->job().cluster.has_ranges()); });
   library.def("catch_signals", [](std::int64_t supervisor) {
     session->catch_signals(static_cast<int>(supervisor));
   });

@@ -12,7 +12,7 @@ namespace troupe::apps {
 namespace {
 
 constexpr std::string_view usage = R"(Usage:
-  cluster-sim --seeds N [--seed FIRST] [--workers N] [--stages N] [--steps N] [--json] [--trace]
+  cluster-sim --seeds N [--seed FIRST] [--workers N] [--stages N] [--steps N] [--partition] [--json] [--trace]
 
 Runs Troupe's own actors through kills, freezes, partitions, delays and joins, in virtual time. It
 checks that the history applies every step once, that replicas agree, and that the job ends. A seed
@@ -34,10 +34,11 @@ struct Totals {
   std::int64_t generations = 0;
   std::int64_t scheduler_messages = 0;
   double scheduler_seconds = 0;
+  std::array<std::int64_t, 2> kills_in_commit{};
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Totals, seeds, faults, violations, generations,
-                                   scheduler_messages, scheduler_seconds)
+                                   scheduler_messages, scheduler_seconds, kills_in_commit)
 
 std::optional<std::int64_t> number(const Arguments& arguments, const std::string& name,
                                    std::int64_t lowest, std::int64_t highest) {
@@ -51,6 +52,7 @@ sim::ScenarioOptions scenario_of(const Arguments& arguments) {
   sim::ScenarioOptions scenario{number(arguments, "workers", 1, 100'000),
                                 number(arguments, "stages", 1, 64),
                                 number(arguments, "steps", 1, 100'000)};
+  scenario.has_partition = arguments.given["partition"].as<bool>();
   if (arguments.given.count("plant") > 0) {
     const auto name = arguments.given["plant"].as<std::string>();
     const auto* bug = std::ranges::find(sim::bug_names, name);
@@ -69,6 +71,7 @@ std::string replay_of(std::int64_t seed, const sim::ScenarioOptions& scenario) {
   if (scenario.workers) command += concat(" --workers ", *scenario.workers);
   if (scenario.stages) command += concat(" --stages ", *scenario.stages);
   if (scenario.steps) command += concat(" --steps ", *scenario.steps);
+  if (scenario.has_partition) command += " --partition";
   if (scenario.bug != sim::Bug::none)
     command += concat(" --plant ", sim::bug_names.at(static_cast<std::size_t>(scenario.bug)));
   return command + " --trace";
@@ -86,8 +89,9 @@ ExitStatus run(int argc, char** argv) {
       ("workers", count(), "that each job starts with")
       ("stages", count(), "of its pipeline")
       ("steps", count(), "that it takes")
-      ("plant", options::value<std::string>()->value_name("BUG"), "to see it caught: early-vote, half-copy or trusted-dropout")
-    ("json", options::bool_switch(&json), "print one JSON object a line")
+      ("partition", options::bool_switch(), "give every job one; by default a quarter have")
+      ("plant", options::value<std::string>()->value_name("BUG"), ("to see it caught: " + join(sim::bug_names)).c_str())
+      ("json", options::bool_switch(&json), "print one JSON object a line")
       ("trace", options::bool_switch(&trace), "print each fault and event to standard error");
   // clang-format on
   const auto arguments = parse_arguments(command, argc, argv);
@@ -101,6 +105,8 @@ ExitStatus run(int argc, char** argv) {
   for (std::int64_t seed = first; seed < first + seeds; ++seed) {
     const sim::Outcome outcome = sim::run_scenario(seed, scenario);
     totals.faults += outcome.faults;
+    for (const int phase : {0, 1})
+      totals.kills_in_commit.at(phase) += outcome.kills_in_commit.at(phase);
     totals.generations += outcome.generations;
     totals.scheduler_messages += outcome.scheduler_messages;
     totals.scheduler_seconds += outcome.scheduler_seconds;

@@ -20,7 +20,7 @@ ops = torch.ops.troupe
 class Kind(IntEnum):
     """As `script::Turn::Kind`."""
 
-    PASS, FORWARD, UPDATE, EVALUATE, SAVE, LOAD, END = range(7)
+    PASS, FORWARD, UPDATE, EVALUATE, SAVE, LOAD, END, COUNT, STEP = range(9)
 
 
 class Turn(NamedTuple):

@@ -41,6 +41,7 @@ class Optimizers:
             raise InputError(f"{place}: LBFGS needs a closure, and a step has only one loss")
         self._names: dict[int, str] = {}
         self._is_stepping = False
+        self._steps_pieces = False
         self._guards: list[Any] = []
         self._scheduler_steps: list[Any] = []
 
@@ -54,6 +55,29 @@ class Optimizers:
                         f"{list(parameter.shape)} that the model has not; give all modules, as in "
                         "Run({'net': net, 'loss': loss}, ...)"
                     )
+
+    def each_parameter(self) -> Iterator[tuple[str, Optimizer, int, torch.Tensor]]:
+        """With its optimizer's name, that itself, and the number of its group."""
+        for name, optimizer in self._all.items():
+            for number, group in enumerate(optimizer.param_groups):
+                for parameter in group["params"]:
+                    yield name, optimizer, number, parameter
+
+    def leave_meta(self, device: torch.device) -> None:
+        """Adagrad makes its sums with itself, and so where the parameters were."""
+        for _, optimizer, number, parameter in self.each_parameter():
+            state = optimizer.state.get(parameter, {})
+            if "sum" in state and state["sum"].is_meta:
+                first = optimizer.param_groups[number]["initial_accumulator_value"]
+                total = torch.full((), first, dtype=parameter.dtype, device=device)
+                state.update(step=torch.zeros(()), sum=total.expand(parameter.shape))
+
+    def hand_over_state(self) -> None:
+        """From here on the runtime has it, and has its pieces stepped."""
+        self._steps_pieces = True
+        for optimizer in self._all.values():
+            optimizer.state.clear()
+            optimizer._opt_called = True  # or a scheduler would warn
 
     def are_stock(self) -> bool:
         return all(
@@ -121,7 +145,7 @@ class Optimizers:
         chosen = list(self._all.values()) if name is None else [self._all[name]]
         rate = chosen[0].param_groups[0].get("lr") or 0
         self._is_stepping = True
-        for optimizer in chosen:
+        for optimizer in [] if self._steps_pieces else chosen:
             if isinstance(optimizer, torch.optim.SparseAdam):
                 for one in _parameters_of(optimizer):
                     one.grad = None if one.grad is None else one.grad.to_sparse(1)
@@ -139,6 +163,10 @@ class Optimizers:
 
     def _key(self, optimizer: str, slot: object, parameter: torch.Tensor) -> str:
         return f"optimizer/{optimizer}{'.' * bool(optimizer)}{slot}/{self._names[id(parameter)]}"
+
+    def keys_of(self, optimizer: str, parameter: torch.Tensor) -> Callable[[str], str]:
+        """By slot."""
+        return lambda slot: self._key(optimizer, slot, parameter)
 
     def save(self, tensors: Tensors, is_own: Callable[[torch.Tensor], bool]) -> dict[str, Any]:
         """Adds the parameters' states to `tensors`, and gives the rest."""
@@ -173,7 +201,7 @@ class Optimizers:
             states = {}
             for index, parameter in enumerate(_parameters_of(optimizer)):
                 form = tensors.get(self._key(name, "state.json", parameter))
-                if form is not None and is_own(parameter):
+                if form is not None and is_own(parameter) and not self._steps_pieces:
                     states[index] = {
                         slot: _laid_out_like(parameter, decode(value, tensors, parameter.device))
                         for slot, value in json_from_tensor(form)

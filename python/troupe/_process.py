@@ -42,6 +42,10 @@ class Process:
         return self._member is not None
 
     @property
+    def is_supervised(self) -> bool:
+        return self._options.is_supervised
+
+    @property
     def starts_job(self) -> bool:
         return self._member is None and self.rank == 0
 

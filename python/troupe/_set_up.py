@@ -1,16 +1,22 @@
 """From a script's arguments to a worker that has joined its job."""
 
+import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from troupe._data import Collate, Reader, Streamed, open_reader, to_device
 from troupe._description import Description
 from troupe._errors import InputError
 from troupe._evaluation import Evaluation, Score
+from troupe._gathering import OUTER
 from troupe._layers import Stage
 from troupe._model import TensorKind
 from troupe._native import checked, ops
+from troupe._pieces import count_slots
 from troupe._prefetch import Prefetcher
 from troupe._process import Process
 from troupe._state import State
@@ -45,6 +51,8 @@ class SetUp:
         state, description = self._state, self._description
         state.settle()
         self._check_stages(data.place, stage)
+        if self.job["has_ranges"]:
+            state.partition(gathers=self.job["gathers"], is_staged=self.job["stages"] > 1)
         reader = self._open_training_set(data)
         evaluation = self._open_test_set(test, data) if test else None
         for name, value in state.traits():
@@ -56,7 +64,8 @@ class SetUp:
         names, values, kinds, layers = map(list, zip(*state.tensors, strict=True))
         arguments = (names, values, kinds, layers, state.device, stage is not None)
         lends = state.optimizers.are_stock()
-        checked(ops.open, description.to_json(), description.overrides, *arguments, lends)
+        texts = (description.to_json(), description.overrides)
+        checked(ops.open, *texts, *arguments, lends, *self._describe_partition())
         try:
             if self._process.starts_job:
                 self._write_start()
@@ -64,6 +73,10 @@ class SetUp:
             self._process.clean_up()
             raise
 
+        if state.pieces:
+            state.optimizers.hand_over_state()
+        elif not self._process.is_supervised:
+            state.meta.allocate()
         processes = min(data.processes, 1) if isinstance(reader, Streamed) else data.processes
         has_prefetcher = processes > 0 and self._process.becomes_worker
         prefetcher = Prefetcher(reader, processes) if has_prefetcher else None
@@ -134,15 +147,60 @@ class SetUp:
                 micro_batch = to_device(micro_batch, state.device)
                 for own, seconds in zip(layers, stage.time_layers(micro_batch), strict=True):
                     own["seconds"] = seconds
+        self._describe_memory(layers)
         self._description.fields["layers"] = layers
+
+    def _describe_memory(self, layers: list[dict[str, Any]]) -> None:
+        state = self._state
+        first_names = state.first_names()
+        slots = count_slots(state.optimizers)
+        by_module: Counter[int] = Counter()
+        resident = ops.resident_bytes()
+        for name, value, kind, layer in state.tensors:
+            if kind != TensorKind.PARAMETER:
+                continue
+            own = {"weights": value.nbytes, "gradient": 0, "optimizer": 0}
+            if value.requires_grad:
+                own["gradient"] = max(value.nbytes, 4 * value.numel())
+                own["optimizer"] = slots.get(id(value), 0) * value.nbytes
+            layers[layer].setdefault("bytes", {})[first_names[id(value)]] = own
+            if first_names[id(value)] == name:
+                by_module.update(dict.fromkeys(state.modules_using(value), value.nbytes))
+                resident -= value.nbytes if value.is_cpu and value not in state.meta else 0
+        outer = by_module.pop(OUTER, 0)
+        for one in layers:
+            one["gathered_bytes"] = outer + max(by_module.values(), default=0)
+        self._description.fields["process_bytes"] = max(resident, 1)
+
+    def _describe_partition(self) -> tuple[str, torch.Tensor]:
+        state, pieces = self._state, self._state.pieces
+        if not pieces:
+            return "[]", torch.zeros(0)
+        tensors = [
+            {"modules": sorted(state.modules_using(one.value)), "slots": pieces.slot_keys(index)}
+            for index, one in enumerate(state.tensors)
+        ]
+        return json.dumps(tensors), pieces.counters
 
     def _write_start(self) -> None:
         """All workers start from this process's state, and can go back to it."""
         folder = self._process.make_start_folder(Path(self.job["output"]))
-        if folder or self._process.only_checks:
-            tensors = dict(zip(*checked(ops.take_initial_weights), strict=True))
-            self._state.load(tensors, as_new_run=True)
-            rest = self._state.save()
-        if folder:
-            checked(ops.write_start, str(folder), list(rest), list(rest.values()))
-            self._description.fields["start"] = str(folder)
+        if not folder and not self._process.only_checks:
+            return
+        state = self._state
+        stored = dict(zip(*checked(ops.open_start), strict=True))
+        if state.pieces and stored:
+            state.optimizers.hand_over_state()
+        state.load(stored, as_new_run=True)
+        rest = state.save()
+        if not folder:
+            return
+        if state.pieces:  # from file to file, as no one process need have room for it
+            rest |= {key: value for key, value in stored.items() if key.startswith("optimizer/")}
+        checked(ops.begin_start, str(folder), list(rest), list(rest.values()))
+        for index, (name, value, *_) in enumerate(state.tensors):
+            is_drawn = value in state.meta and not ops.is_stored(index)
+            own = state.meta.draw(name, value, self.job["seed"]) if is_drawn else value
+            checked(ops.write_start, index, own)
+        checked(ops.finish_start)
+        self._description.fields["start"] = str(folder)

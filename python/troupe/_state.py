@@ -8,9 +8,12 @@ import torch
 
 from troupe._encoding import decode, encode, json_from_tensor, json_to_tensor
 from troupe._errors import InputError
+from troupe._gathering import OUTER, Gathering
+from troupe._meta import MetaTensors
 from troupe._model import Model, ModelTensor, TensorKind
 from troupe._native import Tensors, ops
 from troupe._optimizers import Optimizers, by_name
+from troupe._pieces import Pieces
 
 _JSON_KEY = "state/script.json"
 
@@ -25,6 +28,9 @@ class State:
         self.place = place
         self.tensors: list[ModelTensor] = []
         self.is_staged = False  # whether this worker holds only some layers' state
+        self.pieces: Pieces | None = None
+        self.gathering: Gathering | None = None
+        self.ends_mapped = False  # whether the model is never whole in a worker
         for one in (*self.kept.values(), *optimizers.schedulers.values()):
             if not hasattr(one, "state_dict") or not hasattr(one, "load_state_dict"):
                 raise InputError(
@@ -34,6 +40,8 @@ class State:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
+        self.meta = MetaTensors(self.model.root, device, self.place)
+        self.optimizers.leave_meta(device)
         for module in self._modules():
             module.to(device)
 
@@ -61,6 +69,14 @@ class State:
         if not any(tensor.value.requires_grad for tensor in self.tensors):
             raise InputError(f"{self.place}: no parameter of the model requires a gradient")
         self.optimizers.name_parameters(self.first_names())
+
+    def partition(self, *, gathers: bool, is_staged: bool) -> None:
+        self.pieces = Pieces(self.optimizers, self.tensors, self.place)
+        self.gathering = Gathering(self.model.root) if gathers else None
+        self.ends_mapped = gathers or is_staged
+
+    def modules_using(self, parameter: torch.Tensor) -> set[int]:
+        return self.gathering.users.get(id(parameter), {OUTER}) if self.gathering else set()
 
     def first_names(self) -> dict[int, str]:
         return {id(tensor.value): tensor.name for tensor in reversed(self.tensors)}
@@ -90,6 +106,8 @@ class State:
         tensors: Tensors = {}
         try:
             rest = self.optimizers.save(tensors, lambda parameter: id(parameter) in own)
+            if self.pieces:
+                self.pieces.save(tensors, lambda parameter: id(parameter) in own)
             rest["kept"] = {name: one.state_dict() for name, one in self.kept.items()}
             modules = self.model.with_extra_state().items()
             rest["extra"] = {name: module.get_extra_state() for name, module in modules}
@@ -105,6 +123,8 @@ class State:
         own = self._own_tensors()
         rest = decode(json_from_tensor(tensors[_JSON_KEY]), tensors, self.device)
         self.optimizers.load(tensors, None if as_new_run else rest, lambda one: id(one) in own)
+        if self.pieces and not as_new_run:
+            self.pieces.load(tensors, lambda one: id(one) in own)
         for name, one in self.kept.items():
             if name in rest["kept"]:
                 one.load_state_dict(rest["kept"][name])

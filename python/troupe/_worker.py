@@ -43,6 +43,8 @@ class Worker:
     def begin(self) -> None:
         Worker.active = self
         self._state.optimizers.guard()
+        if self._state.gathering:
+            self._state.gathering.hook()
         # It runs before multiprocessing's own, which would wait for the readers.
         atexit.register(self.quit)
 
@@ -54,6 +56,12 @@ class Worker:
                 _native.answer(self._state.save())
             elif turn.kind == Kind.LOAD:
                 self._state.load(_native.tensors_of_turn())
+            elif turn.kind == Kind.COUNT and (pieces := self._state.pieces):
+                _native.answer(
+                    {"counters": pieces.next_counters(_native.tensors_of_turn()["used"])}
+                )
+            elif turn.kind == Kind.STEP and (pieces := self._state.pieces):
+                pieces.step(_native.tensors_of_turn())
             elif turn.kind == Kind.EVALUATE and self._evaluation:
                 _native.answer(self._evaluation.totals(turn.offset, turn.samples, turn.seed))
                 self._state.model.follow_buffers()
@@ -98,9 +106,14 @@ class Worker:
         """After the last turn. It returns only with the final weights in the model."""
         if status := self._close():
             raise SystemExit(status)
-        if not ops.has_final_state():
+        state, is_final = self._state, ops.has_final_state()
+        if is_final and not state.ends_mapped:
+            return
+        if not (is_final and ops.sees_checkpoints()):
             self._process.leave_unless_needed()
-            self._state.load(dict(zip(*checked(ops.read_newest), strict=True)))
+        state.load(dict(zip(*checked(ops.read_newest, state.ends_mapped), strict=True)))
+        if state.ends_mapped:
+            state.model.root.cpu()
 
     def note_leaving(self) -> None:
         self._checksums_when_left = ops.checksums()
@@ -141,6 +154,8 @@ class Worker:
         atexit.unregister(self.quit)
         self._state.optimizers.release()
         self._state.is_staged = False
+        if self._state.gathering:
+            self._state.gathering.release()
         status = self._process.close()
         if self._prefetcher:
             self._prefetcher.close()

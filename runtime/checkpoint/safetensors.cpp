@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
@@ -151,39 +152,51 @@ RawTensors parse_safetensors(std::span<const std::byte> bytes, const os::Path& o
 }
 
 SafetensorsFile::SafetensorsFile(const os::Path& path)
-    : file_(path), tensors_(parse_safetensors(file_.bytes(), path)) {}
+    : file_(path), tensors_(parse_safetensors(file_.bytes(), path)) {
+  for (auto& entry : tensors_) entry.second.is_mapped = true;
+}
 
-Checksum write_safetensors(const os::Path& path, const RawTensors& tensors) {
-  // Widest types first: the format allows no gaps, and this way each tensor is still aligned.
-  std::vector<const RawTensors::value_type*> order;
-  for (const auto& entry : tensors) order.push_back(&entry);
-  std::ranges::stable_sort(order, std::greater{},
-                           [](const auto* entry) { return element_bytes(entry->second.dtype); });
-
+SafetensorsWriter::SafetensorsWriter(const os::Path& path, const Contents& contents)
+    : file_(path, os::OutputFile::Mode::truncate) {
   Json header = {{metadata_key, {{"format", "pt"}, {format_key, own_format}}}};
-  std::size_t offset = 0;
-  for (const auto* entry : order) {
-    const RawTensor& tensor = entry->second;
-    header[entry->first] = {{"dtype", tensor.dtype},
-                            {"shape", tensor.shape},
-                            {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+  for (const auto& [name, tensor] : contents) {
+    const std::size_t bytes = std::accumulate(tensor.shape.begin(), tensor.shape.end(),
+                                              element_bytes(tensor.dtype), std::multiplies());
+    header[name] = {{"dtype", tensor.dtype},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {bytes_, bytes_ + bytes}}};
+    bytes_ += bytes;
   }
   std::string text = header.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
   const std::uint64_t length = text.size();
-
-  os::OutputFile file(path, os::OutputFile::Mode::truncate);
-  Checksum checksum;
-  const auto write = [&](std::span<const std::byte> bytes) {
-    checksum.add(bytes);
-    file.write(bytes);
-  };
+  bytes_ += length_bytes + length;
   write(std::as_bytes(std::span(&length, 1)));
   write(std::as_bytes(std::span(text)));
-  for (const auto* entry : order) write(entry->second.bytes);
-  file.sync();
-  return checksum;
+}
+
+void SafetensorsWriter::write(std::span<const std::byte> bytes) {
+  checksum_.add(bytes);
+  file_.write(bytes);
+}
+
+Checksum SafetensorsWriter::finish() {
+  ensure(checksum_.bytes == bytes_, "a file has the tensors that its header lists");
+  file_.sync();
+  return checksum_;
+}
+
+Checksum write_safetensors(const os::Path& path, const RawTensors& tensors) {
+  // Widest types first: the format allows no gaps, and this way each tensor is still aligned.
+  SafetensorsWriter::Contents contents(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(contents, std::greater{},
+                           [](const auto& entry) { return element_bytes(entry.second.dtype); });
+  SafetensorsWriter writer(path, contents);
+  for (const auto& [name, tensor] : contents) {
+    writer.write(tensor.bytes);
+    if (tensor.is_mapped) os::drop_mapped_pages(tensor.bytes);
+  }
+  return writer.finish();
 }
 
 }  // namespace troupe::checkpoint

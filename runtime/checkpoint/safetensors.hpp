@@ -17,6 +17,7 @@ struct RawTensor {
   std::string dtype;  ///< the format's own name, such as "F32"
   std::vector<std::int64_t> shape;
   std::span<const std::byte> bytes;
+  bool is_mapped = false;  ///< from a file
 };
 
 using RawTensors = std::map<std::string, RawTensor>;
@@ -31,10 +32,31 @@ class SafetensorsFile {
   explicit SafetensorsFile(const os::Path& path);
 
   const RawTensors& tensors() const { return tensors_; }
+  /// In the file, of one of those.
+  std::uint64_t offset_of(const RawTensor& tensor) const {
+    return tensor.bytes.data() - file_.bytes().data();
+  }
 
  private:
   os::MappedFile file_;
   RawTensors tensors_;
+};
+
+/// Writes a file whose tensors need not all be in memory at once.
+class SafetensorsWriter {
+ public:
+  /// The tensors, in the order in which their bytes will come. Only types and shapes are read.
+  using Contents = std::vector<std::pair<std::string, RawTensor>>;
+
+  SafetensorsWriter(const os::Path& path, const Contents& contents);
+  void write(std::span<const std::byte> bytes);
+  /// Syncs it.
+  Checksum finish();
+
+ private:
+  os::OutputFile file_;
+  Checksum checksum_;
+  std::uint64_t bytes_ = 0;  ///< that it is to have
 };
 
 /// Writes and syncs a file. Equal tensors give equal bytes.

@@ -47,21 +47,30 @@ const TypeName& find_type(const Value& value, Field field) {
   return *found;
 }
 
-/// A view, or a copy where the file leaves the tensor unaligned.
+}  // namespace
+
+// A view, or a copy where the file leaves the tensor unaligned.
 at::Tensor tensor_in(const std::shared_ptr<SafetensorsFile>& file, const RawTensor& raw) {
   const at::ScalarType type = find_type(raw.dtype, &TypeName::name).type;
   if (raw.bytes.empty()) return at::empty(raw.shape, type);
   auto* data = const_cast<std::byte*>(raw.bytes.data());
   if (reinterpret_cast<std::uintptr_t>(data) % at::elementSize(type) == 0) {
     return at::from_blob(
-        data, raw.shape, [file](void* /*data*/) {}, type);
+        data, raw.shape,
+        [file, bytes = raw.bytes](void* /*data*/) { os::drop_mapped_pages(bytes); }, type);
   }
   at::Tensor copy = at::empty(raw.shape, type);
   std::memcpy(copy.data_ptr(), data, raw.bytes.size());
   return copy;
 }
 
-}  // namespace
+RawTensor raw_tensor_of(const at::Tensor& tensor) {
+  RawTensor raw{std::string(find_type(tensor.scalar_type(), &TypeName::type).name),
+                tensor.sizes().vec()};
+  if (tensor.is_cpu() && tensor.is_contiguous())
+    raw.bytes = {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()};
+  return raw;
+}
 
 TensorMap read_tensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<SafetensorsFile>(path);
@@ -79,10 +88,7 @@ Checksum write_tensors(const std::filesystem::path& path, const TensorMap& tenso
   RawTensors raw;
   std::vector<at::Tensor> on_host;
   for (const auto& [name, anywhere] : tensors) {
-    const at::Tensor& tensor = on_host.emplace_back(anywhere.detach().cpu().contiguous());
-    raw[name] = {std::string(find_type(tensor.scalar_type(), &TypeName::type).name),
-                 tensor.sizes().vec(),
-                 {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()}};
+    raw[name] = raw_tensor_of(on_host.emplace_back(anywhere.detach().cpu().contiguous()));
   }
   return write_safetensors(path, raw);
 }

@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "messages/state.hpp"
+#include "runtime/worker/trainer.hpp"
 
 namespace troupe::cluster {
 
@@ -22,10 +23,11 @@ class CheckpointTransfer {
     return write(folder);
   }
 
-  /// Calls `read` with a folder that has that checkpoint's files.
-  virtual void fetch(const Path& checkpoint, const std::function<void(const Path&)>& read,
+  /// Calls `read` with that checkpoint's files.
+  virtual void fetch(const Path& checkpoint,
+                     const std::function<void(const worker::CheckpointFiles&)>& read,
                      const std::stop_token& /*stop*/) {
-    read(checkpoint);
+    read({checkpoint});
   }
 };
 

@@ -1,6 +1,9 @@
 #include "runtime/cluster/folder_service.hpp"
 
 #include <atomic>
+#include <cstring>
+#include <fstream>
+#include <map>
 #include <system_error>
 
 #include <sys/stat.h>
@@ -41,13 +44,41 @@ void take_part(const job::RunFiles& files, const Words& request, net::Channel& c
   }
 }
 
+/// Lists its files and their sizes, and then sends the bytes that are asked for, until the end.
 void give_checkpoint(const job::RunFiles& files, const Words& request, net::Channel& channel) {
   const fs::path folder = files.checkpoints() / checked_name(request.at(1), "step-");
-  Words names = {checkpoint::manifest_name};
-  for (const CheckpointPart& part : checkpoint::read_manifest(folder).parts)
-    names.push_back(part.file);
-  channel.send(names);
-  for (const std::string& name : names) channel.send_file(folder / name);
+  std::map<std::string, os::MappedFile> parts;
+  Words listing;
+  for (const CheckpointPart& part : checkpoint::read_manifest(folder).parts) {
+    const os::MappedFile& file = parts.try_emplace(part.file, folder / part.file).first->second;
+    listing.insert(listing.end(), {part.file, std::to_string(file.bytes().size())});
+  }
+  channel.send(listing);
+  channel.send_file(folder / checkpoint::manifest_name);
+  for (Words wanted; (wanted = channel.receive()).size() == 3;) {
+    const std::span<const std::byte> all = parts.at(wanted[0]).bytes();
+    const std::uint64_t begin = std::stoull(wanted[1]);
+    const std::uint64_t end = std::stoull(wanted[2]);
+    if (begin > end || end > all.size()) throw PeerError("those bytes are not in the file");
+    channel.write(all.subspan(begin, end - begin));
+    os::drop_mapped_pages(all.subspan(begin, end - begin));
+  }
+}
+
+/// Writes some bytes of a part into their place in `file`.
+void fetch_bytes(net::Channel& channel, const fs::path& file, std::uint64_t begin,
+                 std::uint64_t end) {
+  constexpr std::uint64_t block_bytes = 1 << 20;
+  channel.send({file.filename(), std::to_string(begin), std::to_string(end)});
+  std::fstream output(file, std::ios::in | std::ios::out | std::ios::binary);
+  output.seekp(static_cast<std::streamoff>(begin));
+  std::vector<char> block;
+  for (std::uint64_t left = end - begin; left > 0; left -= block.size()) {
+    block.resize(std::min(left, block_bytes));
+    channel.read(std::as_writable_bytes(std::span(block)));
+    output.write(block.data(), std::ssize(block));
+  }
+  if (!output.flush()) os::throw_system_error("cannot write " + file.string());
 }
 
 class NetworkCheckpointTransfer : public CheckpointTransfer {
@@ -70,16 +101,29 @@ class NetworkCheckpointTransfer : public CheckpointTransfer {
     return part;
   }
 
-  void fetch(const Path& checkpoint, const std::function<void(const Path&)>& read,
+  void fetch(const Path& checkpoint,
+             const std::function<void(const worker::CheckpointFiles&)>& read,
              const std::stop_token& stop) override {
-    if (is_at_hand(checkpoint, stop)) return read(checkpoint);
+    if (is_at_hand(checkpoint, stop)) return read({checkpoint});
     const os::ScratchFolder scratch;
     net::Channel channel = open(stop);
     channel.send({"get", checkpoint.filename()});
-    for (const std::string& name : channel.receive()) {
-      channel.receive_file(scratch.path() / fs::path(name).filename());
+    const Words listing = channel.receive();
+    channel.receive_file(scratch.path() / checkpoint::manifest_name);
+    const auto fill = [&](const std::string& name, std::uint64_t begin, std::uint64_t end) {
+      fetch_bytes(channel, scratch.path() / name, begin, end);
+    };
+    for (std::size_t index = 0; index < listing.size(); index += 2) {
+      const fs::path name = fs::path(listing[index]).filename();
+      const os::OutputFile hollow(scratch.path() / name, os::OutputFile::Mode::truncate);
+      fs::resize_file(scratch.path() / name, std::stoull(listing.at(index + 1)));
+      std::uint64_t header_bytes = 0;
+      fill(name, 0, sizeof header_bytes);
+      std::memcpy(&header_bytes, os::MappedFile(scratch.path() / name).bytes().data(),
+                  sizeof header_bytes);
+      fill(name, sizeof header_bytes, sizeof header_bytes + header_bytes);
     }
-    read(scratch.path());
+    read({scratch.path(), fill});
   }
 
  private:

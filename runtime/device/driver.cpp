@@ -42,7 +42,9 @@ int describe(void* driver, int ordinal, Gpu& gpu) {
   // The second version tells apart the instances of a GPU that is divided.
   if (result == success) result = call(driver, "cuDeviceGetUuid_v2", uuid.data(), device);
   if (result == success) result = call(driver, "cuDeviceGetName", model.data(), 255, device);
-  gpu = {join(uuid, "-"), model.data()};
+  std::size_t memory_bytes = 0;
+  if (result == success) result = call(driver, "cuDeviceTotalMem_v2", &memory_bytes, device);
+  gpu = {join(uuid, "-"), model.data(), static_cast<std::int64_t>(memory_bytes)};
   return result;
 }
 

@@ -12,10 +12,22 @@ namespace troupe::job {
 
 struct Script;
 
+/// The bytes that one parameter takes where it is whole.
+struct ParameterBytes {
+  std::int64_t weights = 0;
+  std::int64_t gradient = 0;  ///< none if it is frozen
+  std::int64_t optimizer = 0;
+};
+
 struct LayerFacts {
   std::string name;
   std::map<std::string, std::int64_t> parameters;  ///< their sizes, by name
   double seconds = 0;  ///< of a forward and a backward pass; measured only if the job needs it
+  std::map<std::string, ParameterBytes> bytes;  ///< of frozen parameters too
+  std::int64_t gathered_bytes = 0;              ///< the most of its weights that are in use at once
+  // Measured only for a plan, and for each sample.
+  double kept_bytes = 0;     ///< from its forward pass to its backward pass
+  double working_bytes = 0;  ///< beyond those, within either pass
 };
 
 /// What the scheduler needs to know of a job's model and data.
@@ -31,6 +43,8 @@ struct Facts {
   std::map<std::string, std::int64_t> tables;  ///< the widths of the sparse ones
   std::vector<std::string> notices;            ///< about its data
   std::shared_ptr<const Script> script;        ///< null unless the job is one's
+  std::int64_t process_bytes =
+      0;  ///< of a worker with its data open and no model; measured for a plan
 };
 
 inline plan::Timeline timeline_of(const Job& job, const Facts& facts) {

@@ -16,10 +16,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ScriptCommand, words, folder, va
 namespace troupe::job {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trait, name, value, place)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerFacts, name, parameters, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ParameterBytes, weights, gradient, optimizer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerFacts, name, parameters, seconds, bytes,
+                                                gathered_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Script, name, checksum, command, settings, traits,
                                                 stored_samples, train_samples, test_samples, layers,
-                                                metrics, has_frozen, scratch, start)
+                                                metrics, process_bytes, has_frozen, scratch, start)
 
 namespace {
 
@@ -98,7 +100,8 @@ Facts Script::facts() const {
               .layers = layers,
               .metrics = metrics,
               .data = lines(),
-              .script = std::make_shared<Script>(*this)};
+              .script = std::make_shared<Script>(*this),
+              .process_bytes = process_bytes};
   std::map<std::string, std::int64_t> sizes;
   for (const LayerFacts& layer : layers)
     sizes.insert(layer.parameters.begin(), layer.parameters.end());

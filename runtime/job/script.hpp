@@ -40,7 +40,8 @@ struct Script {
   std::int64_t test_samples = 0;
   std::vector<LayerFacts> layers;
   std::vector<std::string> metrics;
-  bool has_frozen = false;  ///< parameters, which all checkpoints share
+  std::int64_t process_bytes = 0;  ///< that its process has in memory, beside the model
+  bool has_frozen = false;         ///< parameters, which all checkpoints share
   std::string
       scratch;        ///< a folder that holds this description and `start`, until the job has begun
   std::string start;  ///< a checkpoint of step 0; empty if the run has checkpoints already

@@ -129,6 +129,22 @@ void validate_mesh(const Job& job) {
   }
 }
 
+void validate_partition(const Job& job) {
+  if (!job.cluster.has_ranges()) return;
+  const char* key =
+      job.cluster.partition == Partitioned::none ? "cluster.parity" : "cluster.partition";
+  if (job.train.uses_tables())
+    throw job.error_at(
+        key, "is for the collective trainer; the others divide their tables among servers");
+  if (job.train.steps_alone())
+    throw job.error_at(
+        key, "needs train.average = \"gradients\": a replica that steps alone needs all state");
+  if (job.data.kind == "loop")
+    throw job.error_at(key,
+                       "does not go with a loop of your own, which steps its optimizer itself; "
+                       "register a model instead");
+}
+
 void validate_report(const Job& job) {
   const Report& report = job.report;
   if (!report.labels.empty() && report.labels.size() != report.fetch.size()) {
@@ -182,6 +198,7 @@ void validate(const Job& job) {
   validate_endpoints(job, "cluster.shared_servers", job.cluster.shared_servers, "a server's");
   validate_roles(job);
   validate_mesh(job);
+  validate_partition(job);
   validate_trainer(job);
   validate_observing(job);
 }

@@ -23,7 +23,7 @@ class EmbeddingBackward : public autograd::Node {
  private:
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
     if (gradients[0].defined() && table_.gradient.defined()) {
-      if (!std::exchange(table_.has_gradient, true)) table_.gradient.zero_();
+      if (!table_.begin_write()) table_.gradient.zero_();
       table_.gradient.index_add_(0, indices_.flatten(), gradients[0].flatten(0, -2));
     }
     return autograd::variable_list(num_outputs());

@@ -28,8 +28,13 @@ Initializer normal(double deviation) {
   };
 }
 
+bool Parameter::begin_write() {
+  if (!has_gradient && make_room) make_room();
+  return std::exchange(has_gradient, true);
+}
+
 void Parameter::add_gradient(const at::Tensor& part) {
-  if (std::exchange(has_gradient, true)) {
+  if (begin_write()) {
     gradient.add_(part);
   } else {
     gradient.copy_(part);
@@ -42,7 +47,7 @@ void Parameter::collect_gradient(double weight) {
   const at::Tensor part = fresh.detach().to_dense().to(gradient.options());
   if (weight == 1) {
     add_gradient(part);
-  } else if (std::exchange(has_gradient, true)) {
+  } else if (begin_write()) {
     gradient.add_(part, weight);
   } else {
     at::mul_out(gradient, part, at::scalar_tensor(weight, gradient.scalar_type()));
@@ -50,9 +55,9 @@ void Parameter::collect_gradient(double weight) {
 }
 
 void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor& right) {
-  if (left.scalar_type() != gradient.scalar_type() || left.size(0) != gradient.size(0)) {
-    add_gradient(left.mm(right).narrow(0, 0, gradient.size(0)));
-  } else if (std::exchange(has_gradient, true)) {
+  if (left.scalar_type() != gradient.scalar_type() || left.size(0) != value.size(0)) {
+    add_gradient(left.mm(right).narrow(0, 0, value.size(0)));
+  } else if (begin_write()) {
     gradient.addmm_(left, right);
   } else {
     at::mm_out(gradient, left, right);
@@ -62,6 +67,7 @@ void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor
 Parameter& State::parameter(Variable declaration) {
   const std::size_t known = parameters_.size();
   Parameter& original = find_or_add(std::move(declaration));
+  declared_.push_back(original.name);
   if (!layer_start_) return original;
   for (std::size_t index = *layer_start_; index < uses_.size(); ++index) {
     if (uses_[index].original == &original) return *uses_[index].parameter;

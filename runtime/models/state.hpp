@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <ATen/core/Generator.h>
@@ -46,6 +47,11 @@ struct Parameter : Variable {
   /// Whether `gradient` holds something of this step. The first write replaces what is there, so
   /// no pass over memory is spent on zeroing it.
   bool has_gradient = false;
+  /// Optional: gives `gradient` memory, before that first write.
+  std::function<void()> make_room;
+
+  /// To be called before each write to `gradient`. Tells whether there is something to add to.
+  bool begin_write();
 
   void add_gradient(const at::Tensor& part);
   /// Takes what autograd has left in `value`, if anything, and adds that times `weight`.
@@ -76,6 +82,8 @@ class State {
   /// From here on a name that an earlier layer has declared gives a twin. To be called before each
   /// layer, or never.
   void begin_layer_apart() { layer_start_ = uses_.size(); }
+  /// The names of the parameters that were declared since the last call.
+  std::vector<std::string> take_declared() { return std::exchange(declared_, {}); }
   /// Empty unless layers are kept apart.
   const std::vector<Use>& uses() const { return uses_; }
 
@@ -102,6 +110,7 @@ class State {
   std::deque<Parameter> parameters_;
   std::deque<Variable> buffers_;
   std::optional<std::size_t> layer_start_;  ///< in `uses_`
+  std::vector<std::string> declared_;
   std::vector<Use> uses_;
   std::deque<Parameter> twins_;
 };

@@ -3,6 +3,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -79,6 +80,21 @@ MappedFile::MappedFile(const Path& path) {
 
 MappedFile::~MappedFile() {
   if (size_ > 0) ::munmap(address_, size_);
+}
+
+void drop_mapped_pages(std::span<const std::byte> bytes) {
+  const auto page_bytes = static_cast<std::size_t>(::getpagesize());
+  void* begin = const_cast<std::byte*>(bytes.data());
+  std::size_t size = bytes.size();
+  if (std::align(page_bytes, page_bytes, begin, size))
+    ::madvise(begin, size - size % page_bytes, MADV_DONTNEED);
+}
+
+void allow_private_writes(std::span<const std::byte> bytes) {
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(bytes.data()) % ::getpagesize();
+  if (::mprotect(const_cast<std::byte*>(bytes.data()) - before, before + bytes.size(),
+                 PROT_READ | PROT_WRITE) != 0)
+    throw_system_error("cannot map a file for writing");
 }
 
 OutputFile::OutputFile(Path path, Mode mode) : path_(std::move(path)) {

@@ -39,6 +39,12 @@ class MappedFile {
   std::size_t size_ = 0;
 };
 
+// For bytes of a `MappedFile`.
+/// Their pages count no longer as this process's memory, until they are read again.
+void drop_mapped_pages(std::span<const std::byte> bytes);
+/// They may be written from now on, which leaves the file as it is.
+void allow_private_writes(std::span<const std::byte> bytes);
+
 /// A file being written, unbuffered. Errors are `std::system_error`s that name it.
 class OutputFile {
  public:

@@ -95,6 +95,19 @@ void keep_freed_memory() {
   ::mallopt(M_TOP_PAD, 64 << 20);
 }
 
+void return_freed_memory() { ::malloc_trim(0); }
+
+std::int64_t allocated_bytes() {
+  const struct mallinfo2 use = ::mallinfo2();
+  return static_cast<std::int64_t>(use.uordblks + use.hblkhd);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * ::sysconf(_SC_PAGESIZE);
+}
+
 void prefer_huge_pages(void* memory, std::size_t bytes) {
   constexpr std::size_t huge_page_bytes = 2 << 20;
   if (!std::align(huge_page_bytes, huge_page_bytes, memory, bytes)) return;

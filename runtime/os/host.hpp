@@ -38,6 +38,13 @@ double unix_time();
 /// step, and by default each would go back to the system and be faulted in again.
 void keep_freed_memory();
 
+/// Gives those back, once they will not be asked for again.
+void return_freed_memory();
+
+/// Of this process: what its allocator has handed out, and all that it has in memory.
+std::int64_t allocated_bytes();
+std::int64_t resident_bytes();
+
 /// A hint, for the whole huge pages within this memory.
 void prefer_huge_pages(void* memory, std::size_t bytes);
 

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/plan/parity_groups.hpp"
+
 namespace troupe::plan {
 namespace {
 
 int rank_of(int member, const GroupPlan& group, const WorkerPlan& worker) {
   if (group.use == GroupUse::job) return member;
+  if (group.use == GroupUse::parity)
+    return parity_group_of(worker.rank, worker.mesh, group.number)[member];
   Coordinate at = worker.coordinate();
   if (group.use == GroupUse::replicas) {
     at.replica = member;
@@ -45,6 +49,7 @@ std::vector<GroupPlan> groups_of(const WorkerPlan& worker, int rings) {
   for (int tie = 0; tie < std::ssize(worker.ties); ++tie) {
     add(GroupUse::tie, tie, worker.ties[tie].stages);
   }
+  if (worker.partition.parity_groups > 0) add(GroupUse::parity, worker.partition.parity_groups);
   return groups;
 }
 
@@ -52,6 +57,8 @@ int size_of(const GroupPlan& group, const Mesh& mesh) {
   if (group.use == GroupUse::job) return mesh.size();
   if (group.use == GroupUse::replicas) return mesh.replicas;
   if (group.use == GroupUse::shards) return mesh.shards;
+  if (group.use == GroupUse::parity)
+    return static_cast<int>(parity_group_of(group.first, mesh, group.number).size());
   return static_cast<int>(group.stages.size());
 }
 

@@ -109,7 +109,9 @@ std::vector<Instructions> all_stages(decltype(&training_schedule) schedule,
 
 std::string describe(const Instruction& instruction) {
   if (instruction.kind == Kind::flush) return "flush";
-  constexpr std::array names = {"forward", "backward", "backward (inputs)", "backward (weights)"};
+  constexpr std::array names = {
+      "forward", "backward",     "backward (inputs)", "backward (weights)",
+      "flush",   "idle forward", "idle backward"};
   return concat(names[static_cast<std::size_t>(instruction.kind)], " of micro-batch ",
                 instruction.micro_batch, " in chunk ", instruction.chunk);
 }

@@ -40,20 +40,25 @@ Slice Deal::slice_of(Cursor cursor, std::int64_t micro_batch_number) const {
 Slice Deal::slice_after(const Slice& slice) const {
   Cursor cursor{slice.start.epoch, slice.start.offset / batch * batch};
   const Span share = share_at(cursor);
-  const auto numbers = std::views::iota(share.begin, share.end);
-  const auto following = std::ranges::partition_point(numbers, [&](std::int64_t number) {
-    return slice_of(cursor, number).start.offset <= slice.start.offset;
+  const auto places = std::views::iota(share.begin, share.end);
+  const auto following = std::ranges::partition_point(places, [&](std::int64_t place) {
+    return slice_of(cursor, number_at(place, share)).start.offset <= slice.start.offset;
   });
-  if (following != numbers.end()) return slice_of(cursor, *following);
+  if (following != places.end()) return slice_of(cursor, number_at(*following, share));
   do {
     cursor = batch_after(cursor);
   } while (share_at(cursor).size() == 0);
-  return slice_of(cursor, share_at(cursor).begin);
+  return slice_of(cursor, number_at(share_at(cursor).begin, share_at(cursor)));
 }
 
 Deal training_deal(const WorkerPlan& plan, std::int64_t samples, std::int64_t batch) {
-  return {samples,         batch, plan.micro_batch, plan.mesh.replicas, plan.coordinate().replica,
-          plan.cuts_evenly};
+  return {samples,
+          batch,
+          plan.micro_batch,
+          plan.mesh.replicas,
+          plan.coordinate().replica,
+          plan.cuts_evenly,
+          plan.partition.ranges > 0};
 }
 
 Deal evaluation_deal(const WorkerPlan& plan, std::int64_t samples) {

@@ -43,12 +43,18 @@ struct Deal {
   /// Whether a batch's micro-batches differ by one sample at most. Otherwise only the last is
   /// short.
   bool cuts_evenly = false;
+  /// Whether the replicas take micro-batches in turn. Otherwise each has a run of them.
+  bool takes_turns = false;
 
   /// The size of the global batch at `cursor`: an epoch's last may be short.
   std::int64_t batch_at(Cursor cursor) const;
   Cursor batch_after(Cursor cursor) const;
-  /// The numbers of this replica's micro-batches in the batch at `cursor`. There may be none.
+  /// The places of this replica's micro-batches in the batch at `cursor`. There may be none.
   Span share_at(Cursor cursor) const;
+  /// Of the micro-batch at a place of `share`, or past its end. Unless it `takes_turns`, the place.
+  std::int64_t number_at(std::int64_t place, Span share) const {
+    return takes_turns ? (place - share.begin) * replicas + replica : place;
+  }
   Slice slice_of(Cursor cursor, std::int64_t micro_batch_number) const;
   /// This replica's next micro-batch after one of its own, in whichever batch or epoch that is.
   Slice slice_after(const Slice& slice) const;

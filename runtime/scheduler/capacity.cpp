@@ -18,7 +18,8 @@ Capacity::Capacity(const job::Job& job, const job::Facts& facts, const Membershi
   for (const Journal::Entry& entry : journal.members) returning_[entry.member.id] = entry.member;
 }
 
-void Capacity::get_under_way(const Journal& journal) {
+void Capacity::get_under_way(const Journal& journal, std::int64_t that_fit) {
+  fewest_workers_ = std::max(job::fewest_workers(job_), that_fit);
   is_under_way_ = true;
   on_gpus_ = journal.on_gpus;
 }
@@ -95,7 +96,11 @@ std::string Capacity::describe_missing(std::int64_t halting) const {
   if (!returning_.empty()) return counted(std::ssize(returning_), "worker") + " to come back";
   const Membership::Headcount workers = membership_.workers();
   std::vector<std::string> parts;
-  if (workers.all < quorum()) parts.push_back(counted(quorum() - workers.all, "more worker"));
+  if (workers.all < quorum()) {
+    const bool lacks_memory = is_under_way_ && workers.all >= job::fewest_workers(job_);
+    parts.push_back(counted(quorum() - workers.all, "more worker") +
+                    (lacks_memory ? ", as the state does not fit in fewer" : ""));
+  }
   if (workers.ready < std::min(workers.all, quorum())) {
     parts.push_back(counted(workers.all - workers.ready, "worker") + " to open the data");
   }

@@ -25,7 +25,8 @@ class Capacity {
 
   /// A run starts with all its workers, and once it is under way goes on with one replica.
   bool is_under_way() const { return is_under_way_; }
-  void get_under_way(const Journal& journal);
+  /// `that_fit` is the fewest workers that have the memory for it.
+  void get_under_way(const Journal& journal, std::int64_t that_fit = 0);
   bool has_quorum(std::int64_t workers) const;
   std::int64_t quorum() const { return is_under_way_ ? fewest_workers_ : wanted_; }
   /// "2 more workers (ranks 1, 3 of the launcher)". So many have yet to answer a freeze.
@@ -47,7 +48,7 @@ class Capacity {
   const job::Job& job_;
   const job::Facts& facts_;
   const Membership& membership_;
-  const std::int64_t fewest_workers_;
+  std::int64_t fewest_workers_;
   std::int64_t wanted_;
   bool is_under_way_ = false;
   bool on_gpus_ = false;

@@ -108,12 +108,14 @@ class Coordinator {
   void on(const state_report& report) { recovery_.record(report); }
   std::optional<LiveState> live_state(const std::set<MemberId>& without = {});
   void decide_if_gathered();
-  void decide(const std::optional<LiveState>& live);
+  Mesh choose_mesh(std::optional<LiveState>& live) const;
+  void decide(std::optional<LiveState> live);
   void on(const checkpoint_found& found);
   void write_journal();
   void on(const journal_synced& receipt);
   void steer();
   Progress::Aim aim() const;
+  bool would_lose_parts(std::int64_t replicas) const;
   void note_headway();
   void settle();
 

@@ -75,7 +75,8 @@ void Coordinator::decide_if_gathered() {
 
   std::optional<LiveState> live = live_state();
   const bool is_unsaved = live && live->step != saver_.saved_step();
-  if (stop_ && !is_unsaved) return end(stop_->status, stop_->reason);
+  const bool cannot_save = live && live->parts && !has_quorum();
+  if (stop_ && (!is_unsaved || cannot_save)) return end(stop_->status, stop_->reason);
   if (!membership_.leavers().empty()) {
     auto without_leavers = live_state(ids_of(membership_.leavers()));
     // If they hold the last copy, they stay for one more generation, which saves it.
@@ -87,9 +88,26 @@ void Coordinator::decide_if_gathered() {
   if (has_quorum()) decide(live);
 }
 
-void Coordinator::decide(const std::optional<LiveState>& live) {
-  const Mesh mesh = job::mesh_of(job_.cluster, std::min(recovery_.answered(), capacity_.wanted()));
-  decision_ = {generation_, recovery_.seat(mesh, live ? live->holders : std::set<MemberId>())};
+// Holders of parts that have no seat count as lost.
+Mesh Coordinator::choose_mesh(std::optional<LiveState>& live) const {
+  const Mesh wanted =
+      job::mesh_of(job_.cluster, std::min(recovery_.answered(), capacity_.wanted()));
+  if (!live || !live->parts || live->parts->reduce_to(wanted.replicas)) return wanted;
+  // They stay for one more generation, which saves the state.
+  const Mesh larger = job::mesh_of(
+      job_.cluster, std::min<std::int64_t>(recovery_.answered(), live->parts->mesh().size()));
+  if (live->step != saver_.saved_step() && live->parts->reduce_to(larger.replicas)) return larger;
+  live.reset();
+  return wanted;
+}
+
+void Coordinator::decide(std::optional<LiveState> live) {
+  const Mesh mesh = choose_mesh(live);
+  decision_ = {generation_, recovery_.seat(mesh, live)};
+  if (live && live->parts) decision_.redeal = live->parts->redeal();
+  for (Seat& seat : decision_.seats) {
+    if (!live && job_.cluster.has_ranges()) seat.origin = Origin::checkpoint;
+  }
   if (job_.train.uses_tables()) tables_.seat(decision_.seats, live);
   std::vector<Member> workers;
   Precedent precedent{.began_on_cpus = journal_.began_on_cpus()};
@@ -107,6 +125,9 @@ void Coordinator::decide(const std::optional<LiveState>& live) {
   }
 
   if (!live) {
+    const auto gap = recovery_.gap_in_parts(journal_);
+    if (gap && history_.step() > saver_.saved_step())
+      on(notice{generation_, "going back to a checkpoint: " + *gap});
     enter(Phase::finding_checkpoint);
     actions_.push_back(Publish{events::CheckpointWanted{generation_}});
     return;
@@ -144,7 +165,7 @@ void Coordinator::write_journal() {
     journal_.members.push_back({seat.member, seat.origin == Origin::own});
   }
   for (const Chunk& chunk : plan.net_map) journal_.net_map.push_back(chunk.layers);
-  capacity_.get_under_way(journal_);
+  capacity_.get_under_way(journal_, decision_.layout.fewest_workers);
   enter(Phase::journaling);
   history_.decide(journal_);
 }
@@ -175,13 +196,24 @@ Progress::Aim Coordinator::aim() const {
     const std::int64_t place = membership_.row_of(entry.first).rank % job_.cluster.replica_size();
     if (++leaving_from[place] == mesh.replicas) return Progress::Aim::pause_and_save;
   }
-  if (!leaving_from.empty()) return Progress::Aim::pause;
+  if (!leaving_from.empty()) {
+    const auto leavers = std::ssize(membership_.leavers());
+    return would_lose_parts(leavers) ? Progress::Aim::pause_and_save : Progress::Aim::pause;
+  }
 
   const Mesh possible =
       job::mesh_of(job_.cluster, std::min(membership_.workers().ready, capacity_.wanted()));
   // A pause would last until the checkpoint is written, and a change of size can wait for that.
   const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
-  return resizes ? pause : Progress::Aim::train;
+  if (!resizes) return Progress::Aim::train;
+  return would_lose_parts(mesh.replicas - possible.replicas) ? Progress::Aim::pause_and_save
+                                                             : pause;
+}
+
+// If it did without so many replicas.
+bool Coordinator::would_lose_parts(std::int64_t replicas) const {
+  const Partition& partition = decision_.layout.plans.front().partition;
+  return partition.ranges > 1 && replicas > (partition.parity_groups > 0 ? 1 : 0);
 }
 
 void Coordinator::note_headway() {
@@ -199,6 +231,12 @@ void Coordinator::note_headway() {
 
 void Coordinator::settle() {
   if (!progress_->is_at_end() && !stop_) {
+    const Mesh& mesh = decision_.mesh();
+    const int fewer = mesh.replicas - job::mesh_of(job_.cluster, capacity_.wanted()).replicas;
+    if (would_lose_parts(fewer) && !saver_.error().empty() && membership_.leavers().empty()) {
+      on(notice{generation_, "the job keeps its size, as it can shrink only from a checkpoint"});
+      capacity_.aim_for(mesh.size());
+    }
     release_leavers();
     return regroup();
   }

@@ -8,6 +8,7 @@
 #include "messages/text.hpp"
 #include "runtime/job/suggest.hpp"
 #include "runtime/plan/balance.hpp"
+#include "runtime/plan/parity_groups.hpp"
 #include "runtime/plan/schedule_timing.hpp"
 
 namespace troupe::scheduler {
@@ -148,6 +149,18 @@ void check_schedules(const job::Job& job, const job::Facts& facts, const WorkerP
 
 }  // namespace
 
+Partition partition_of(const job::Job& job, const Mesh& mesh, const std::vector<HostRun>& hosts) {
+  const job::Cluster& cluster = job.cluster;
+  if (!cluster.has_ranges()) return {};
+  Partition partition{cluster.partition == job::Partitioned::none ? 1 : mesh.replicas};
+  partition.gathers = cluster.partition == job::Partitioned::parameters && mesh.replicas > 1;
+  if (cluster.parity && partition.ranges == mesh.replicas && !job.train.infer) {
+    partition.parity_groups = plan::count_parity_groups(
+        mesh, hosts.empty() ? std::vector<HostRun>{{.ranks_per_host = mesh.size()}} : hosts);
+  }
+  return partition;
+}
+
 JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers) {
   if (job.train.trainer == job::Trainer::hogwild && workers > 1) {
     throw job.error_at("train.trainer", "hogwild has one worker");
@@ -157,6 +170,11 @@ JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers) {
   plan.mesh = job::mesh_of(job.cluster, workers);
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
+  plan.partition = partition_of(job, plan.mesh);
+  if (job.cluster.parity && !job.cluster.has_ranges()) {
+    shape.notices.emplace_back(
+        "cluster.parity is ignored: with no partition and no stages, each worker has all state");
+  }
   choose_micro_batch(job, facts, shape);
   if (job.train.uses_tables()) check_tables(job, facts);
   if (!facts.tables.empty() && !job.model.init.empty() && job.checkpoint.from.empty()) {

@@ -19,6 +19,10 @@ struct JobShape {
 /// Throws `InputError` if the job cannot run on so many workers.
 JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers);
 
+/// Without `hosts`, as on one.
+Partition partition_of(const job::Job& job, const Mesh& mesh,
+                       const std::vector<HostRun>& hosts = {});
+
 /// Divides workers and layers among the stages of `offload` or `hetero_pipeline`. Throws
 /// `InputError` if the job's own division does not fit the model.
 Split split_of(const job::Job& job, const job::Facts& facts, int workers);

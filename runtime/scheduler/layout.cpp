@@ -6,6 +6,7 @@
 
 #include "runtime/os/addresses.hpp"
 #include "runtime/plan/ranks.hpp"
+#include "runtime/scheduler/memory.hpp"
 
 namespace troupe::scheduler {
 namespace {
@@ -29,11 +30,12 @@ std::string outside_address_of(const Member& member, const std::vector<RankedMem
 
 Layout lay_out(const job::Job& job, const job::Facts& facts,
                const std::vector<RankedMember>& workers, const Precedent& precedent) {
-  const JobShape shape = shape_of(job, facts, static_cast<int>(workers.size()));
+  JobShape shape = shape_of(job, facts, static_cast<int>(workers.size()));
   const GpuChoice gpus = choose_gpus(job, workers, precedent);
   Layout layout{
       .hosts = plan::host_runs_of(workers), .notices = shape.notices, .gpus = gpus.summary};
   std::ranges::copy(gpus.notices, std::back_inserter(layout.notices));
+  shape.plan.partition = partition_of(job, shape.plan.mesh, layout.hosts);
   std::map<Pool, int> users;
   for (const RankedMember& row : workers) ++users[cores_of(row.member)];
   const bool is_on_one_host = workers.front().local_count == std::ssize(workers);
@@ -52,6 +54,10 @@ Layout lay_out(const job::Job& job, const job::Facts& facts,
     plan.gpu = gpus.ordinals[row.rank];
     plan.shares_gpu = gpus.is_shared;
   }
+  const MemoryLimit limit = memory_limit(workers, layout.plans);
+  if (const auto lack = lack_of_memory(job, facts, shape.plan, limit)) throw InputError(*lack);
+  if (job.cluster.has_ranges())
+    layout.fewest_workers = fewest_workers_that_fit(job, facts, shape.plan, limit);
   return layout;
 }
 

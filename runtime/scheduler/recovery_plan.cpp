@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 
 #include "runtime/plan/ranks.hpp"
 
@@ -19,6 +20,13 @@ int place_of(const Holding& holding, const Mesh& mesh) {
   return mesh.rank_at({.stage = holding.stage, .shard = holding.shard});
 }
 
+void keep_ranks(const HeldParts& parts, std::vector<Seat>& seats) {
+  for (const auto& [rank, member] : parts.holders()) {
+    const auto is_its = [id = member](const Seat& seat) { return seat.member.id == id; };
+    if (!is_its(seats[rank])) std::swap(seats[rank], *std::ranges::find_if(seats, is_its));
+  }
+}
+
 bool sits_before(const Seat& a, const Seat& b) { return plan::comes_before(a.member, b.member); }
 
 }  // namespace
@@ -34,8 +42,8 @@ void RecoveryPlanner::remove(MemberId member) {
   answers_.erase(member);
 }
 
-std::optional<LiveState> RecoveryPlanner::live_state(const Journal& journal, const Mesh& mesh,
-                                                     const std::set<MemberId>& without) const {
+LiveState RecoveryPlanner::furthest(const Journal& journal,
+                                    const std::set<MemberId>& without) const {
   std::map<MemberId, const Journal::Entry*> listed;
   for (const Journal::Entry& entry : journal.members) listed[entry.member.id] = &entry;
   LiveState live;
@@ -48,18 +56,46 @@ std::optional<LiveState> RecoveryPlanner::live_state(const Journal& journal, con
     live.step = std::max(live.step, report.holding.step);
   }
 
-  std::set<int> places;
   for (const state_report* report : trusted) {
     const Holding& holding = report->holding;
     if (holding.step + (holding.in_vote ? 1 : 0) < live.step) continue;
     live.holders.insert(report->member);
-    places.insert(place_of(holding, mesh));
+
     if (holding.step < live.step) continue;
     live.vote = holding.last_vote;
     if (report->steps.size() > live.steps.size()) live.steps = report->steps;
   }
+  return live;
+}
+
+std::map<Generation, HeldParts> RecoveryPlanner::parts_of(const std::set<MemberId>& holders) const {
+  std::map<Generation, HeldParts> parts;
+  for (const MemberId member : holders) {
+    for (const Part& part : answers_.at(member).report.holding.parts)
+      parts[part.generation].add(member, part);
+  }
+  return parts;
+}
+
+std::optional<LiveState> RecoveryPlanner::live_state(const Journal& journal, const Mesh& mesh,
+                                                     const std::set<MemberId>& without) const {
+  LiveState live = furthest(journal, without);
+  if (const auto dealt = parts_of(live.holders); !dealt.empty()) {
+    for (const auto& entry : dealt) {
+      if (!entry.second.gap()) live.parts = entry.second;
+    }
+    return live.parts ? std::optional(live) : std::nullopt;
+  }
+  std::set<int> places;
+  for (const MemberId member : live.holders)
+    places.insert(place_of(answers_.at(member).report.holding, mesh));
   if (std::ssize(places) < mesh.stages * mesh.shards) return std::nullopt;
   return live;
+}
+
+std::optional<std::string> RecoveryPlanner::gap_in_parts(const Journal& journal) const {
+  const auto dealt = parts_of(furthest(journal, {}).holders);
+  return dealt.empty() ? std::nullopt : dealt.begin()->second.gap();
 }
 
 bool RecoveryPlanner::has_member_of(const Journal& journal) const {
@@ -84,7 +120,13 @@ std::vector<StepReport> RecoveryPlanner::reported_steps(const Journal& journal,
   return steps;
 }
 
-std::vector<Seat> RecoveryPlanner::seat(const Mesh& mesh, const std::set<MemberId>& holders) const {
+std::vector<Seat> RecoveryPlanner::seat(const Mesh& mesh,
+                                        const std::optional<LiveState>& live) const {
+  std::set<MemberId> holders = live ? live->holders : std::set<MemberId>();
+  if (live && live->parts) {
+    const auto members = live->parts->holders() | std::views::values;
+    holders = {members.begin(), members.end()};
+  }
   std::vector<Seat> everyone;
   everyone.reserve(answers_.size());
   for (const auto& [id, reply] : answers_) {
@@ -121,6 +163,8 @@ std::vector<Seat> RecoveryPlanner::seat(const Mesh& mesh, const std::set<MemberI
   for (int replica = 0; replica < mesh.replicas; ++replica) {
     for (std::vector<Seat>& place : places) seats.push_back(std::move(place[replica]));
   }
+  if (live && live->parts && live->parts->mesh().replicas == mesh.replicas)
+    keep_ranks(*live->parts, seats);
   return seats;
 }
 

@@ -8,6 +8,7 @@
 // 2. Whoever passed a vote knew that every rank had its finished gradients. So the job goes on from
 //    the furthest trusted step, and holders that are one behind, in that vote, roll forward.
 // 3. If some stage or shard then has no holder, no state in memory is of any use.
+// 4. With a partition, it takes every part that one generation dealt, or parity in its place.
 
 #include <map>
 #include <optional>
@@ -16,6 +17,7 @@
 
 #include "messages/journal.hpp"
 #include "messages/protocol.hpp"
+#include "runtime/scheduler/parts.hpp"
 
 namespace troupe::scheduler {
 
@@ -25,6 +27,7 @@ struct LiveState {
   Vote vote;                      ///< that of `step`
   std::vector<StepReport> steps;  ///< the last up to `step`, as far back as any holder has them
   std::set<MemberId> holders;
+  std::optional<HeldParts> parts;  ///< with a partition; it then says who the holders are
 };
 
 struct Seat {
@@ -49,20 +52,29 @@ class RecoveryPlanner {
   std::optional<LiveState> live_state(const Journal& journal, const Mesh& mesh,
                                       const std::set<MemberId>& without = {}) const;
 
+  /// Why a partition's parts are of no use, if members hold some.
+  std::optional<std::string> gap_in_parts(const Journal& journal) const;
+
   /// Whether any member has worked in the journal's generation, or carried its state into it.
   bool has_member_of(const Journal& journal) const;
   /// What those members have told of, in no order, unless it is of a generation before `first`.
   std::vector<StepReport> reported_steps(const Journal& journal, Generation first) const;
 
   /// By rank. Holders keep their stage and shard, and come before all others. With no holders this
-  /// is the order of the rank table, and the first replica reads a checkpoint.
-  std::vector<Seat> seat(const Mesh& mesh, const std::set<MemberId>& holders) const;
+  /// is the order of the rank table, and the first replica reads a checkpoint. Holders of parts
+  /// keep their ranks too if the mesh is the same, so that their ranges can stay where they are.
+  std::vector<Seat> seat(const Mesh& mesh, const std::optional<LiveState>& live) const;
 
  private:
   struct Reply {
     Member member;
     state_report report;
   };
+
+  /// All that are at the furthest step or can roll forward, whether or not that is the whole state.
+  LiveState furthest(const Journal& journal, const std::set<MemberId>& without) const;
+  /// By the generation that dealt them.
+  std::map<Generation, HeldParts> parts_of(const std::set<MemberId>& holders) const;
 
   std::map<MemberId, Member> asked_;
   std::map<MemberId, Reply> answers_;

@@ -50,10 +50,10 @@ void Setup::load() {
       actions_.push_back(
           IntroduceStage{member_at(plan.rank), member_at(peer), {generation_, peer}});
     }
-    actions_.push_back(
-        ToWorker{member_at(plan.rank),
-                 init_train{generation_, plan, decision_.step, decision_.seats[plan.rank].origin,
-                            decision_.vote, decision_.checkpoint, decision_.tables}});
+    actions_.push_back(ToWorker{
+        member_at(plan.rank),
+        init_train{generation_, plan, decision_.step, decision_.seats[plan.rank].origin,
+                   decision_.vote, decision_.checkpoint, decision_.tables, decision_.redeal}});
   }
 }
 

@@ -22,6 +22,7 @@ struct Decision {
   std::string checkpoint;  ///< if it does not, and there is one
   bool from_memory = false;
   TablesPlan tables;
+  Redeal redeal;
 
   const Mesh& mesh() const { return layout.plans.front().mesh; }
 };

@@ -34,6 +34,7 @@ class Laggards {
       case Kind::averaging:
         return behind(own, rank % places, places);
       case Kind::voting:
+      case Kind::keeping_parity:
         return behind(own, 0, 1);
       default:
         return "";
@@ -78,6 +79,7 @@ std::string describe(const Activity& activity) {
                                 "in a send",
                                 "in the gradient all-reduce",
                                 "in the vote",
+                                "keeping parity",
                                 "updating the weights",
                                 "in the weights' all-reduce",
                                 "evaluating",

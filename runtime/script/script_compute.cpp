@@ -15,6 +15,9 @@ namespace {
 /// In place of a micro-batch, for the draws that all ranks must make alike.
 constexpr std::int64_t all_ranks = -2;
 
+constexpr const char* no_writes =
+    ", and with cluster.partition or cluster.parity only the optimizer may";
+
 }  // namespace
 
 ScriptCompute::ScriptCompute(Context& context, const job::Job& job, const WorkerPlan& plan)
@@ -27,7 +30,7 @@ ScriptCompute::ScriptCompute(Context& context, const job::Job& job, const Worker
   model.keep(kept_, [this](int layer) { return is_own_layer(layer); });
   kept_.state().save_rest = [this, &model] {
     TensorMap rest = context_.turns.ask({Turn::Kind::save});
-    rest.merge(model.changed_frozen(kept_));
+    if (!partition_) rest.merge(model.changed_frozen(kept_));
     return rest;
   };
   kept_.state().load_rest = [this](const TensorMap& rest) {
@@ -47,6 +50,11 @@ ScriptCompute::ScriptCompute(Context& context, const job::Job& job, const Worker
       found->second->chunk = chunk_of(own.layer).value_or(0);
     }
     ++number;
+  }
+  if (job.cluster.has_ranges()) {
+    partition_.emplace(job_, plan_, model, kept_, trained_, buffers(), context.turns,
+                       ScriptPartition::Optimizers{context.counters, gradient_unit_});
+    kept_.follow_storage();
   }
   context_.compute = this;
 }
@@ -72,7 +80,7 @@ bool ScriptCompute::holds_state() const {
 
 training::ReplicaState ScriptCompute::state() {
   kept_.follow_storage();
-  return kept_.state();
+  return partition_ ? partition_->divide(kept_.state()) : kept_.state();
 }
 
 void ScriptCompute::reset(bool with_weights) {
@@ -93,13 +101,14 @@ Turn ScriptCompute::turn_for(Turn::Kind kind) const {
 
 void ScriptCompute::run_pass() {
   interruption_ = nullptr;
-  watch_parameters([this] { context_.turns.ask(turn_for(Turn::Kind::pass)); });
+  watch_passes([this] { context_.turns.ask(turn_for(Turn::Kind::pass)); });
   if (interruption_) std::rethrow_exception(interruption_);
 }
 
-void ScriptCompute::watch_parameters(const std::function<void()>& work) {
-  // A write through `.data` leaves the version as it is, so the first pass also compares values.
-  const bool compares_values = !std::exchange(has_compared_values_, true);
+std::optional<std::string> ScriptCompute::find_write(const std::function<void()>& work,
+                                                     bool& has_compared_values) const {
+  const bool compares_values =
+      !groups().plan().partition.gathers && !std::exchange(has_compared_values, true);
   const auto mark_of = [&](const ModelTensor& own) {
     if (own.kind != training::KeptState::Kind::parameter) return 0.0;
     const auto version = static_cast<double>(own.value._version());
@@ -111,12 +120,19 @@ void ScriptCompute::watch_parameters(const std::function<void()>& work) {
   std::ranges::transform(tensors, before.begin(), mark_of);
   work();
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (mark_of(tensors[index]) == before[index]) continue;
-    return groups().connection().notice(concat("a forward pass writes the parameter ",
-                                               quote(tensors[index].name),
-                                               ", so the workers' copies may drift apart; make it "
-                                               "a buffer, or write it when run.step gives True"));
+    if (mark_of(tensors[index]) != before[index]) return tensors[index].name;
   }
+  return std::nullopt;
+}
+
+void ScriptCompute::watch_passes(const std::function<void()>& work) {
+  const auto name = find_write(work, has_compared_pass_);
+  if (!name) return;
+  const std::string what = "a forward pass writes the parameter " + quote(*name);
+  if (partition_) throw models::UserError(what + no_writes);
+  groups().connection().notice(what +
+                               ", so the workers' copies may drift apart; make it a buffer, or "
+                               "write it when run.step gives True");
 }
 
 void ScriptCompute::backward(const at::Tensor& loss, std::int64_t count,
@@ -131,13 +147,30 @@ void ScriptCompute::backward(const at::Tensor& loss, std::int64_t count,
 }
 
 void ScriptCompute::update(const worker::Update& update, training::Sync& sync) {
+  if (partition_) {
+    pending_loss_ = update.loss;
+    return;
+  }
   give_gradients(update, sync, context_.lends_gradients);
   buffers().commit();
+  give_update_turn(update.loss);
+}
+
+void ScriptCompute::see_new_weights() {
+  const std::optional<double> loss = std::exchange(pending_loss_, std::nullopt);
+  if (!loss) return;
+  const auto name = find_write([&] { give_update_turn(*loss); }, has_compared_update_);
+  // One that has left its loop may do as it likes.
+  if (name && !context_.turns.failure())
+    throw models::UserError(concat("the loop writes the parameter ", quote(*name), no_writes));
+}
+
+void ScriptCompute::give_update_turn(double loss) {
   models::in_step(pass_.step, [&] {
     context_.turns.ask({.kind = Turn::Kind::update,
                         .pass = pass_,
                         .seed = plan::layer_key(job_.seed, pass_.step, all_ranks, 0),
-                        .loss = update.loss});
+                        .loss = loss});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/script/script_model.hpp"
+#include "runtime/script/script_partition.hpp"
 #include "runtime/script/turns.hpp"
 
 namespace troupe::script {
@@ -19,6 +20,7 @@ struct Context {
   std::int64_t test_samples = 0;
   /// Whether the optimizers are known to hold on to no gradient, so that these need no copy.
   bool lends_gradients = false;
+  at::Tensor counters;  ///< for a partition, of the script's optimizers
   ScriptCompute* compute = nullptr;
   std::optional<WorkerPlan> plan;  ///< the last that it had a rank in
   bool has_final_state = false;
@@ -44,7 +46,14 @@ class ScriptCompute : public training::LoopCompute {
   bool holds_state() const override;
   training::ReplicaState state() override;
   void reset(bool with_weights) override;
-  void adopt_state() override { context_.has_final_state = false; }
+  training::PartitionedState* partition() override {
+    return partition_ ? &partition_->state() : nullptr;
+  }
+  void adopt_state() override {
+    context_.has_final_state = false;
+    pending_loss_.reset();
+  }
+  void see_new_weights() override;
   void join(const training::StepParts& parts) override;
   void update(const worker::Update& update, training::Sync& sync) override;
   std::vector<Total> end_step() override;
@@ -59,16 +68,25 @@ class ScriptCompute : public training::LoopCompute {
   /// Of `pass_`. Throws `PeerError` if the generation has ended.
   Turn turn_for(Turn::Kind kind) const;
   /// Runs forward passes, and names a parameter that they write.
-  void watch_parameters(const std::function<void()>& work);
+  void watch_passes(const std::function<void()>& work);
 
   Context& context_;
   const WorkerPlan plan_;  ///< its first
+  std::optional<ScriptPartition> partition_;
 
  private:
   void run_pass() override;
   std::vector<Total> score() override;
 
-  bool has_compared_values_ = false;
+  /// Gives the name of a parameter that `work` has written. A write through `.data` leaves the
+  /// version as it is, so the first call with a flag also compares values.
+  std::optional<std::string> find_write(const std::function<void()>& work,
+                                        bool& has_compared_values) const;
+  void give_update_turn(double loss);
+
+  bool has_compared_pass_ = false;
+  bool has_compared_update_ = false;
+  std::optional<double> pending_loss_;  ///< of an update that the script has yet to hear of
   std::exception_ptr interruption_;
 };
 

@@ -5,10 +5,6 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "runtime/checkpoint/store.hpp"
-#include "runtime/job/job_file.hpp"
-#include "runtime/os/host.hpp"
-#include "runtime/training/state/initial_weights.hpp"
 #include "runtime/training/state/stored_state.hpp"
 
 namespace troupe::script {
@@ -24,8 +20,6 @@ std::int64_t sum_of(const at::Tensor& value) {
   return (is_whole ? bytes.view(at::kInt).sum(at::kInt) : bytes.sum(at::kLong))
       .item<std::int64_t>();
 }
-
-constexpr auto all_layers = [](int /*layer*/) { return true; };
 
 }  // namespace
 
@@ -48,9 +42,11 @@ void ScriptModel::keep(training::KeptState& kept,
   kept.add("frozen_sums", frozen_sums_, Kind::other, is_own_layer(0));
 }
 
-std::vector<std::int64_t> ScriptModel::checksums() const {
+std::vector<std::int64_t> ScriptModel::checksums(bool is_partitioned) const {
   std::vector<std::int64_t> sums(tensors_.size());
-  std::ranges::transform(tensors_, sums.begin(), sum_of, &ModelTensor::value);
+  std::ranges::transform(tensors_, sums.begin(), [&](const ModelTensor& own) {
+    return is_partitioned && own.kind == Kind::parameter ? own.value._version() : sum_of(own.value);
+  });
   return sums;
 }
 
@@ -66,44 +62,26 @@ checkpoint::TensorMap ScriptModel::changed_frozen(const training::KeptState& kep
   return changed;
 }
 
-checkpoint::TensorMap ScriptModel::take_initial_weights(const job::Job& job) const {
-  training::KeptState kept;
-  keep(kept, all_layers);
-  training::InitialWeights(job, {}).check(kept.variables());
-  training::InitialWeights(job, {}).copy_stored_to(kept.variables());
-  if (job.checkpoint.from.empty()) return {};
-  try {
-    std::vector<std::string> damage;
-    return read(checkpoint::find_checkpoint(job.checkpoint.from, damage));
-  } catch (const InputError& error) {
-    throw job.error_at("checkpoint.from", error.what());
-  }
+void ScriptModel::note_start(std::size_t index, const at::Tensor& value) const {
+  frozen_sums_.data_ptr<std::int64_t>()[index] = tensors_[index].is_frozen() ? sum_of(value) : 0;
 }
 
-checkpoint::TensorMap ScriptModel::read(const job::Path& checkpoint) const {
-  const training::StoredState stored(checkpoint);
+checkpoint::TensorMap ScriptModel::read(const job::Path& checkpoint, Memory memory) const {
+  const training::StoredState stored({checkpoint});
   for (const ModelTensor& own : tensors_) {
-    if (own.kind == Kind::unsaved_buffer) continue;
-    own.value.detach().copy_(stored.find(checkpoint::model_key(own.name), own.value.sizes()));
+    if (own.kind == Kind::unsaved_buffer || &original_of(own.value) != &own) continue;
+    const std::string key = checkpoint::model_key(own.name);
+    const at::Tensor value = stored.find(key, own.value.sizes());
+    if (memory == Memory::own || own.kind != Kind::parameter) {
+      own.value.detach().copy_(value);
+    } else if (memory == Memory::fresh) {
+      own.value.set_data(value.to(own.value.device(), /*non_blocking=*/false, /*copy=*/true));
+    } else {
+      os::allow_private_writes(stored.raw(key).bytes);
+      own.value.set_data(value);
+    }
   }
-  return stored.tensors();
-}
-
-void ScriptModel::write_start(const job::Job& job, const job::Path& folder,
-                              checkpoint::TensorMap rest) const {
-  checkpoint::TensorMap frozen;
-  auto* sum = frozen_sums_.data_ptr<std::int64_t>();
-  for (const ModelTensor& own : tensors_) *sum++ = own.is_frozen() ? sum_of(own.value) : 0;
-  training::KeptState kept;
-  keep(kept, all_layers);
-  for (const training::StateTensor& own : kept.state().tensors)
-    (own.is_saved_here ? rest : frozen)[own.key] = own.value;
-
-  checkpoint::Manifest manifest{.time = os::unix_time(), .job = job::to_toml(job)};
-  manifest.parts.push_back(training::write_part(folder / checkpoint::part_name(0), rest));
-  if (!frozen.empty())
-    manifest.parts.push_back(training::write_part(folder / checkpoint::frozen_part, frozen));
-  checkpoint::write_manifest(folder, manifest);
+  return stored.rest();
 }
 
 }  // namespace troupe::script

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "runtime/job/job.hpp"
 #include "runtime/training/state/kept_state.hpp"
@@ -14,6 +15,9 @@ struct ModelTensor {
   at::Tensor value;  ///< the script's own
   training::KeptState::Kind kind;
   int layer = 0;
+  // For a partition.
+  std::set<int> modules;           ///< by their numbers, those that need it whole while they run
+  std::vector<std::string> slots;  ///< the keys of its optimizer's
 
   bool is_frozen() const {
     return kind == training::KeptState::Kind::parameter && !value.requires_grad();
@@ -33,17 +37,20 @@ class ScriptModel {
   }
   /// Registers what these layers use, under all its names.
   void keep(training::KeptState& kept, const std::function<bool(int)>& is_own_layer) const;
-  /// A number for each tensor, which changes with its bits.
-  std::vector<std::int64_t> checksums() const;
+  /// A number for each tensor, which changes with its bits; for a partition's parameters, with each
+  /// write that autograd sees.
+  std::vector<std::int64_t> checksums(bool is_partitioned) const;
   /// Of those that `kept` has.
   checkpoint::TensorMap changed_frozen(const training::KeptState& kept) const;
 
-  /// Takes the weights of `model.init` and `checkpoint.from`, and gives the latter's tensors.
-  checkpoint::TensorMap take_initial_weights(const job::Job& job) const;
-  /// Writes the checkpoint of step 0.
-  void write_start(const job::Job& job, const job::Path& folder, checkpoint::TensorMap rest) const;
-  /// Reads the weights of a checkpoint, and gives all its tensors.
-  checkpoint::TensorMap read(const job::Path& checkpoint) const;
+  /// Notes the value that a tensor has at step 0.
+  void note_start(std::size_t index, const at::Tensor& value) const;
+  const at::Tensor& frozen_sums() const { return frozen_sums_; }
+
+  /// Where parameters get their memory from, when they are read.
+  enum class Memory { own, fresh, mapped_file };
+  /// Reads the weights of a checkpoint, and gives its other tensors.
+  checkpoint::TensorMap read(const job::Path& checkpoint, Memory memory) const;
 
  private:
   std::vector<ModelTensor> tensors_;

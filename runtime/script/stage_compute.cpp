@@ -53,13 +53,17 @@ void StageCompute::compute(const worker::Batch& batch, const Instructions& instr
     if (one.kind == forward && one.chunk > 0) links_.at(one.chunk - 1).expect();
     if (is_backward && one.chunk < last_chunk_) links_.at(one.chunk).expect();
   }
-  watch_parameters([&] {
+  watch_passes([&] {
     for (const Instruction& one : instructions) {
       // Autograd computes the weights' gradients with the inputs', so `backward_weights` has none
       // left.
-      if (one.kind == forward) this->forward(one, deal.slice_of(batch.cursor, one.micro_batch));
+      if (one.kind == forward)
+        parts().forward_round(
+            [&] { this->forward(one, deal.slice_of(batch.cursor, one.micro_batch)); });
       if (one.kind == backward || one.kind == backward_inputs)
-        this->backward(one, &one == last_backward);
+        parts().backward_round(one.micro_batch,
+                               [&] { this->backward(one, &one == last_backward); });
+      parts().serve(one);
       if (one.kind == flush) this->flush();
       for (auto& entry : links_) entry.second.advance();
     }
@@ -70,6 +74,7 @@ void StageCompute::compute(const worker::Batch& batch, const Instructions& instr
 void StageCompute::forward(const Instruction& instruction, const plan::Slice& slice) {
   const auto [kind, number, chunk] = instruction;
   training::ChunkPass& flight = in_flight_[{number, chunk}];
+  flight.pass.exchange = parts().exchange;
   const Chunk& layers = plan_.net_map[chunk];
   pass_ = {pass_.step, number, slice};
   Turn turn = turn_for(Turn::Kind::forward);
@@ -116,7 +121,7 @@ void StageCompute::flush() {
   });
 }
 
-void StageCompute::share_weights() const {
+void StageCompute::share_weights() {
   if (plan_.mesh.stages == 1) return;
   const ScriptModel& model = context_.model.value();
   comm::Group& job = groups().job();
@@ -125,13 +130,19 @@ void StageCompute::share_weights() const {
     const auto holder = std::ranges::find_if(plan_.net_map, [&](const Chunk& chunk) {
       return own.layer < chunk.first_layer + chunk.layers;
     });
-    const auto copy =
-        std::make_shared<at::Tensor>(own.value.detach().clone(at::MemoryFormat::Contiguous));
+    const auto piece = partition_ ? partition_->state().index_of(own.name) : std::nullopt;
+    const auto copy = std::make_shared<at::Tensor>(
+        piece ? partition_->state().gather_one(*piece, groups())
+              : own.value.detach().clone(at::MemoryFormat::Contiguous));
     groups().hold(copy);
     job.broadcast(comm::bytes_of(*copy), groups().plan().mesh.rank_at({.stage = holder->stage}))
         .order_before_compute();
     groups().confirm(job);
-    if (!is_own_layer(own.layer)) own.value.detach().copy_(*copy);
+    if (partition_ && own.kind == training::KeptState::Kind::parameter) {
+      if (!piece && plan_.coordinate().stage == 0) own.value.set_data(*copy);
+    } else if (!is_own_layer(own.layer)) {
+      own.value.detach().copy_(*copy);
+    }
   }
 }
 
@@ -139,11 +150,14 @@ worker::Evaluation StageCompute::evaluate(const Instructions& instructions) {
   share_weights();
   Instructions of_first_chunk = instructions;
   std::erase_if(of_first_chunk, [](const Instruction& one) { return one.chunk > 0; });
+  const auto end = c10::make_scope_exit([this] {
+    if (partition_) partition_->free_other_stages();
+  });
   return ScriptCompute::evaluate(of_first_chunk);
 }
 
 void StageCompute::rest(const checkpoint_start& order) {
-  if (order.ends_run) share_weights();
+  if (order.ends_run && !partition_) share_weights();
   ScriptCompute::rest(order);
 }
 

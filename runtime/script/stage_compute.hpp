@@ -24,8 +24,8 @@ class StageCompute : public ScriptCompute {
   void backward(const Instruction& instruction, bool ends_step);
   training::Delivery receive(int link);
   void flush();
-  /// Gives every worker the other stages' weights.
-  void share_weights() const;
+  /// Gives every worker the other stages' weights; with a partition, only the first stage.
+  void share_weights();
 
   const int last_chunk_ = static_cast<int>(plan_.net_map.size()) - 1;
   std::map<int, plan::Span> buffers_of_;  ///< by chunk

@@ -23,6 +23,9 @@ struct Turn {
     save,      ///< answer with the state that is not the model's
     load,      ///< take that state from `tensors`
     end,
+    // With a partition.
+    count,  ///< answer with the optimizers' next counters, given the parameters that were `used`
+    step,   ///< step the pieces in `tensors`
   };
 
   Kind kind = Kind::end;

@@ -4,8 +4,10 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
 
 #include "runtime/comm/tensors/buffer.hpp"
+#include "runtime/data/staging.hpp"
 
 namespace troupe::training {
 namespace {
@@ -53,6 +55,24 @@ void sum_over_replicas(const Groups& groups, const at::Tensor& array) {
   round_the_rings(groups, {array}, [](comm::Group& ring, comm::Buffer piece) {
     return ring.all_reduce(piece, comm::Reduction::sum);
   });
+}
+
+comm::Work sum_into_range(const Groups& groups, const at::Tensor& whole, const at::Tensor& range) {
+  if (groups.plan().partition.ranges > 1)
+    return groups.ring(0).reduce_scatter(comm::buffer_of(whole), comm::buffer_of(range),
+                                         comm::Reduction::sum);
+  range.copy_(whole);
+  return groups.has_replicas()
+             ? groups.ring(0).all_reduce(comm::buffer_of(range), comm::Reduction::sum)
+             : comm::Work();
+}
+
+std::int64_t largest_in(const Groups& groups, comm::Group& group, std::int64_t own) {
+  const at::Tensor number =
+      at::full({1}, own, at::dtype(at::kLong).device(data::torch_device(groups.device())));
+  group.all_reduce(comm::buffer_of(number), comm::Reduction::max).order_before_compute();
+  groups.confirm(group);
+  return number.item<std::int64_t>();
 }
 
 at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis) {

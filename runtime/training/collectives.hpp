@@ -21,6 +21,12 @@ void overhear_broadcast(const Groups& groups, const std::vector<at::Tensor>& arr
 /// Replaces a flat array by its sum over the replicas.
 void sum_over_replicas(const Groups& groups, const at::Tensor& array);
 
+/// Gives each replica its range of the sum of their arrays, which may be all of it.
+comm::Work sum_into_range(const Groups& groups, const at::Tensor& whole, const at::Tensor& range);
+
+/// Of the ranks' own numbers. `group` is one of `groups`.
+std::int64_t largest_in(const Groups& groups, comm::Group& group, std::int64_t own);
+
 /// The shards' blocks, joined along `axis`. All shards must call it.
 at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis);
 

@@ -65,6 +65,7 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
     const GroupUse use = connection_.groups[groups_.size()].use;
     if (use == GroupUse::replicas) rings_.push_back(group.get());
     if (use == GroupUse::shards) shards_ = group.get();
+    if (use == GroupUse::parity) parity_ = group.get();
     if (device::takes_gpu_paths(device_.kind())) connect(*group, use);
     groups_.push_back(std::move(group));
   }

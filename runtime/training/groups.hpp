@@ -28,6 +28,8 @@ class Groups {
   comm::Group& job() const { return *groups_.front(); }
   /// Null unless layers are sharded.
   comm::Group* shards() const { return shards_; }
+  /// Null unless the generation keeps parity.
+  comm::Group* parity() const { return parity_; }
   bool has_replicas() const { return !rings_.empty(); }
   std::int64_t rings() const { return std::ssize(rings_); }
   /// The replicas' communicators are used in turn.
@@ -58,6 +60,7 @@ class Groups {
   std::vector<std::unique_ptr<comm::Group>> groups_;  ///< in the order of their plans
   std::vector<comm::Group*> rings_;
   comm::Group* shards_ = nullptr;
+  comm::Group* parity_ = nullptr;
 };
 
 /// Orders all of `works` before the device's next computation, and empties the list.

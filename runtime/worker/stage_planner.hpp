@@ -39,7 +39,7 @@ class StagePlanner {
       const std::int64_t samples = training_.batch_at(cursor_);
       if (runs.empty() || runs.back().samples != samples) {
         runs.push_back({generation_, step, step, seed_, cursor_, samples,
-                        plan::training_schedule(pipeline_, stage_, training_.share_at(cursor_)),
+                        instructions_of(plan::training_schedule, training_, cursor_),
                         grant.recorded});
       }
       runs.back().last = step;
@@ -54,11 +54,31 @@ class StagePlanner {
   }
 
   run_evaluation plan(const evaluation_start& message) const {
-    return {generation_, message.step,
-            plan::evaluation_schedule(pipeline_, stage_, evaluation_.share_at({}))};
+    return {generation_, message.step, instructions_of(plan::evaluation_schedule, evaluation_, {})};
   }
 
  private:
+  /// With a partition, replicas take part in each other's passes. So all follow the schedule of the
+  /// one with most micro-batches, and are idle where they have none.
+  Instructions instructions_of(decltype(&plan::training_schedule) schedule, const plan::Deal& deal,
+                               Cursor cursor) const {
+    if (!deal.takes_turns) return schedule(pipeline_, stage_, deal.share_at(cursor));
+    using enum Instruction::Kind;
+    const std::int64_t count = plan::divide_up(deal.batch_at(cursor), deal.micro_batch);
+    const plan::Span turns{0, plan::divide_up(count, deal.replicas)};
+    Instructions list;
+    for (Instruction one : schedule(pipeline_, stage_, turns)) {
+      if (one.kind != flush)
+        one.micro_batch = static_cast<int>(deal.number_at(one.micro_batch, turns));
+      if (one.micro_batch >= count) {
+        if (one.kind == backward_weights) continue;
+        one.kind = one.kind == forward ? idle_forward : idle_backward;
+      }
+      list.push_back(one);
+    }
+    return list;
+  }
+
   Generation generation_;
   plan::Pipeline pipeline_;
   int rank_;

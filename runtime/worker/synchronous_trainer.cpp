@@ -58,9 +58,18 @@ void SynchronousTrainer::freeze(state_report& report) {
   report.steps.assign(unrecorded_.begin(), unrecorded_.end());
 }
 
-void SynchronousTrainer::enter(const init_train& order, const std::stop_token& stop) {
+void SynchronousTrainer::enter(const init_train& order, const CheckpointFiles& checkpoint,
+                               const std::stop_token& stop) {
   const Coordinate at = order.plan.coordinate();
   once_synced_ = {order.generation, order.step, at.stage, at.shard, false, order.vote};
+  if (order.origin == Origin::own) once_synced_.parts = holding_.parts;
+  const auto is_unused = [&](const Part& part) {
+    return part.generation != order.redeal.from.generation;
+  };
+  std::erase_if(once_synced_.parts, is_unused);
+  std::erase_if(holding_.parts, is_unused);
+  part_ = {order.generation, order.plan.rank, order.plan.mesh, order.plan.partition};
+  has_stepped_ = false;
   origin_ = order.origin;
   stop_ = stop;
   unrecorded_.clear();
@@ -68,7 +77,7 @@ void SynchronousTrainer::enter(const init_train& order, const std::stop_token& s
 
   if (origin_ != Origin::own) holding_ = {};
   load(order);
-  if (origin_ == Origin::checkpoint) restore(order.checkpoint);
+  if (origin_ == Origin::checkpoint) restore(checkpoint);
   if (origin_ != Origin::own) return;
   if (holding_.step < order.step) commit(order.vote, /*is_own=*/false);
   holding_ = once_synced_;
@@ -77,6 +86,7 @@ void SynchronousTrainer::enter(const init_train& order, const std::stop_token& s
 void SynchronousTrainer::sync(const weights_sync& order) {
   transfer({order.source_replica, order.holders, origin_});
   holding_ = once_synced_;
+  if (part_.partition.ranges > 0) holding_.parts.push_back(part_);
 }
 
 void SynchronousTrainer::run(const run_steps& order, const StepListener& listener) {
@@ -92,14 +102,26 @@ void SynchronousTrainer::run(const run_steps& order, const StepListener& listene
 
 void SynchronousTrainer::take_step(const Batch& batch, const Instructions& instructions) {
   ensure(batch.step == holding_.step + 1, "steps run in order");
+  if (!std::exchange(has_stepped_, true) && !holding_.parts.empty()) {
+    holding_.parts = {part_};
+    drop_earlier_part();
+  }
   activity_.show_step(batch.step);
   activity_.show(Doing::computing);
   compute(batch, instructions);
   activity_.show(Doing::reducing);
   agree();
-  holding_.in_vote = true;
+  const bool keeps_parity = part_.partition.parity_groups > 0;
+  holding_.in_vote = !keeps_parity;
   activity_.show(Doing::voting);
   const Vote result = vote();
+  if (keeps_parity) {
+    activity_.show(Doing::keeping_parity);
+    if (judge(job_.train, result, batch.step) == StepOutcome::applied)
+      prepare_parity(update_for(job_, result, batch.step, last_step_));
+    holding_.in_vote = true;
+    vote_again();
+  }
   activity_.show(Doing::applying);
   const StepOutcome outcome = commit(result, /*is_own=*/true);
   end_step(unrecorded_.emplace_back(report_of(result, batch.step, outcome, os::unix_time())));

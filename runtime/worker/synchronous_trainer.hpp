@@ -46,10 +46,15 @@ StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double ti
 /// 3. What to do is decided from the vote alone, so all ranks decide alike, and one that missed its
 ///    result can do the same when it is told.
 /// 4. While state is being written, whether by the optimizer or a copy, the worker counts as empty.
+/// 5. With parity, a second vote comes between. A rank enters it only with the parity of the state
+///    to come, so after a loss all either have the old state and its parity, or can roll forward.
+/// 6. A rank keeps the part that it was dealt before until a step is granted, as all then have
+///    their new ones.
 class SynchronousTrainer : public Trainer {
  public:
   void freeze(state_report& report) override;
-  void enter(const init_train& order, const std::stop_token& stop) override;
+  void enter(const init_train& order, const CheckpointFiles& checkpoint,
+             const std::stop_token& stop) override;
   void sync(const weights_sync& order) override;
   void run(const run_steps& order, const StepListener& listener) override;
 
@@ -58,14 +63,16 @@ class SynchronousTrainer : public Trainer {
   SynchronousTrainer(job::Job job, Step last_step, ActivityBoard& activity)
       : job_(std::move(job)), last_step_(last_step), activity_(activity) {}
 
+  /// Of this generation's state.
+  Origin origin() const { return origin_; }
+
   const job::Job job_;
   const Step last_step_;
 
  private:
   /// Takes a place in the mesh, and keeps what state it has for that.
   virtual void load(const init_train& order) = 0;
-  /// Takes all state from a checkpoint's folder, or with none takes the initial state.
-  virtual void restore(const std::filesystem::path& checkpoint) = 0;
+  virtual void restore(const CheckpointFiles& checkpoint) = 0;
   /// Copies the state to the replicas that have none.
   virtual void transfer(const Transfer& transfer) = 0;
   /// False if something other than these calls has put an end to it.
@@ -82,6 +89,14 @@ class SynchronousTrainer : public Trainer {
   /// Any exchange that follows the update. Adds the losses and the idle share to the report.
   virtual void end_step(StepReport& report) = 0;
 
+  // With a partition.
+  /// Works out the parity that the state will have after `update`, and changes nothing else.
+  virtual void prepare_parity(const Update& /*update*/) {}
+  /// Whoever passes it knows that all ranks have entered it.
+  virtual void vote_again() {}
+  /// Before a generation's first step. There may be none.
+  virtual void drop_earlier_part() {}
+
   void take_step(const Batch& batch, const Instructions& instructions);
   /// Does what the vote of the next step calls for.
   StepOutcome commit(const Vote& vote, bool is_own);
@@ -90,6 +105,8 @@ class SynchronousTrainer : public Trainer {
   std::stop_token stop_;
   Holding holding_;
   Holding once_synced_;
+  Part part_;  ///< this generation's
+  bool has_stepped_ = false;
   Origin origin_ = Origin::peer;
   std::deque<StepReport> unrecorded_;  ///< this generation's, which the history may still lack
 };

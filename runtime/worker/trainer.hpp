@@ -48,6 +48,13 @@ struct Evaluation {
   std::vector<Total> totals;
 };
 
+/// A checkpoint to be read. With no folder it stands for the initial state.
+struct CheckpointFiles {
+  std::filesystem::path folder;
+  /// Optional: the parts are hollow but for their headers, and this fills in some bytes of one.
+  std::function<void(const std::string& file, std::uint64_t begin, std::uint64_t end)> fetch;
+};
+
 /// A worker's share of the state at one step.
 class Snapshot {
  public:
@@ -55,6 +62,10 @@ class Snapshot {
   /// Makes `folder` if need be, and writes and syncs a file there. Any thread may call it, while
   /// training goes on. Throws if it cannot, or if a weight is NaN or infinite.
   virtual CheckpointPart write(const std::filesystem::path& folder) = 0;
+
+  /// Optional: hands `write` its tensors, and waits for it where they are many. The device's thread
+  /// takes this out, and calls it next.
+  std::function<void()> fill;
 };
 
 /// Where a trainer tells of the steps that it was granted. Any thread may call either.
@@ -77,7 +88,8 @@ class Trainer {
   virtual void disconnect() = 0;
   /// Fills in the holding and the steps.
   virtual void freeze(state_report& report) = 0;
-  virtual void enter(const init_train& order, const std::stop_token& stop) = 0;
+  virtual void enter(const init_train& order, const CheckpointFiles& checkpoint,
+                     const std::stop_token& stop) = 0;
   virtual std::string create_comm_id() = 0;
   virtual void connect(const Connection& connection) = 0;
   virtual void sync(const weights_sync& order) = 0;

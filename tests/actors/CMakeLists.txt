@@ -1,5 +1,5 @@
-troupe_test(actors SOURCES messages_test.cpp recovery_test.cpp saving_test.cpp simulation_test.cpp
-  LINKS troupe_sim)
+troupe_test(actors SOURCES messages_test.cpp partition_test.cpp recovery_test.cpp saving_test.cpp
+  simulation_test.cpp LINKS troupe_sim)
 troupe_test(in-process SOURCES in_process_test.cpp LINKS troupe_actors troupe_training troupe_report)
 
 add_test(NAME simulation COMMAND cluster-sim --seeds 1000)
@@ -13,5 +13,9 @@ add_test(NAME simulation-large COMMAND cluster-sim --workers 1000 --stages 4 --s
 # The simulator must catch each of these.
 foreach(bug early-vote half-copy trusted-dropout)
   add_test(NAME planted-${bug} COMMAND cluster-sim --seeds 3000 --plant ${bug})
+  set_tests_properties(planted-${bug} PROPERTIES PASS_REGULAR_EXPRESSION "replay it with")
+endforeach()
+foreach(bug parity-in-place stale-parity)
+  add_test(NAME planted-${bug} COMMAND cluster-sim --seeds 300 --partition --plant ${bug})
   set_tests_properties(planted-${bug} PROPERTIES PASS_REGULAR_EXPRESSION "replay it with")
 endforeach()

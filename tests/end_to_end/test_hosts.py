@@ -68,6 +68,21 @@ def test_three_hosts_give_the_bits_of_one(hosts: list[Host], layout: Job) -> Non
     wait_until(lambda: not list((spread.troupe.folder / "tmp").iterdir()), "them to clean up")
 
 
+def test_a_partitions_worker_fetches_only_its_ranges(hosts: list[Host]) -> None:
+    for host in hosts:
+        host.start_agent()
+    wide = {"model.init": None, "model.sizes": [12, 700, 700, 5], "cluster.parity": False}
+    spread = Spread(hosts, wide | {"cluster.partition": "parameters", "train.steps": 2})
+    spread.launch().process.expect(DONE)
+    stored = sum(path.stat().st_size for path in spread.run.checkpoint(2).iterdir())
+    before = hosts[0].bytes_sent("eth")
+    # The workers talk through the other interface, so this one carries the checkpoint alone.
+    spread.launch({"train.steps": 3, "cluster.interface": "fast"}).process.expect(DONE)
+    assert 0.6 < (hosts[0].bytes_sent("eth") - before) / stored < 0.8
+    del spread.job["train.steps"]
+    spread.check_bits()
+
+
 @pytest.mark.parametrize("layout", [{}, pipeline("gpipe", 3)], ids=["replicas", "pipelined"])
 def test_a_host_is_cut_off_and_comes_back(hosts: list[Host], layout: Job) -> None:
     for host in hosts:

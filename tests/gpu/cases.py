@@ -30,6 +30,7 @@ from tests.end_to_end.resnet import resnet_case
 from tests.end_to_end.same_bits import Ordeal
 from tests.gpu.models import FORMS, constants_case
 from tests.loop.cases import LOOPS, loop_job, train_alone
+from tests.partition.layouts import partition
 from tests.python.scripts import assert_like_one_process
 from tests.tables.clicks import DEVICE_CACHE, OFFLOAD, hetero
 from tests.tables.conftest import first_vectors, twins  # noqa: F401
@@ -69,6 +70,15 @@ def test_a_killed_worker_is_replaced_and_no_bit_changes(troupe: Troupe) -> None:
     victim, survivor = ordeal.run.pids()
     os.kill(victim, signal.SIGKILL)
     assert survivor in ordeal.await_workers(2, without=(victim,))
+    assert ordeal.run.column("recovered", "from") == ["memory"]
+    ordeal.stop_and_check_bits()
+
+
+def test_a_partition_is_healed_from_parity(troupe: Troupe) -> None:
+    ordeal = Ordeal(troupe, ONE | partition("parameters", 3)).start()
+    victim = ordeal.run.pids()[1]
+    os.kill(victim, signal.SIGKILL)
+    ordeal.await_workers(3, without=(victim,))
     assert ordeal.run.column("recovered", "from") == ["memory"]
     ordeal.stop_and_check_bits()
 
@@ -203,6 +213,11 @@ def test_a_run_resumes_on_another_layout(troupe: Troupe) -> None:
     case, changes = mlp_case(troupe), OPTIMIZERS_WITH_OPTIONS["sgd"] | {"checkpoint.every": 3}
     case.run(changes | pipeline("1f1b", 2) | TWO | {"train.steps": 8})
     assert_matches(case.run(changes | ONE), case.expected(changes | ONE))
+
+
+def test_a_script_with_a_partitioned_optimizer(troupe: Troupe) -> None:
+    settings = partition("optimizer") | {"cluster.device": DEVICE}
+    assert_like_one_process(troupe, 2, "tagger", settings)
 
 
 def test_two_shards(troupe: Troupe) -> None:

@@ -12,6 +12,7 @@ from tests.end_to_end.cases import TEST_SAMPLES, TRAIN_SAMPLES, Case, pipeline
 from tests.end_to_end.harness import BAD_INPUT, DONE, NODE, STOPPED, Job, Tensors, Troupe
 from tests.end_to_end.same_bits import story_of
 from tests.library.plugins import ODD_PLUGIN, ONE_THREAD, OWN_PROGRAM, example_job, faulty_job
+from tests.partition.layouts import partition
 
 VOCABULARY, WIDTH = 11, 8
 
@@ -49,8 +50,9 @@ def tokens(samples: int) -> Tensors:
         {"cluster.workers": 2},
         pipeline("zero_bubble", 3) | {"cluster.recompute": True},
         pipeline("interleaved", 2) | {"train.reproducible": True},
+        partition("parameters") | pipeline("1f1b", 2, replicas=2),
     ],
-    ids=["replicas", "pipeline", "reproducible"],
+    ids=["replicas", "pipeline", "reproducible", "partition"],
 )
 def test_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> None:
     settings = {

@@ -13,6 +13,7 @@ namespace troupe::job {
 enum class Transport { automatic, shm, gloo, nccl };
 
 enum class Balance { time, parameters };
+enum class Partitioned { none, optimizer, parameters };
 
 /// A stage of the trainer `hetero_pipeline`.
 struct Stage {
@@ -30,6 +31,8 @@ struct Cluster {
   Balance balance = Balance::time;
   bool recompute = false;
   std::int64_t shards = 1;
+  Partitioned partition = Partitioned::none;
+  bool parity = false;
   std::optional<std::int64_t> threads;
   std::vector<std::string> device = {"auto"};  ///< one kind, or an entry per worker
   Transport transport = Transport::automatic;
@@ -50,6 +53,10 @@ struct Cluster {
   std::map<std::string, std::int64_t> roles;  ///< how many processes each registered role has
 
   std::int64_t replica_size() const { return stages * shards; }
+  /// Whether the state lies in ranges. Parity needs that, even if each replica has the only range.
+  bool has_ranges() const {
+    return partition != Partitioned::none || (parity && replica_size() > 1);
+  }
   /// How many processes of each role that does not train it wants. None are listed as 0.
   Headcounts helpers() const;
 };

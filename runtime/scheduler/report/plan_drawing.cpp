@@ -7,6 +7,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/plan/schedule_timing.hpp"
+#include "runtime/scheduler/memory.hpp"
 
 namespace troupe::report {
 namespace {
@@ -70,6 +71,24 @@ std::string stage_table(const WorkerPlan& plan, const job::Facts& facts,
                 '\n');
 }
 
+std::string memory_table(const job::Job& job, const WorkerPlan& plan, const job::Facts& facts,
+                         const plan::ScheduleTiming& timing) {
+  if (job.train.uses_tables() || facts.process_bytes == 0) return "";
+  std::vector<Row> rows = {{"stage", "weights", "gradients", "optimizer", "parity", "in flight",
+                            "activations", "saving", "process", "in all"}};
+  for (int stage = 0; stage < plan.mesh.stages; ++stage) {
+    const scheduler::MemoryUse use =
+        scheduler::memory_use(job, facts, plan, stage, timing.stages[stage].most_in_flight);
+    const auto process = static_cast<double>(facts.process_bytes);
+    Row& row = rows.emplace_back(Row{concat(stage)});
+    for (const double bytes : {use.weights, use.gradients, use.optimizer, use.parity, use.in_flight,
+                               use.activations, use.saving, process, use.peak() + process})
+      row.push_back(concat(std::llround(bytes / (1 << 20))));
+  }
+  return concat("\nMemory of each worker, in MiB",
+                facts.script ? ", less the script's activations" : "", ":\n", right_aligned(rows));
+}
+
 /// One unit of a stage's time.
 struct Cell {
   std::string text = ".";
@@ -128,10 +147,11 @@ std::string timeline(const std::vector<std::vector<Cell>>& stages, const Canvas&
 
 }  // namespace
 
-std::string draw_plan(const WorkerPlan& plan, const job::Facts& facts, std::int64_t batch,
+std::string draw_plan(const job::Job& job, const WorkerPlan& plan, const job::Facts& facts,
                       const Canvas& canvas) {
   const plan::Pipeline pipeline = plan::pipeline_of(plan);
-  const plan::Span share = plan::training_deal(plan, facts.train_samples, batch).share_at({});
+  const plan::Span share =
+      plan::training_deal(plan, facts.train_samples, job.train.batch).share_at({});
   const std::vector<Instructions> lists =
       plan::all_stages(plan::training_schedule, pipeline, share);
   const plan::ScheduleTiming timing = plan::time_schedule(pipeline, lists);
@@ -149,7 +169,8 @@ std::string draw_plan(const WorkerPlan& plan, const job::Facts& facts, std::int6
                 "\nF forward, B backward", splits ? " to the inputs, W to the weights" : "",
                 ", . idle; then the micro-batch",
                 pipeline.chunks_per_stage() > 1 ? " and the stage's chunk" : "",
-                ".\nThe drawing and the idle shares take all chunks to be equally fast.\n");
+                ".\nThe drawing and the idle shares take all chunks to be equally fast.\n",
+                memory_table(job, plan, facts, timing));
 }
 
 std::string layers_of(int stage, const std::vector<Chunk>& net_map,

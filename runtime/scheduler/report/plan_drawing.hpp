@@ -12,8 +12,8 @@ struct Canvas {
   bool colour = false;
 };
 
-/// A table of the stages, and a timeline of the first replica's step on a full batch.
-std::string draw_plan(const WorkerPlan& plan, const job::Facts& facts, std::int64_t batch,
+/// A table of the stages, a timeline of the first replica's step on a full batch, and the memory.
+std::string draw_plan(const job::Job& job, const WorkerPlan& plan, const job::Facts& facts,
                       const Canvas& canvas);
 
 /// The layers of a stage, as "stem to layer1.1 (3 layers), fc (1 layer)".

@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include "runtime/models/model.hpp"
+#include "runtime/training/sync/exchange.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
 namespace troupe::training {
@@ -65,6 +66,7 @@ void ChunkPass::backward(const job::Job& job, const std::optional<NamedTensors>&
     roots.push_back(output);
     if (gradients) given.push_back(gradients->at(name));
   }
+  if (pass.exchange) pass.exchange->watch(roots);
   models::backward(job, roots, given);
 }
 

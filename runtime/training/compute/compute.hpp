@@ -5,6 +5,7 @@
 
 #include "runtime/training/state/buffers.hpp"
 #include "runtime/training/state/replica_state.hpp"
+#include "runtime/training/sync/exchange.hpp"
 #include "runtime/training/sync/sync.hpp"
 
 namespace troupe::watch {
@@ -19,6 +20,21 @@ struct StepParts {
   Sync& sync;
   Voter& voter;
   IdleClock& idle;
+  Exchange* exchange = nullptr;  ///< with a partition
+
+  // Each runs `work` as a round of that, if there is one.
+  void forward_round(const std::function<void()>& work) const {
+    exchange ? exchange->forward_round(work) : work();
+  }
+  void backward_round(std::int64_t micro_batch, const std::function<void()>& work) const {
+    exchange ? exchange->backward_round(micro_batch, work) : work();
+  }
+  /// Takes part in the other replicas' round, if that is what the instruction says.
+  void serve(const Instruction& instruction) const {
+    if (instruction.kind == Instruction::Kind::idle_forward) forward_round(nullptr);
+    if (instruction.kind == Instruction::Kind::idle_backward)
+      backward_round(instruction.micro_batch, nullptr);
+  }
 };
 
 /// What gives the gradients of micro-batches and steps on them, with the state that it does that
@@ -33,6 +49,8 @@ class Compute {
 
   virtual const Trained& trained() const = 0;
   virtual Buffers& buffers() = 0;
+  /// Null unless the state lies in ranges.
+  virtual PartitionedState* partition() { return nullptr; }
   virtual ReplicaState state() = 0;
   /// Gives the state its first values. The weights are left out if a checkpoint is about to be
   /// read.
@@ -50,8 +68,10 @@ class Compute {
   virtual double gradient_unit() const { return 1; }
   virtual void see_gradients() {}
   virtual void see_vote(const Vote& /*vote*/) {}
-  /// It may come between generations.
+  /// It may come between generations. A partition has stepped its ranges by then.
   virtual void update(const worker::Update& update, Sync& sync) = 0;
+  /// With a partition: the replicas have had each other's ranges of the last update.
+  virtual void see_new_weights() {}
   /// Gives this rank's part of each of the step's named losses.
   virtual std::vector<Total> end_step() = 0;
 

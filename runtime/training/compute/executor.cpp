@@ -33,7 +33,9 @@ Executor::Executor(const Materials& materials, const Network& network, const Buf
   cluster::BatchExchange* exchange = materials.exchange.get();
   last_chunk_ = static_cast<int>(plan.net_map.size()) - 1;
   // Deferring a part of a micro-batch's gradient would change the order of its sum.
-  splits_backward_ = plan.schedule == Schedule::zero_bubble && !job.train.reproducible;
+  // And a partition reduces each gradient within its pass.
+  splits_backward_ =
+      plan.schedule == Schedule::zero_bubble && !job.train.reproducible && !parts.exchange;
   deal_ = plan::training_deal(plan, job::samples_per_epoch(job, sources.train->size()),
                               job.train.batch);
   for (const GroupPlan& group : parts.groups.connection().groups) {
@@ -67,7 +69,8 @@ void Executor::train(const worker::Batch& batch, const Instructions& instruction
       case Kind::forward: {
         const bool backward_is_next = std::pair(next->micro_batch, next->chunk) == key;
         const bool keeps = backward_is_next || !materials_.job.cluster.recompute;
-        forward(batch, *now, keeps ? Activations::keep : Activations::recompute);
+        parts_.forward_round(
+            [&] { forward(batch, *now, keeps ? Activations::keep : Activations::recompute); });
         break;
       }
       case Kind::backward:
@@ -80,7 +83,9 @@ void Executor::train(const worker::Batch& batch, const Instructions& instruction
                             ends_chunk ? network_.trained_from(now->chunk) : 0,
                             is_whole && next == instructions.end()};
         const auto lap = probe_.time(Work::backward);
-        parts_.sync.backward(pass, [&] { backward(in_flight_.at(key)); });
+        parts_.backward_round(pass.micro_batch, [&] {
+          parts_.sync.backward(pass, [&] { backward(in_flight_.at(key)); });
+        });
         if (is_whole) in_flight_.erase(key);
         break;
       }
@@ -93,6 +98,10 @@ void Executor::train(const worker::Batch& batch, const Instructions& instruction
       }
       case Kind::flush:
         flush_links();
+        break;
+      case Kind::idle_forward:
+      case Kind::idle_backward:
+        parts_.serve(*now);
     }
     advance_links();
   }
@@ -102,13 +111,17 @@ void Executor::train(const worker::Batch& batch, const Instructions& instruction
 void Executor::infer(const worker::Batch& batch, const Instructions& instructions) {
   const c10::NoGradGuard no_gradients;
   Instructions forwards = instructions;
-  std::erase_if(forwards, [](const Instruction& one) { return one.kind != Kind::forward; });
+  std::erase_if(forwards, [](const Instruction& one) {
+    return one.kind != Kind::forward && one.kind != Kind::idle_forward;
+  });
   parts_.sync.begin_step(0);
   losses_ = {};
   expect_transfers(forwards);
   reserve_staging(train_, forwards);
   for (const Instruction& instruction : forwards) {
-    forward(batch, instruction, Activations::keep);
+    parts_.serve(instruction);
+    if (instruction.kind == Kind::forward)
+      parts_.forward_round([&] { forward(batch, instruction, Activations::keep); });
     in_flight_.clear();
     advance_links();
   }
@@ -119,8 +132,13 @@ void Executor::forward(const worker::Batch& batch, const Instruction& instructio
                        Activations activations) {
   const int chunk = instruction.chunk;
   InFlight& flight = in_flight_[{instruction.micro_batch, chunk}];
-  flight.pass = {c10::GradMode::is_enabled(), batch.seed, batch.step,
-                 instruction.micro_batch,     chunk,      &probe_};
+  flight.pass = {c10::GradMode::is_enabled(),
+                 batch.seed,
+                 batch.step,
+                 instruction.micro_batch,
+                 chunk,
+                 &probe_,
+                 parts_.exchange};
   const auto shuffle_seed = materials_.job.data.shuffle ? std::optional(batch.seed) : std::nullopt;
   gather_inputs(flight, train_, batch.cursor, shuffle_seed);
   probe_.begin_pass({deal_.slice_of(batch.cursor, instruction.micro_batch), shuffle_seed,
@@ -175,11 +193,18 @@ worker::Evaluation Executor::evaluate(const Instructions& instructions) {
       release_staging();
       continue;
     }
-    InFlight flight{{{.micro_batch = instruction.micro_batch, .chunk = instruction.chunk}}};
+    parts_.serve(instruction);
+    if (instruction.kind != Kind::forward) continue;
+    InFlight flight{{{.micro_batch = instruction.micro_batch,
+                      .chunk = instruction.chunk,
+                      .exchange = parts_.exchange}}};
     gather_inputs(flight, test_, {}, std::nullopt);
     if (flight.samples) evaluation.samples += flight.samples->on_host.begin()->second.size(0);
-    const NamedTensors outputs =
-        network_.forward(flight.inputs.tensors, flight.pass, parts_.groups.shards(), nullptr);
+    NamedTensors outputs;
+    parts_.forward_round([&] {
+      outputs =
+          network_.forward(flight.inputs.tensors, flight.pass, parts_.groups.shards(), nullptr);
+    });
     if (instruction.chunk < last_chunk_) {
       links_.at(instruction.chunk).send(outputs);
     } else {

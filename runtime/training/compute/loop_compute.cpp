@@ -1,5 +1,6 @@
 #include "runtime/training/compute/loop_compute.hpp"
 
+#include <deque>
 #include <stdexcept>
 
 #include <ATen/TensorOperators.h>
@@ -68,13 +69,24 @@ void LoopCompute::drop_gradients() const {
 
 void LoopCompute::compute(const worker::Batch& batch, const Instructions& instructions) {
   begin_step(batch);
+  std::deque<Instruction> idle;
+  std::ranges::copy_if(instructions, std::back_inserter(idle), [](const Instruction& one) {
+    return one.kind == Instruction::Kind::idle_backward;
+  });
   for (const LoopPass& pass : passes_of(batch, instructions)) {
     drop_gradients();
     pass_ = pass;
     const auto end =
         c10::make_scope_exit([&] { buffers_->end_pass(buffers_->all(), pass.number); });
-    models::in_step(pass.step, [this] { run_pass(); });
+    // A filler takes the place of a round in which the worker would be idle.
+    std::int64_t round = pass.number;
+    if (pass.is_filler && !idle.empty()) {
+      round = idle.front().micro_batch;
+      idle.pop_front();
+    }
+    parts_->backward_round(round, [&] { models::in_step(pass.step, [this] { run_pass(); }); });
   }
+  for (const Instruction& one : idle) parts_->serve(one);
 }
 
 void LoopCompute::add_loss(const at::Tensor& mean, double count) {
@@ -99,6 +111,7 @@ void LoopCompute::take_gradients(const at::Tensor& loss, std::int64_t count, boo
   run_backward({0, pass_.number, 0, pass_.is_last, weight}, [&] {
     if (count == 0) return;  // the mean of no samples is NaN, and so may its gradients be
     add_loss(loss, static_cast<double>(count));
+    if (parts_->exchange) parts_->exchange->watch({&loss, 1});
     if (runs_backward && loss.requires_grad())
       torch::autograd::backward({loss}, {}, std::nullopt, false, inputs);
     for (models::Parameter* parameter : trained_.parameters) parameter->collect_gradient(weight);
@@ -134,10 +147,13 @@ worker::Evaluation LoopCompute::evaluate(const Instructions& instructions) {
   worker::Evaluation evaluation;
   buffers_->adopt();
   for (const auto& [kind, number, chunk] : instructions) {
+    parts_->serve({kind});
     if (kind != Instruction::Kind::forward) continue;
     const plan::Slice slice = deal.slice_of({}, number);
     pass_ = {pass_.step, number, slice, slice.start.offset};
-    for (const Total& part : score()) add_to(evaluation.totals, part);
+    parts_->forward_round([&] {
+      for (const Total& part : score()) add_to(evaluation.totals, part);
+    });
     evaluation.samples += slice.count;
     buffers_->restore();
   }

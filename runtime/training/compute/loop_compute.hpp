@@ -27,6 +27,11 @@ class LoopCompute : public Compute {
   job::Facts facts();
 
   const Trained& trained() const override { return trained_; }
+  /// Null unless it is in a round of one.
+  Exchange* exchange() const {
+    return parts_ && parts_->exchange && parts_->exchange->is_in_round() ? parts_->exchange
+                                                                         : nullptr;
+  }
   Buffers& buffers() override { return *buffers_; }
   ReplicaState state() override { return kept_.state(); }
   void reset(bool with_weights) override;
@@ -58,6 +63,7 @@ class LoopCompute : public Compute {
   virtual std::vector<LoopPass> passes_of(const worker::Batch& batch,
                                           const Instructions& instructions);
   void add_figure(const Total& part);
+  const StepParts& parts() const { return *parts_; }
   const Groups& groups() const { return parts_->groups; }
   IdleClock& idle() const { return parts_->idle; }
 

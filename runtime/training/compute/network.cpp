@@ -6,6 +6,7 @@
 #include <c10/util/strides.h>
 
 #include "runtime/plan/random.hpp"
+#include "runtime/training/sync/exchange.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
 namespace troupe::training {
@@ -28,6 +29,13 @@ class Autocast {
  private:
   at::DeviceType device_;
 };
+
+void leave_layer(Exchange& exchange, int layer, NamedTensors& outputs) {
+  std::vector<at::Tensor> tensors;
+  for (const auto& entry : outputs) tensors.push_back(entry.second);
+  exchange.leave(layer, tensors);
+  for (auto tensor = tensors.begin(); auto& entry : outputs) entry.second = *tensor++;
+}
 
 /// As it would arrive from another stage. Strides and alignment choose kernels, and so last bits.
 at::Tensor as_if_sent(const at::Tensor& tensor) {
@@ -61,6 +69,7 @@ Network::Network(const models::Model& model, const WorkerPlan& plan, const job::
     for (int layer = chunk.first_layer; layer < chunk.first_layer + chunk.layers; ++layer) {
       if (is_reproducible_) state_.begin_layer_apart();
       own.layers[layer] = model.layers.at(layer).make(state_);
+      for (const std::string& name : state_.take_declared()) users_[name].insert(layer);
     }
     for (std::int64_t number = chunk.first_use; uses_.size() < state_.uses().size(); ++number) {
       uses_.push_back({state_.uses()[uses_.size()], index, number});
@@ -91,7 +100,9 @@ NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Grou
     NamedTensors outputs;
     {
       const watch::Probe::Lap lap(pass.probe, {watch::Work::forward, index});
+      if (pass.exchange) pass.exchange->enter(index);
       outputs = layer->forward(tensors, context);
+      if (pass.exchange) leave_layer(*pass.exchange, index, outputs);
       for (auto& [name, tensor] : outputs) {
         if (is_reproducible_) tensor = hide_boundary(tensor);
       }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "messages/plan.hpp"
@@ -15,6 +16,8 @@ class Probe;
 
 namespace troupe::training {
 
+class Exchange;
+
 /// Names a forward pass, and so keys its random draws.
 struct Pass {
   bool training = false;
@@ -23,6 +26,7 @@ struct Pass {
   std::int64_t micro_batch = 0;
   int chunk = 0;
   watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
+  Exchange* exchange = nullptr;   ///< with a partition
 };
 
 /// Makes a layer's output, and its gradient, the same whether or not the stage ends there.
@@ -38,6 +42,8 @@ class Network {
   const models::State& state() const { return state_; }
   /// In model order. Empty unless the job is reproducible.
   const std::vector<PlacedUse>& uses() const { return uses_; }
+  /// By parameter, the layers that have declared it.
+  const std::map<std::string, std::set<int>>& users() const { return users_; }
   /// Which of the state's buffers belong to a chunk. None, if that is another worker's.
   plan::Span buffers_of(int chunk) const {
     return chunks_.contains(chunk) ? chunks_.at(chunk).buffers : plan::Span();
@@ -58,6 +64,7 @@ class Network {
   models::State state_;
   std::map<int, OwnChunk> chunks_;
   std::vector<PlacedUse> uses_;
+  std::map<std::string, std::set<int>> users_;
   job::Precision precision_;
   bool is_reproducible_;
 };

@@ -59,12 +59,6 @@ std::string beside_memory(double bytes, std::int64_t memory_bytes) {
                 " GiB");
 }
 
-/// Of the size of a parameter that is trained: itself, its gradient and the optimizer's state.
-int copies_of_a_parameter(const job::Optimizer& optimizer) {
-  if (optimizer.kind == job::OptimizerKind::sgd) return optimizer.options.momentum == 0 ? 2 : 3;
-  return optimizer.kind == job::OptimizerKind::adagrad ? 3 : 4;
-}
-
 }  // namespace
 
 std::vector<std::string> unread_columns(const job::Job& job, const models::Model& model,
@@ -137,22 +131,6 @@ void check_size(const job::Job& job, const data::IndexedSource& source, std::int
                " that a worker reads ahead take ", beside_memory(bytes, os::memory_bytes()),
                "; lower ", key, " or train.micro_batch"));
   }
-}
-
-std::optional<std::string> lack_of_memory(const job::Job& job, models::State& state) {
-  double replica = 0;
-  for (const models::Parameter& parameter : state.parameters()) {
-    replica += bytes_of(parameter.shape, at::kFloat) *
-               (models::is_frozen(job.model, parameter) ? 1 : copies_of_a_parameter(job.optimizer));
-  }
-  const double bytes = replica * job::mesh_of(job.cluster, job.cluster.workers).replicas;
-  const std::int64_t usable = os::usable_memory_bytes();
-  if (bytes <= static_cast<double>(usable) || !job.cluster.hosts.empty() ||
-      job.cluster.device.front().starts_with("cuda"))
-    return std::nullopt;
-  return concat("the weights, gradients and optimizer state of ",
-                counted(job.cluster.workers, "worker"), " take ", beside_memory(bytes, usable),
-                ", so the job needs GPUs or more hosts, or fewer workers or parameters");
 }
 
 }  // namespace troupe::training

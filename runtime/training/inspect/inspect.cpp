@@ -11,9 +11,11 @@
 #include "runtime/models/gpt2/config.hpp"
 #include "runtime/models/gpt2/sample.hpp"
 #include "runtime/models/loss.hpp"
+#include "runtime/os/host.hpp"
 #include "runtime/plan/shares.hpp"
 #include "runtime/training/inspect/checks.hpp"
 #include "runtime/training/inspect/trial.hpp"
+#include "runtime/training/optim/fused_step.hpp"
 #include "runtime/training/sampling.hpp"
 #include "runtime/training/state/initial_weights.hpp"
 
@@ -58,10 +60,20 @@ void check_for_tables(const job::Job& job, const models::Model& model, models::S
 job::LayerFacts facts_of(const job::Job& job, const models::LayerRecipe& recipe) {
   models::State state;
   recipe.make(state);
+  constexpr std::int64_t parameter_bytes = sizeof(float);
   job::LayerFacts facts{recipe.name};
   for (const models::Parameter& parameter : state.parameters()) {
     check_size(job, parameter);
-    facts.parameters[parameter.name] = c10::multiply_integers(parameter.shape);
+    const std::int64_t count = facts.parameters[parameter.name] =
+        c10::multiply_integers(parameter.shape);
+    const std::int64_t bytes =
+        count * parameter_bytes / (parameter.sharded_axis ? job.cluster.shards : 1);
+    const auto slots =
+        std::ssize(slot_names(job.optimizer, job::group_of(job.optimizer, parameter.name)));
+    const bool is_trained = !job.train.infer && !models::is_frozen(job.model, parameter);
+    facts.bytes[parameter.name] =
+        is_trained ? job::ParameterBytes{bytes, bytes, slots * bytes} : job::ParameterBytes{bytes};
+    facts.gathered_bytes += bytes;
   }
   return facts;
 }
@@ -109,7 +121,6 @@ job::Facts facts_of(const job::Job& job, data::Sources sources) {
   note(model.notices);
   note(unread_columns(job, model, *loss));
   note(unknown_columns(job, model, *sources.train));
-  if (const auto lack = lack_of_memory(job, state)) note({*lack});
 
   const std::int64_t micro_batch = micro_batch_of(job, facts.train_samples);
   Trials trials(job, model, micro_batch);
@@ -156,6 +167,15 @@ Inspection inspect(const job::Job& job) {
     inspection.companions[job::profile_file] = profile.to_json();
   }
   return inspection;
+}
+
+void measure_memory(const job::Job& job, job::Facts& facts) {
+  const data::Sources sources = data::open_sources(job);
+  const models::Model model = models::make_model(job, *sources.train);
+  Trials(job, model, micro_batch_of(job, facts.train_samples))
+      .measure_activations(*sources.train, facts.layers);
+  os::return_freed_memory();
+  facts.process_bytes = os::resident_bytes();
 }
 
 std::map<std::string, std::string> companions_of(const job::Job& job) {

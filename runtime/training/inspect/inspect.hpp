@@ -20,6 +20,9 @@ struct Inspection {
 /// Throws `InputError`, so that no worker need be started to find a mistake.
 Inspection inspect(const job::Job& job);
 
+/// Adds what a plan says of a worker's memory, beside its state.
+void measure_memory(const job::Job& job, job::Facts& facts);
+
 /// The files that belong beside the model, such as its configuration and its tokenizer, by name.
 /// Throws `InputError`.
 std::map<std::string, std::string> companions_of(const job::Job& job);

@@ -14,6 +14,7 @@
 #include "runtime/data/feeder.hpp"
 #include "runtime/models/model.hpp"
 #include "runtime/models/user_error.hpp"
+#include "runtime/os/host.hpp"
 
 namespace troupe::training {
 
@@ -156,6 +157,35 @@ watch::Trial Trials::shapes(const data::IndexedSource& source) {
            return outputs;
          });
     return trial;
+  });
+}
+
+void Trials::measure_activations(const data::IndexedSource& source,
+                                 std::vector<job::LayerFacts>& layers) {
+  with_fallback(source, std::min<std::int64_t>(4, micro_batch_), [&](std::int64_t samples) {
+    auto facts = layers.begin();
+    const auto measure = [&](models::Layer& layer, models::State& state,
+                             const NamedTensors& tensors) {
+      for (models::Parameter& parameter : state.parameters())
+        parameter.value.requires_grad_(!job_.train.infer &&
+                                       !models::is_frozen(job_.model, parameter));
+      NamedTensors outputs;
+      // The first pass makes what kernels keep for good.
+      for (int pass = 0; pass < 2; ++pass) {
+        outputs.clear();
+        const NamedTensors inputs = cut_loose(tensors);
+        const std::int64_t before = os::allocated_bytes();
+        models::Context context{.training = !job_.train.infer};
+        outputs = layer.forward(inputs, context);
+        facts->kept_bytes =
+            static_cast<double>(os::allocated_bytes() - before) / static_cast<double>(samples);
+      }
+      // The loss has its own copy of the scores, and the gradients of both.
+      facts->working_bytes = facts->kept_bytes * (facts + 1 == layers.end() ? 3 : 1);
+      ++facts;
+      return cut_loose(outputs);
+    };
+    return walk(source, samples, measure);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/job/facts.hpp"
 #include "runtime/models/loss.hpp"
 #include "runtime/training/state/initial_weights.hpp"
 #include "runtime/worker/watch/names.hpp"
@@ -32,6 +33,9 @@ class Trials {
   /// How long each layer takes for a forward and a backward pass on this CPU, with a micro-batch,
   /// or fewer samples if that would take long.
   std::vector<double> time_layers(const data::IndexedSource& source);
+
+  /// Fills in the memory that each layer's activations take. Each holds its own outputs.
+  void measure_activations(const data::IndexedSource& source, std::vector<job::LayerFacts>& layers);
 
  private:
   using Pass = std::function<NamedTensors(models::Layer&, models::State&, const NamedTensors&)>;

@@ -2,10 +2,6 @@
 
 #include <algorithm>
 
-#include <ATen/ops/_fused_adagrad.h>
-#include <ATen/ops/_fused_adam.h>
-#include <ATen/ops/_fused_adamw.h>
-#include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
@@ -45,9 +41,7 @@ void Optimizer::reset() {
 }
 
 std::vector<std::pair<std::string, at::Tensor>> Optimizer::state_of(std::size_t index) const {
-  std::array<const char*, most_slots> names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
-  if (settings_.kind == OptimizerKind::sgd) names[0] = "momentum_buffer";
-  if (settings_.kind == OptimizerKind::adagrad) names[0] = "sum";
+  const std::vector<std::string> names = slot_names(settings_, groups_[index]);
   std::vector<std::pair<std::string, at::Tensor>> state;
   state.reserve(slots_in(groups_[index]) + 1);
   for (std::size_t slot = 0; slot < slots_in(groups_[index]); ++slot) {
@@ -55,13 +49,6 @@ std::vector<std::pair<std::string, at::Tensor>> Optimizer::state_of(std::size_t 
   }
   state.emplace_back("step", steps_[static_cast<std::int64_t>(index)]);
   return state;
-}
-
-std::size_t Optimizer::slots_in(std::size_t group) const {
-  const job::OptimizerOptions& options = job::options_of(settings_, group);
-  if (settings_.kind == OptimizerKind::sgd) return options.momentum > 0 ? 1 : 0;
-  if (settings_.kind == OptimizerKind::adagrad) return 1;
-  return options.amsgrad ? 3 : 2;
 }
 
 void Optimizer::reread_state() {
@@ -77,7 +64,8 @@ void Optimizer::step(const worker::Update& update, const at::Tensor& gradients,
   if (used != calls_are_for_) prepare_calls(trained_.parts_of(gradients), used);
   steps_.add_(step_increments_);
   divisor_.fill_(update.gradient_divisor);
-  for (const Call& call : calls_) run(call, update.learning_rates[call.group]);
+  for (const FusedCall& call : calls_)
+    call.run(settings_, update.learning_rates[call.group], divisor_);
 }
 
 void Optimizer::prepare_calls(const std::vector<at::Tensor>& gradients,
@@ -91,10 +79,7 @@ void Optimizer::prepare_calls(const std::vector<at::Tensor>& gradients,
     has_stepped_[index] = true;
     if (first_step) calls_are_for_.clear();  // these calls will not do for a second step
 
-    auto call = std::ranges::find_if(calls_, [&](const Call& other) {
-      return other.group == groups_[index] && other.first_step == first_step;
-    });
-    if (call == calls_.end()) call = calls_.insert(call, {groups_[index], first_step});
+    FusedCall* call = &call_for(calls_, groups_[index], first_step);
     const auto place = static_cast<std::int64_t>(index);
     step_increments_[place].fill_(1);
     // Unseen by autograd, as a service steps while other batches are between their two passes.
@@ -104,28 +89,6 @@ void Optimizer::prepare_calls(const std::vector<at::Tensor>& gradients,
     for (std::size_t slot = 0; slot < slots_in(call->group); ++slot) {
       call->slots[slot].push_back(slots_[slot][index]);
     }
-  }
-}
-
-void Optimizer::run(const Call& call, double rate) const {
-  const job::OptimizerOptions& with = job::options_of(settings_, call.group);
-  switch (settings_.kind) {
-    case OptimizerKind::sgd:
-      return at::_fused_sgd_(call.values, call.gradients, call.slots[0], with.weight_decay,
-                             with.momentum, rate, with.dampening, with.nesterov, with.maximize,
-                             call.first_step && with.momentum > 0, divisor_);
-    case OptimizerKind::adam:
-      return at::_fused_adam_(call.values, call.gradients, call.slots[0], call.slots[1],
-                              call.slots[2], call.steps, rate, with.betas[0], with.betas[1],
-                              with.weight_decay, with.eps, with.amsgrad, with.maximize, divisor_);
-    case OptimizerKind::adamw:
-      return at::_fused_adamw_(call.values, call.gradients, call.slots[0], call.slots[1],
-                               call.slots[2], call.steps, rate, with.betas[0], with.betas[1],
-                               with.weight_decay, with.eps, with.amsgrad, with.maximize, divisor_);
-    case OptimizerKind::adagrad:
-      return at::_fused_adagrad_(call.values, call.gradients, call.slots[0], call.steps, rate,
-                                 with.lr_decay, with.weight_decay, with.eps, with.maximize,
-                                 divisor_);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/training/optim/fused_step.hpp"
 #include "runtime/training/state/trained.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
@@ -32,23 +33,8 @@ class Optimizer {
   void reread_state();
 
  private:
-  /// SGD keeps its momentum in the first, and AdaGrad its sum. Adam keeps the two moments, and for
-  /// AMSGrad the largest second moment.
-  static constexpr std::size_t most_slots = 3;
-
-  /// The arguments of one kernel call.
-  struct Call {
-    std::size_t group = 0;
-    bool first_step = false;
-    std::vector<at::Tensor> values;
-    std::vector<at::Tensor> gradients;
-    std::vector<at::Tensor> steps;
-    std::array<std::vector<at::Tensor>, most_slots> slots;
-  };
-
-  std::size_t slots_in(std::size_t group) const;
+  std::size_t slots_in(std::size_t group) const { return slot_names(settings_, group).size(); }
   void prepare_calls(const std::vector<at::Tensor>& gradients, const std::vector<bool>& used);
-  void run(const Call& call, double rate) const;
 
   const job::Optimizer& settings_;
   const std::vector<models::Parameter*>& parameters_;
@@ -60,7 +46,7 @@ class Optimizer {
   at::Tensor divisor_;
 
   // Calls are prepared again only when the parameters that take part have changed.
-  std::vector<Call> calls_;
+  std::vector<FusedCall> calls_;
   std::vector<bool> calls_are_for_;
   at::Tensor step_increments_;
   std::vector<bool> has_stepped_;

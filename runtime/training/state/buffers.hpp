@@ -37,6 +37,10 @@ class Buffers {
   }
   void restore() const { copy(all(), committed_.parts, live_); }
   void share(const Groups& groups) const { broadcast_to_replicas(groups, {proposed_.bytes}, 0); }
+  /// Each has all their values.
+  const at::Tensor& committed_bytes() const { return committed_.bytes; }
+  const at::Tensor& proposed_bytes() const { return proposed_.bytes; }
+
   void commit() {
     std::swap(committed_, proposed_);
     restore();

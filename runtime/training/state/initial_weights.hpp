@@ -22,10 +22,11 @@ class InitialWeights {
   /// Variables that the file does not have keep their values.
   void copy_stored_to(const std::vector<models::Variable*>& variables) const {
     for (const models::Variable* variable : variables) {
-      if (stored_names_.contains(variable->name))
-        variable->value.detach().copy_(value_of(*variable));
+      if (is_stored(variable->name)) variable->value.detach().copy_(value_of(*variable));
     }
   }
+  bool is_stored(const std::string& name) const { return stored_names_.contains(name); }
+
   /// The whole first value of a variable, on the CPU.
   at::Tensor value_of(const models::Variable& variable) const;
 

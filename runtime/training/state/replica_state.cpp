@@ -34,57 +34,92 @@ void copy_to_replicas(const std::vector<at::Tensor>& tensors, const Groups& grou
   }
 }
 
-/// What the source says, for all replicas.
-nlohmann::json told_by(int source, const nlohmann::json& own, const Groups& groups) {
+/// Gives some ranks one's values of these tensors.
+using Copy = std::function<void(const std::vector<at::Tensor>&)>;
+
+/// What the source says.
+nlohmann::json told(const nlohmann::json& own, const Copy& copy) {
   std::vector<std::uint8_t> bytes = nlohmann::json::to_msgpack(own);
   const at::Tensor size = at::scalar_tensor(std::ssize(bytes), at::kLong);
-  copy_to_replicas({size}, groups, {source});
+  copy({size});
   bytes.resize(size.item<std::int64_t>());
-  const at::Tensor copy = at::from_blob(bytes.data(), std::ssize(bytes), at::kByte).clone();
-  copy_to_replicas({copy}, groups, {source});
-  const auto* first = copy.const_data_ptr<std::uint8_t>();
-  return nlohmann::json::from_msgpack(first, first + copy.numel());
+  const at::Tensor text = at::from_blob(bytes.data(), std::ssize(bytes), at::kByte).clone();
+  copy({text});
+  const auto* first = text.const_data_ptr<std::uint8_t>();
+  return nlohmann::json::from_msgpack(first, first + text.numel());
 }
 
-void copy_state(const ReplicaState& state, const Groups& groups, const worker::Transfer& transfer) {
-  const bool is_source = groups.plan().coordinate().replica == transfer.source_replica;
+/// On the source its rest, and elsewhere room for that. Its tensors are added to `tensors`.
+TensorMap rest_like_sources(const ReplicaState& state, bool is_source, const Copy& copy,
+                            std::vector<at::Tensor>& tensors) {
   TensorMap rest = is_source && state.save_rest ? state.save_rest() : TensorMap();
-  std::string layout;
-  for (const StateTensor& own : state.tensors)
-    layout += concat(own.key, own.value.scalar_type(), own.value.sizes());
-  nlohmann::json contents = {{"layout", plan::hash_of(layout)}};
-  for (const auto& [key, tensor] : rest)
-    contents["rest"][key] = {tensor.scalar_type(), tensor.sizes().vec()};
-
-  contents = told_by(transfer.source_replica, contents, groups);
-  if (contents["layout"] != plan::hash_of(layout)) {
-    throw InputError(
-        concat("it keeps other state than replica ", transfer.source_replica, " does"));
-  }
-  std::vector<at::Tensor> tensors = state.arrays;
-  for (const auto& [key, form] : contents["rest"].items()) {
+  nlohmann::json forms = nlohmann::json::object();
+  for (const auto& [key, tensor] : rest) forms[key] = {tensor.scalar_type(), tensor.sizes().vec()};
+  forms = told(forms, copy);
+  for (const auto& [key, form] : forms.items()) {
     if (!is_source)
       rest[key] =
           at::empty(form[1].get<std::vector<std::int64_t>>(), form[0].get<at::ScalarType>());
     tensors.push_back(rest[key]);
   }
+  return rest;
+}
+
+void copy_state(const ReplicaState& state, const Groups& groups, const worker::Transfer& transfer) {
+  const int source = transfer.source_replica;
+  const Copy to_all = [&](const auto& tensors) { copy_to_replicas(tensors, groups, {source}); };
+  std::string layout;
+  for (const StateTensor& own : state.tensors)
+    layout += concat(own.key, own.value.scalar_type(), join(own.shape()));
+  if (told(plan::hash_of(layout), to_all) != plan::hash_of(layout))
+    throw InputError(concat("it keeps other state than replica ", source, " does"));
+  std::vector<at::Tensor> tensors = state.arrays;
+  const TensorMap rest =
+      rest_like_sources(state, groups.plan().coordinate().replica == source, to_all, tensors);
   copy_to_replicas(tensors, groups, transfer);
   if (transfer.origin == Origin::peer && state.load_rest) state.load_rest(rest);
 }
 
 }  // namespace
 
-void load_state(const ReplicaState& state, const std::filesystem::path& checkpoint) {
+std::vector<std::int64_t> StateTensor::shape() const {
+  std::vector<std::int64_t> whole = piece ? piece->shape : value.sizes().vec();
+  if (block) whole[block->axis] *= block->shards;
+  return whole;
+}
+
+void StateTensor::take_from(const at::Tensor& whole) const {
+  const at::Tensor own = block ? whole.chunk(block->shards, block->axis)[block->shard] : whole;
+  value.copy_(piece ? part_of(own.flatten(), piece->in(piece->own)) : own);
+}
+
+void load_state(const ReplicaState& state, const worker::CheckpointFiles& checkpoint) {
   const StoredState stored(checkpoint);
   for (const StateTensor& own : state.tensors) {
     if (!own.needs.empty() && !(stored.contains(own.needs) && stored.contains(own.key))) continue;
-    std::vector<std::int64_t> shape = own.value.sizes().vec();
-    if (own.block) shape[own.block->axis] *= own.block->shards;
-    const at::Tensor& whole = stored.find(own.key, shape);
-    own.value.copy_(own.block ? whole.chunk(own.block->shards, own.block->axis)[own.block->shard]
-                              : whole);
+    if (own.piece && !own.block) {
+      own.value.copy_(stored.find(own.key, own.shape(), own.piece->in(own.piece->own)));
+    } else {
+      own.take_from(stored.find(own.key, own.shape()));
+    }
   }
-  if (state.load_rest) state.load_rest(stored.tensors());
+  if (state.load_rest) state.load_rest(stored.rest(state.is_of_rest));
+}
+
+void share_rest(const ReplicaState& state, const Groups& groups, int source_rank, bool receives) {
+  const bool is_source = groups.plan().rank == source_rank;
+  const Copy to_all = [&](const std::vector<at::Tensor>& tensors) {
+    for (const at::Tensor& tensor : tensors) {
+      const at::Tensor dense = tensor.to(data::torch_device(groups.device())).contiguous();
+      groups.job().broadcast(comm::bytes_of(dense), source_rank).order_before_compute();
+      groups.confirm(groups.job());
+      if (!is_source) tensor.copy_(dense);
+    }
+  };
+  std::vector<at::Tensor> tensors;
+  const TensorMap rest = rest_like_sources(state, is_source, to_all, tensors);
+  to_all(tensors);
+  if (receives) state.load_rest(rest);
 }
 
 void transfer_state(const ReplicaState& state, const Groups& groups,

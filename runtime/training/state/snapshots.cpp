@@ -1,98 +1,150 @@
 #include "runtime/training/state/snapshots.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
 
-#include "runtime/data/staging.hpp"
-#include "runtime/os/host.hpp"
+#include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/plan/balance.hpp"
 #include "runtime/training/collectives.hpp"
+#include "runtime/training/state/flat.hpp"
+#include "runtime/training/state/staging_queue.hpp"
+#include "runtime/training/state/stored_state.hpp"
 
 namespace troupe::training {
 namespace {
 
-struct TensorSnapshot : worker::Snapshot {
-  CheckpointPart write(const std::filesystem::path& folder) override {
-    for (const std::string& key : trained) require_finite(key, tensors.at(key));
-    return write_part(folder / checkpoint::part_name(rank), tensors);
-  }
-
-  std::shared_ptr<device::Device> device;  ///< which must outlive its host memory
-  std::shared_ptr<std::byte> staging;
-  int rank = 0;
-  TensorMap tensors;
-  std::vector<std::string> trained;
+struct Assigned {
+  StateTensor tensor;
+  int writer = 0;  ///< among the replicas
 };
 
-std::int64_t padded_bytes(const StateTensor& own) {
-  constexpr std::int64_t line = device::host_alignment_bytes;
-  const auto bytes = static_cast<std::int64_t>(own.value.nbytes());
-  return plan::divide_up(bytes, line) * line * (own.block ? own.block->shards : 1);
+std::int64_t bytes_of(const StateTensor& own) {
+  return c10::multiply_integers(own.shape()) * own.value.element_size();
 }
 
-}  // namespace
-
-std::vector<StateTensor> Snapshots::prepare(const ReplicaState& state, const WorkerPlan& plan) {
+/// The same on all of a stage's workers, but for the rest, which its first replica has to write.
+std::vector<Assigned> assign(const ReplicaState& state, const WorkerPlan& plan) {
   std::vector<StateTensor> tensors = state.tensors;
   std::erase_if(tensors, [](const StateTensor& own) { return !own.is_saved_here; });
   std::vector<std::int64_t> bytes(tensors.size());
-  std::ranges::transform(tensors, bytes.begin(), padded_bytes);
-  const std::vector<int> writer_of =
-      plan::deal_by_size(bytes, std::min(plan.mesh.replicas, state.most_writers));
-
-  std::vector<StateTensor> share;
-  std::size_t needed_bytes = 0;
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (writer_of[index] != plan.coordinate().replica) continue;
-    share.push_back(tensors[index]);
-    if (plan.coordinate().shard == 0) needed_bytes += bytes[index];
+  std::ranges::transform(tensors, bytes.begin(), bytes_of);
+  const int writers = plan.partition.ranges > 1 ? plan.mesh.replicas
+                                                : std::min(plan.mesh.replicas, state.most_writers);
+  std::vector<Assigned> assigned;
+  for (const int writer : plan::deal_by_size(bytes, writers))
+    assigned.push_back({tensors[assigned.size()], writer});
+  if (plan.coordinate().replica == 0 && state.save_rest) {
+    for (const auto& [key, tensor] : state.save_rest()) assigned.push_back({{key, tensor}});
   }
-  // A write that an earlier generation began may still be reading the last.
-  if (staging_bytes_ >= needed_bytes && staging_.use_count() <= 1) return share;
-  staging_.reset();
-  staging_bytes_ = 0;
-  staging_ = device_->allocate_host(needed_bytes);
-  staging_bytes_ = needed_bytes;
-  os::prefer_huge_pages(staging_.get(), staging_bytes_);
-  std::memset(staging_.get(), 0, staging_bytes_);
-  return share;
+  // Widest types first, so that each tensor is aligned in its file.
+  std::ranges::stable_sort(assigned, std::greater{},
+                           [](const Assigned& one) { return one.tensor.value.element_size(); });
+  return assigned;
 }
 
-std::unique_ptr<worker::Snapshot> Snapshots::take(const ReplicaState& state, const Groups& groups,
-                                                  Afterwards afterwards) {
+/// The block, on its writer. The others send their pieces of it there.
+at::Tensor collect(const Assigned& one, const Groups& groups) {
+  const auto& [own, writer] = one;
+  if (!own.piece) return own.value;
+  const StateTensor::Piece& piece = *own.piece;
+  if (piece.ranges.count == 1) return own.value.view(piece.shape);
+  if (writer != piece.own) {
+    if (own.value.numel() > 0)
+      groups.ring(0).send(comm::bytes_of(own.value), writer).order_before_compute();
+    return {};
+  }
+  const at::Tensor block = at::empty({piece.place.size()}, own.value.options());
+  for (int range = 0; range < piece.ranges.count; ++range) {
+    const at::Tensor place = part_of(block, piece.in(range));
+    if (range == writer) {
+      place.copy_(own.value);
+    } else if (place.numel() > 0) {
+      groups.ring(0).recv(comm::bytes_of(place), range).order_before_compute();
+    }
+  }
+  return block.view(piece.shape);
+}
+
+at::Tensor copy_on_host(const at::Tensor& tensor) {
+  const at::Tensor copy = at::empty(tensor.sizes(), tensor.scalar_type());
+  os::prefer_huge_pages(copy.data_ptr(), copy.nbytes());
+  return copy.copy_(tensor);
+}
+
+bool writes(const Assigned& one, const WorkerPlan& plan) {
+  return one.writer == plan.coordinate().replica && plan.coordinate().shard == 0;
+}
+
+void stage(const std::vector<Assigned>& assigned, const Groups& groups, Afterwards afterwards,
+           StagingQueue& queue) {
   const WorkerPlan& plan = groups.plan();
-  const std::vector<StateTensor> share = prepare(state, plan);
-  auto snapshot = std::make_unique<TensorSnapshot>();
-  snapshot->device = device_;
-  snapshot->staging = staging_;
-  snapshot->rank = plan.rank;
-  if (plan.coordinate().replica == 0 && state.save_rest) {
-    for (const auto& [key, tensor] : state.save_rest())
-      snapshot->tensors[key] = tensor.to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
+  const auto end = c10::make_scope_exit([&] { queue.close(); });
+  for (const Assigned& one : assigned) {
+    const StateTensor& own = one.tensor;
+    const bool is_wanted =
+        writes(one, plan) && queue.wait_for_room(bytes_of(own), groups.connection().stop);
+    at::Tensor whole = collect(one, groups);
+    if (one.writer != plan.coordinate().replica) continue;
+    if (own.block) whole = gather_shards(groups, whole, own.block->axis);
+    if (!is_wanted) continue;
+    const bool is_state = whole.is_alias_of(own.value);
+    const bool needs_copy = !whole.is_cpu() || !whole.is_contiguous() ||
+                            (is_state && afterwards == Afterwards::trains_on);
+    if (!whole.is_cpu()) groups.synchronize();  // which, unlike the copy, can be interrupted
+    queue.push(needs_copy ? copy_on_host(whole) : whole,
+               is_state && !needs_copy ? 0 : bytes_of(own));
+  }
+  groups.confirm(groups.job());
+  queue.push({}, 0);
+}
+
+struct TensorSnapshot : worker::Snapshot {
+  ~TensorSnapshot() override { queue->close(); }
+
+  CheckpointPart write(const std::filesystem::path& folder) override {
+    const os::Path file = folder / checkpoint::part_name(rank);
+    return write_part(file, [&] {
+      checkpoint::SafetensorsWriter writer(file, contents);
+      for (std::size_t index = 0; queue->front().defined(); ++index, queue->pop()) {
+        const at::Tensor tensor = queue->front();
+        if (is_trained[index]) require_finite(contents[index].first, tensor);
+        writer.write(checkpoint::raw_tensor_of(tensor).bytes);
+      }
+      return writer.finish();
+    });
   }
 
-  std::byte* free = staging_.get();
-  for (const StateTensor& own : share) {
-    at::Tensor whole = own.block ? gather_shards(groups, own.value, own.block->axis) : own.value;
-    if (plan.coordinate().shard > 0) continue;  // it has only helped to gather
-    if (afterwards == Afterwards::trains_on || !whole.is_cpu()) {
-      const at::Tensor staged = at::from_blob(free, whole.sizes(), whole.scalar_type());
-      if (whole.is_contiguous() && whole.device() == data::torch_device(*device_)) {
-        device_->download(free, whole.const_data_ptr(), whole.nbytes());
-      } else {
-        staged.copy_(whole);
-      }
-      whole = staged;
-      free += padded_bytes(own);
-    }
-    snapshot->tensors[own.key] = whole;
-    if (own.is_trained) snapshot->trained.push_back(own.key);
+  int rank = 0;
+  checkpoint::SafetensorsWriter::Contents contents;
+  std::vector<bool> is_trained;
+  std::shared_ptr<StagingQueue> queue;
+};
+
+}  // namespace
+
+std::unique_ptr<worker::Snapshot> take_snapshot(const ReplicaState& state, const Groups& groups,
+                                                Afterwards afterwards) {
+  const WorkerPlan& plan = groups.plan();
+  std::vector<Assigned> assigned = assign(state, plan);
+  auto snapshot = std::make_unique<TensorSnapshot>();
+  snapshot->rank = plan.rank;
+  snapshot->queue = std::make_shared<StagingQueue>(plan::staging_bytes(plan.partition));
+  for (const Assigned& one : assigned) {
+    if (!writes(one, plan)) continue;
+    const StateTensor& own = one.tensor;
+    snapshot->contents.push_back(
+        {own.key, {checkpoint::raw_tensor_of(own.value).dtype, own.shape()}});
+    snapshot->is_trained.push_back(own.is_trained);
   }
-  groups.synchronize();
-  return snapshot->tensors.empty() ? nullptr : std::move(snapshot);
+  snapshot->fill = [assigned = std::move(assigned), &groups, afterwards, queue = snapshot->queue] {
+    stage(assigned, groups, afterwards, *queue);
+  };
+  if (!snapshot->contents.empty()) return snapshot;
+  snapshot->fill();
+  return nullptr;
 }
 
 }  // namespace troupe::training

@@ -45,10 +45,17 @@ Weights::Weights(models::State& state, const job::Job& job, std::vector<PlacedUs
         .push_back(&parameter);
   }
   std::ranges::reverse(trained);
-  FlatArray flat = flatten(state, trained, at::kFloat, state.device());
+  const auto give_values = [&](const std::vector<models::Parameter*>& parameters) {
+    if (!job.cluster.has_ranges()) return flatten(state, parameters, at::kFloat, state.device());
+    const at::Tensor zero = at::zeros({1}, at::device(state.device()));
+    for (models::Parameter* one : parameters)
+      one->value = zero[0].expand(state.local_shape(*one)).variable_data();
+    return FlatArray{{}, zero};
+  };
+  FlatArray flat = give_values(trained);
   trained_ = {trained, std::move(flat.layout), flat.values.options(), flat.values, std::move(uses)};
   for (models::Parameter* parameter : trained) parameter->value.requires_grad_();
-  frozen_ = flatten(state, frozen, at::kFloat, state.device()).values;
+  frozen_ = give_values(frozen).values;
   for (const auto& [twin, original] : state.uses()) {
     if (twin == original) continue;
     twin->value = original->value.variable_data().requires_grad_(original->value.requires_grad());

@@ -8,7 +8,8 @@ namespace troupe::training {
 /// The memory of a model's variables on one worker: three flat arrays, of which each is a part.
 class Weights {
  public:
-  /// Gives each variable of `state` its `value`, all zeros. A job that infers trains none.
+  /// Gives each variable of `state` its `value`, all zeros. A job that infers trains none. With a
+  /// partition, the parameters get no memory.
   Weights(models::State& state, const job::Job& job, std::vector<PlacedUse> uses = {});
 
   const Trained& trained() const { return trained_; }

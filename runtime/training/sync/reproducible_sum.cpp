@@ -11,6 +11,7 @@
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/plan/balance.hpp"
 #include "runtime/training/state/flat.hpp"
+#include "runtime/training/sync/ordered_norm.hpp"
 
 namespace troupe::training {
 namespace {
@@ -25,29 +26,6 @@ std::int64_t elements_of(const Trained& trained) {
   std::int64_t elements = trained.layout.size;
   for (const PlacedUse& placed : trained.uses) elements += extra_elements(placed.use);
   return elements;
-}
-
-/// In a fixed number of lanes, so that neither threads nor the width of vectors change the order.
-/// The square of a float32 is exact in float64, so nor does a fused multiply-add.
-#ifdef __x86_64__
-[[gnu::target_clones("avx2", "default")]]
-#endif
-double
-sum_of_squares(const float* values, std::size_t count) {
-  std::array<double, 32> lanes{};
-  std::size_t next = 0;
-  for (; next + lanes.size() <= count; next += lanes.size()) {
-    for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-      const double value = values[next + lane];
-      lanes[lane] += value * value;
-    }
-  }
-  for (; next < count; ++next) lanes[0] += static_cast<double>(values[next]) * values[next];
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0);
-}
-
-void all_reduce(comm::Group& group, const at::Tensor& values) {
-  group.all_reduce(comm::buffer_of(values), comm::Reduction::sum).order_before_compute();
 }
 
 }  // namespace
@@ -86,20 +64,7 @@ Voter::Layout ReproducibleSum::join(const Groups& groups) {
   for (const auto& entry : chunks_) {
     for (const Term& term : entry.second.terms) sums_of[term.index].push_back(term.places.front());
   }
-  for (const GroupPlan& group : groups.connection().groups) {
-    if (group.use != GroupUse::tie) continue;
-    for (const TiedParameter& parameter : plan.ties[group.number].parameters) {
-      const auto index = trained_.index_of(parameter.name);
-      if (!index) continue;
-      Tied& tied = tied_.emplace_back(
-          Tied{*index, std::move(sums_of.extract(*index).mapped()), &groups.group_for(group)});
-      for (const int stage : parameter.users)
-        tied.is_own.push_back(stage == plan.coordinate().stage);
-    }
-  }
-  for (const auto& [index, sums] : sums_of) {
-    if (sums.size() > 1) tied_.push_back({index, sums});
-  }
+  tied_.emplace(groups, trained_, std::move(sums_of), TiedSums::Order::of_uses);
   choose_measured(plan);
   return {.squares = plan.uses * plan.mesh.shards};
 }
@@ -122,20 +87,13 @@ void ReproducibleSum::choose_measured(const WorkerPlan& plan) {
 }
 
 void ReproducibleSum::measure(const at::Tensor& squares, bool /*is_exact*/) const {
-  for (const auto& [gradient, term] : measured_) {
-    if (gradient.is_cpu() && gradient.scalar_type() == at::kFloat) {
-      squares.data_ptr<double>()[term] =
-          sum_of_squares(gradient.const_data_ptr<float>(), gradient.numel());
-    } else {
-      squares[term].copy_(at::linalg_vector_norm(gradient, 2, {}, false, at::kDouble).square());
-    }
-  }
+  for (const auto& [gradient, term] : measured_) measure_in_order(gradient, squares, term);
 }
 
 void ReproducibleSum::leave() {
   across_replicas_.reset();
   measured_.clear();
-  tied_.clear();
+  tied_.reset();
 }
 
 void ReproducibleSum::begin_step(std::int64_t micro_batches) {
@@ -176,27 +134,8 @@ void ReproducibleSum::agree() {
   if (chunks_.begin()->second.stack.nodes().empty()) gradients().fill_(absent);
   upload_flags();
   if (across_replicas_) across_replicas_->run(levels_, micro_batches_);
-  for (const Tied& tied : tied_) add_up(tied);
+  tied_->add_up(flags());
   download_flags();
-}
-
-void ReproducibleSum::add_up(const Tied& tied) const {
-  const at::Tensor& total = tied.own_sums.front();
-  if (!tied.holders) {
-    for (std::size_t use = 1; use < tied.own_sums.size(); ++use) total.add_(tied.own_sums[use]);
-    return;
-  }
-  all_reduce(*tied.holders, flag(tied.index));
-  if (tied.is_own.size() == 2) return all_reduce(*tied.holders, total);
-
-  const at::Tensor sum = at::full_like(total, absent);
-  auto own = tied.own_sums.begin();
-  for (const bool is_own : tied.is_own) {
-    const at::Tensor term = is_own ? *own++ : at::full_like(total, absent);
-    all_reduce(*tied.holders, term);
-    sum.add_(term);
-  }
-  total.copy_(sum);
 }
 
 }  // namespace troupe::training

@@ -6,6 +6,7 @@
 
 #include "runtime/plan/sum_tree.hpp"
 #include "runtime/training/sync/sync.hpp"
+#include "runtime/training/sync/tied_sums.hpp"
 #include "runtime/training/sync/tree_sum.hpp"
 
 namespace troupe::training {
@@ -41,25 +42,16 @@ class ReproducibleSum : public Sync {
     plan::SumStack stack;
   };
 
-  /// A parameter with more than one use.
-  struct Tied {
-    std::size_t index;
-    std::vector<at::Tensor> own_sums;  ///< in model order; the first gets the total
-    comm::Group* holders = nullptr;    ///< null if all its uses are on this stage
-    std::vector<bool> is_own;          ///< for each use in the model
-  };
-
   void before(const Backward& pass) override;
   void after(const Backward& pass) override;
   void choose_measured(const WorkerPlan& plan);
   void add_level(const at::Tensor& array);
-  void add_up(const Tied& tied) const;
 
   std::map<int, ChunkSums> chunks_;
   std::vector<at::Tensor> levels_;
   std::int64_t micro_batches_ = 0;
   std::optional<TreeSum> across_replicas_;
-  std::vector<Tied> tied_;
+  std::optional<TiedSums> tied_;
   std::vector<std::pair<at::Tensor, std::int64_t>> measured_;  ///< gradients, and their terms
 };
 

@@ -36,9 +36,7 @@ std::vector<plan::Span> runs_to_measure(const Trained& trained, plan::Span share
 SummedGradients::SummedGradients(const job::Job& job, const Trained& trained,
                                  device::Device& device)
     : Sync(trained, device, trained.layout.size), parameters_(trained.parameters) {
-  // A GPU needs large messages to fill its links. A CPU does best with what is still in its cache.
-  const std::int64_t bytes =
-      job.cluster.bucket_bytes.value_or(device.kind() == device::Kind::cuda ? 25 << 20 : 1 << 20);
+  const std::int64_t bytes = bucket_bytes(job, trained.options.device());
   buckets_ = plan::cut_into_buckets(trained.layout, bytes / gradients().element_size());
   if (!buckets_.empty()) buckets_.back().elements.end = gradients().numel();  // with the flags
   for (const plan::Bucket& bucket : buckets_) {
@@ -60,14 +58,10 @@ Voter::Layout SummedGradients::join(const Groups& groups) {
   const WorkerPlan& plan = groups.plan();
   groups_ = &groups;
   sums_ = groups.has_replicas() && !steps_alone();
-  for (const GroupPlan& group : groups.connection().groups) {
-    if (group.use != GroupUse::tie) continue;
-    for (const TiedParameter& parameter : plan.ties[group.number].parameters) {
-      if (const auto index = trained_.index_of(parameter.name)) {
-        tied_.push_back({*index, &groups.group_for(group)});
-      }
-    }
-  }
+  std::map<std::size_t, std::vector<at::Tensor>> sums_of;
+  for (std::size_t index = 0; index < parameters_.size(); ++index)
+    sums_of[index] = {parameters_[index]->gradient};
+  tied_.emplace(groups, trained_, std::move(sums_of), TiedSums::Order::any);
 
   // Replicas that sum their gradients hold one set between them, and share the work on its norm.
   const int replica = plan.coordinate().replica;
@@ -87,7 +81,7 @@ void SummedGradients::measure(const at::Tensor& squares, bool is_exact) const {
 void SummedGradients::leave() {
   groups_ = nullptr;
   measured_.clear();
-  tied_.clear();
+  tied_.reset();
   reductions_.clear();
 }
 
@@ -127,16 +121,10 @@ void SummedGradients::start(std::size_t bucket) {
 
 void SummedGradients::agree() {
   complete_leading(parameters_.size());
-  if (reductions_.empty() && tied_.empty()) return;
+  if (reductions_.empty() && tied_->is_empty()) return;
   if (reductions_.empty()) upload_flags();
   order_before_compute(reductions_);
-  for (const Tied& tied : tied_) {
-    for (const at::Tensor& values : {parameters_[tied.index]->gradient, flag(tied.index)}) {
-      reductions_.push_back(
-          tied.holders->all_reduce(comm::buffer_of(values), comm::Reduction::sum));
-    }
-  }
-  order_before_compute(reductions_);
+  tied_->add_up(flags());
   download_flags();
 }
 

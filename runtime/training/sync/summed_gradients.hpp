@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/training/sync/sync.hpp"
+#include "runtime/training/sync/tied_sums.hpp"
 
 namespace troupe::training {
 
@@ -23,11 +25,6 @@ class SummedGradients : public Sync {
   const Groups* groups_ = nullptr;
 
  private:
-  struct Tied {
-    std::size_t index;
-    comm::Group* holders;
-  };
-
   void after(const Backward& pass) override { complete_leading(pass.completes); }
   /// No more of this step's work touches the first `count` parameters.
   void complete_leading(std::size_t count);
@@ -40,7 +37,7 @@ class SummedGradients : public Sync {
   std::vector<at::Tensor> bucket_values_;
 
   bool sums_ = false;  ///< whether there are replicas to sum with
-  std::vector<Tied> tied_;
+  std::optional<TiedSums> tied_;
   std::vector<at::Tensor> measured_;  ///< the runs of gradients whose norm this rank takes
 
   std::vector<bool> complete_;

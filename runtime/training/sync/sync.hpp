@@ -14,6 +14,11 @@ struct Node;
 
 namespace troupe::training {
 
+/// A GPU needs large messages to fill its links. A CPU does best with what is still in its cache.
+inline std::int64_t bucket_bytes(const job::Job& job, at::Device device) {
+  return job.cluster.bucket_bytes.value_or(device.is_cuda() ? 25 << 20 : 1 << 20);
+}
+
 /// One backward pass of a step.
 struct Backward {
   int chunk = 0;
@@ -70,7 +75,7 @@ class Sync {
   /// once in each backward pass that reaches it.
   void watch(models::Parameter& parameter, const std::function<void(const Backward&)>& done);
   void set_flag(std::size_t index, bool is_used);
-  at::Tensor flag(std::size_t index) const { return flags_[static_cast<std::int64_t>(index)]; }
+  const at::Tensor& flags() const { return flags_; }
   void upload_flags();
   void download_flags();
 

@@ -8,7 +8,7 @@ namespace {
 
 class Loader {
  public:
-  Loader(const Inventory& inventory, const os::Path& folder, tables::Client& client)
+  Loader(const Inventory& inventory, const worker::CheckpointFiles& folder, tables::Client& client)
       : inventory_(inventory), client_(client), stored_(folder) {}
 
   void load_dense(std::size_t table) {
@@ -40,7 +40,7 @@ class Loader {
       const auto key_of = [&](const std::string& column) {
         return checkpoint::table_key(spec.name, server, column);
       };
-      const std::int64_t rows = stored_.tensors().at(key_of("keys")).numel();
+      const std::int64_t rows = c10::multiply_integers(stored_.raw(key_of("keys")).shape);
       const at::Tensor keys = stored_.find(key_of("keys"), {rows});
       if (keys.scalar_type() != at::kUInt64)
         throw stored_.error(quote(key_of("keys")) + " is not of 64-bit keys");
@@ -71,8 +71,8 @@ class Loader {
 }  // namespace
 
 void load_tables(const Materials& materials, const Inventory& inventory,
-                 const std::filesystem::path& checkpoint, tables::Client& client) {
-  if (checkpoint.empty()) {
+                 const worker::CheckpointFiles& checkpoint, tables::Client& client) {
+  if (checkpoint.folder.empty()) {
     const InitialWeights initial(materials.job, materials.model);
     Declarations whole(materials.model);
     for (const models::Variable* variable : whole.state.variables()) {

@@ -14,7 +14,7 @@ namespace troupe::training {
 /// first values. Optimizer state that it lacks starts afresh. Throws `InputError` if it does not
 /// fit.
 void load_tables(const Materials& materials, const Inventory& inventory,
-                 const std::filesystem::path& checkpoint, tables::Client& client);
+                 const worker::CheckpointFiles& checkpoint, tables::Client& client);
 
 /// Rank 0 saves the dense tables, and the servers are dealt to the ranks.
 struct SavingShare {

@@ -46,7 +46,8 @@ class TableTrainer : public worker::Trainer {
     report.steps = reports_->unrecorded();
   }
 
-  void enter(const init_train& order, const std::stop_token& stop) override {
+  void enter(const init_train& order, const worker::CheckpointFiles& checkpoint,
+             const std::stop_token& stop) override {
     order_ = order;
     reports_.reset();
     halt_ = {};
@@ -59,7 +60,7 @@ class TableTrainer : public worker::Trainer {
     client_ = open_as_leader();
     if (order.origin != Origin::own) {
       tables::create(*client_, *inventory_, order);
-      load_tables(*materials_, *inventory_, order.checkpoint, *client_);
+      load_tables(*materials_, *inventory_, checkpoint, *client_);
     } else if (const auto lost = tables::roll_forward(*client_)) {
       throw worker::TablesLost(concat("server ", *lost, " no longer has the job's tables"));
     }

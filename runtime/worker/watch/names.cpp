@@ -36,10 +36,10 @@ Catalogue catalogue_of(const job::Job& job, const models::Model& model,
       if (layer + 1 == trial.outputs.size()) kind.push_back(name);
     }
   }
-  for (const models::Variable* variable : state.variables()) {
-    names.variables.push_back(variable->name);
-  }
+  for (const models::Variable& buffer : state.buffers()) names.variables.push_back(buffer.name);
   for (const models::Parameter& parameter : state.parameters()) {
+    if (job.cluster.has_ranges()) break;
+    names.variables.push_back(parameter.name);
     if (job.train.infer || job::matches(job.model.freeze, parameter.name)) continue;
     names.variables.push_back(gradient_name(parameter.name));
   }
@@ -59,6 +59,11 @@ void require(const job::Job& job, const std::string& key, const Names& wanted, P
       return patterns == Patterns::allowed ? picks({entry}, name) : entry == name;
     };
     if (std::ranges::any_of(known, fits)) continue;
+    if (job.cluster.has_ranges() && key != "dump.fields")
+      throw job.error_at(key,
+                         concat(quote(entry),
+                                " is not a buffer or a layer's output, and with cluster.partition "
+                                "or cluster.parity no parameter or gradient can be watched"));
     throw job.error_at(key,
                        concat(quote(entry), " is not ", what, "; the nearest name is ",
                               quote(job::nearest(entry, known)),

@@ -26,3 +26,8 @@ extern "C" int cuDeviceGetName(char* name, int size, int /*device*/) {
   std::snprintf(name, size, "Fake GPU");
   return 0;
 }
+
+extern "C" int cuDeviceTotalMem_v2(std::size_t* bytes, int /*device*/) {
+  *bytes = std::size_t{80} << 30;
+  return 0;
+}

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/plan.hpp"
+#include "runtime/job/facts.hpp"
+
+namespace troupe::scheduler {
+
+// How much memory a worker of the collective trainer needs, and whether it has that.
+
+/// In bytes.
+struct MemoryUse {
+  double weights = 0;
+  double gradients = 0;
+  double optimizer = 0;
+  double parity = 0;
+  double in_flight = 0;    ///< whole layers and buckets, beside a partition's ranges
+  double activations = 0;  ///< none unless the facts have them
+  double saving = 0;       ///< on the host
+
+  /// What it cannot do without, whatever the size of a micro-batch.
+  double state() const { return weights + gradients + optimizer + parity + in_flight; }
+  double peak() const { return state() + activations + saving; }
+};
+
+/// Of a worker of `stage`, which has so many micro-batches in flight at most.
+MemoryUse memory_use(const job::Job& job, const job::Facts& facts, const WorkerPlan& plan,
+                     int stage, std::int64_t micro_batches = 1);
+
+/// What the workers have: each a GPU of some size, or a host's memory between some of them.
+struct MemoryLimit {
+  double bytes = 0;  ///< 0 if that is not known
+  std::int64_t sharers = 1;
+  bool is_of_gpu = false;
+};
+
+/// The tightest, among workers with these plans.
+MemoryLimit memory_limit(const std::vector<RankedMember>& workers,
+                         const std::vector<WorkerPlan>& plans);
+
+/// If the state does not fit: the key to change, and how.
+std::optional<InputError> lack_of_memory(const job::Job& job, const job::Facts& facts,
+                                         const WorkerPlan& plan, const MemoryLimit& limit);
+
+/// How far the job can shrink, a replica at a time, before its state no longer fits.
+std::int64_t fewest_workers_that_fit(const job::Job& job, const job::Facts& facts,
+                                     const WorkerPlan& plan, const MemoryLimit& limit);
+
+/// "1.5 GiB".
+std::string describe_bytes(double bytes);
+
+}  // namespace troupe::scheduler
