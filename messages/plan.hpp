@@ -198,6 +198,12 @@ struct WorkerPlan {
   }
   Coordinate coordinate() const { return mesh.coordinate_of(rank); }
 
+  int chunk_of(int layer) const {
+    return static_cast<int>(std::ranges::upper_bound(net_map, layer, {}, &Chunk::first_layer) -
+                            net_map.begin()) -
+           1;
+  }
+
   /// Null unless several stages hold that parameter.
   const TiedParameter* find_tied(const std::string& name) const {
     for (const Tie& tie : ties) {

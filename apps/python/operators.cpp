@@ -154,7 +154,7 @@ TORCH_LIBRARY(troupe, library) {
   library.def("open", open_session);
   library.def("open_start",
               [] { return lists_of(start.emplace(session->job(), model()).stored_rest()); });
-  library.def("is_stored", [](std::int64_t index) { return start.value().is_stored(index); });
+  library.def("stored_value", [](std::int64_t index) { return start.value().stored_value(index); });
   library.def("begin_start",
               [](const std::string& folder, const Names& names, const Tensors& tensors) {
                 start.value().begin(folder, map_of(names, tensors));

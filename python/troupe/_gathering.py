@@ -44,6 +44,7 @@ class Gathering:
                 self._visit(child, number, is_divided)
 
     def hook(self) -> None:
+        torch.compiler.reset()  # a graph that was compiled before would call no hook
         for module, number in self._numbers.items():
             enter, leave = (torch.compiler.disable(partial(f, number)) for f in (_enter, _leave))
             self._hooks.append(module.register_forward_pre_hook(enter, prepend=True))

@@ -189,6 +189,10 @@ class SetUp:
             return
         state = self._state
         stored = dict(zip(*checked(ops.open_start), strict=True))
+        for index, (_, value, *_) in enumerate(state.tensors):
+            # First, as what the script keeps may refer to them.
+            if value not in state.meta and (first := ops.stored_value(index)) is not None:
+                value.detach().copy_(first)
         if state.pieces and stored:
             state.optimizers.hand_over_state()
         state.load(stored, as_new_run=True)
@@ -198,9 +202,12 @@ class SetUp:
         if state.pieces:  # from file to file, as no one process need have room for it
             rest |= {key: value for key, value in stored.items() if key.startswith("optimizer/")}
         checked(ops.begin_start, str(folder), list(rest), list(rest.values()))
-        for index, (name, value, *_) in enumerate(state.tensors):
-            is_drawn = value in state.meta and not ops.is_stored(index)
-            own = state.meta.draw(name, value, self.job["seed"]) if is_drawn else value
-            checked(ops.write_start, index, own)
+        with state.meta.drawing():
+            for index, (name, value, *_) in enumerate(state.tensors):
+                if value in state.meta:
+                    value = ops.stored_value(index)
+                    if value is None:
+                        value = state.meta.draw(name, state.tensors[index].value, self.job["seed"])
+                checked(ops.write_start, index, value)
         checked(ops.finish_start)
         self._description.fields["start"] = str(folder)

@@ -43,6 +43,11 @@ class State:
         self.meta = MetaTensors(self.model.root, device, self.place)
         self.optimizers.leave_meta(device)
         for module in self._modules():
+            if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
+                raise InputError(
+                    f"{self.place}: the kept {type(module).__name__} is on the meta device, where "
+                    "only the model may be; make both on the CPU"
+                )
             module.to(device)
 
     def _modules(self) -> list[torch.nn.Module]:
@@ -71,6 +76,15 @@ class State:
         self.optimizers.name_parameters(self.first_names())
 
     def partition(self, *, gathers: bool, is_staged: bool) -> None:
+        own = {tensor.value.data_ptr() for tensor in self.tensors if not tensor.kind}
+        for one in self.kept.values():
+            tensors: Tensors = {}
+            encode(one.state_dict(), "state", tensors)
+            if any(tensor.numel() and tensor.data_ptr() in own for tensor in tensors.values()):
+                raise InputError(
+                    f"{self.place}: the state_dict of the kept {type(one).__name__} has the model's "
+                    "own parameters, which cluster.partition divides; leave them out of it"
+                )
         self.pieces = Pieces(self.optimizers, self.tensors, self.place)
         self.gathering = Gathering(self.model.root) if gathers else None
         self.ends_mapped = gathers or is_staged

@@ -18,8 +18,14 @@ Capacity::Capacity(const job::Job& job, const job::Facts& facts, const Membershi
   for (const Journal::Entry& entry : journal.members) returning_[entry.member.id] = entry.member;
 }
 
-void Capacity::get_under_way(const Journal& journal, std::int64_t that_fit) {
-  fewest_workers_ = std::max(job::fewest_workers(job_), that_fit);
+void Capacity::note_memory(const WorkerPlan& plan, const MemoryLimit& limit) {
+  plan_ = plan;
+  memory_ = limit;
+  if (job_.cluster.has_ranges())
+    fewest_workers_ = fewest_workers_that_fit(job_, facts_, plan, limit);
+}
+
+void Capacity::get_under_way(const Journal& journal) {
   is_under_way_ = true;
   on_gpus_ = journal.on_gpus;
 }
@@ -74,6 +80,10 @@ std::optional<std::string> Capacity::obstacle_to(std::int64_t workers,
     if (wanted_ <= gpus && (newcomer.id != 0 ? wanted_ + 1 : workers) > gpus)
       return concat("its hosts have only ", counted(gpus, "GPU"));
   }
+  const int replicas = job::mesh_of(job_.cluster, workers).replicas;
+  if (memory_.bytes > 0 && replicas > plan_.mesh.replicas &&
+      !can_resize(job_, facts_, plan_, replicas, memory_))
+    return "the state of so many workers would not fit in memory";
   try {
     shape_of(job_, facts_, static_cast<int>(workers));
   } catch (const InputError& error) {

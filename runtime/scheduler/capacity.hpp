@@ -2,6 +2,7 @@
 
 #include "runtime/job/facts.hpp"
 #include "runtime/scheduler/membership.hpp"
+#include "runtime/scheduler/memory.hpp"
 
 namespace troupe::scheduler {
 
@@ -25,8 +26,9 @@ class Capacity {
 
   /// A run starts with all its workers, and once it is under way goes on with one replica.
   bool is_under_way() const { return is_under_way_; }
-  /// `that_fit` is the fewest workers that have the memory for it.
-  void get_under_way(const Journal& journal, std::int64_t that_fit = 0);
+  void get_under_way(const Journal& journal);
+  /// From then on it neither grows nor shrinks to a size at which the state would not fit.
+  void note_memory(const WorkerPlan& plan, const MemoryLimit& limit);
   bool has_quorum(std::int64_t workers) const;
   std::int64_t quorum() const { return is_under_way_ ? fewest_workers_ : wanted_; }
   /// "2 more workers (ranks 1, 3 of the launcher)". So many have yet to answer a freeze.
@@ -50,6 +52,8 @@ class Capacity {
   const Membership& membership_;
   std::int64_t fewest_workers_;
   std::int64_t wanted_;
+  WorkerPlan plan_;
+  MemoryLimit memory_;
   bool is_under_way_ = false;
   bool on_gpus_ = false;
   std::map<MemberId, Member> returning_;

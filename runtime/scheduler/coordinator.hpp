@@ -115,7 +115,7 @@ class Coordinator {
   void on(const journal_synced& receipt);
   void steer();
   Progress::Aim aim() const;
-  bool would_lose_parts(std::int64_t replicas) const;
+  bool would_lose_parts(int replicas) const;
   void note_headway();
   void settle();
 

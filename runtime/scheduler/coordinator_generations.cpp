@@ -80,7 +80,7 @@ void Coordinator::decide_if_gathered() {
   if (!membership_.leavers().empty()) {
     auto without_leavers = live_state(ids_of(membership_.leavers()));
     // If they hold the last copy, they stay for one more generation, which saves it.
-    if (without_leavers || !is_unsaved) {
+    if ((without_leavers && !without_leavers->parts) || !is_unsaved) {
       release_leavers();
       live = std::move(without_leavers);
     }
@@ -92,12 +92,13 @@ void Coordinator::decide_if_gathered() {
 Mesh Coordinator::choose_mesh(std::optional<LiveState>& live) const {
   const Mesh wanted =
       job::mesh_of(job_.cluster, std::min(recovery_.answered(), capacity_.wanted()));
-  if (!live || !live->parts || live->parts->reduce_to(wanted.replicas)) return wanted;
+  if (!live || !live->parts) return wanted;
   // They stay for one more generation, which saves the state.
   const Mesh larger = job::mesh_of(
       job_.cluster, std::min<std::int64_t>(recovery_.answered(), live->parts->mesh().size()));
-  if (live->step != saver_.saved_step() && live->parts->reduce_to(larger.replicas)) return larger;
-  live.reset();
+  const bool saves_first = larger.replicas > wanted.replicas && live->step != saver_.saved_step();
+  if (saves_first && live->parts->reduce_to(larger.replicas)) return larger;
+  if (!live->parts->reduce_to(wanted.replicas)) live.reset();
   return wanted;
 }
 
@@ -123,7 +124,11 @@ void Coordinator::decide(std::optional<LiveState> live) {
   } catch (const InputError& error) {
     return end(ExitStatus::bad_input, error.what());
   }
-
+  const Layout& layout = decision_.layout;
+  if (const auto lack = lack_of_memory(job_, facts_, layout.plans.front(), layout.memory)) {
+    if (!live) return end(ExitStatus::bad_input, lack->what());
+    on(notice{generation_, lack->what()});  // an estimate is no reason to lose steps
+  }
   if (!live) {
     const auto gap = recovery_.gap_in_parts(journal_);
     if (gap && history_.step() > saver_.saved_step())
@@ -165,7 +170,8 @@ void Coordinator::write_journal() {
     journal_.members.push_back({seat.member, seat.origin == Origin::own});
   }
   for (const Chunk& chunk : plan.net_map) journal_.net_map.push_back(chunk.layers);
-  capacity_.get_under_way(journal_, decision_.layout.fewest_workers);
+  capacity_.get_under_way(journal_);
+  capacity_.note_memory(plan, decision_.layout.memory);
   enter(Phase::journaling);
   history_.decide(journal_);
 }
@@ -196,24 +202,20 @@ Progress::Aim Coordinator::aim() const {
     const std::int64_t place = membership_.row_of(entry.first).rank % job_.cluster.replica_size();
     if (++leaving_from[place] == mesh.replicas) return Progress::Aim::pause_and_save;
   }
-  if (!leaving_from.empty()) {
-    const auto leavers = std::ssize(membership_.leavers());
-    return would_lose_parts(leavers) ? Progress::Aim::pause_and_save : Progress::Aim::pause;
-  }
+  if (!leaving_from.empty())
+    return would_lose_parts(mesh.replicas - 1) ? Progress::Aim::pause_and_save : pause;
 
   const Mesh possible =
       job::mesh_of(job_.cluster, std::min(membership_.workers().ready, capacity_.wanted()));
   // A pause would last until the checkpoint is written, and a change of size can wait for that.
   const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
   if (!resizes) return Progress::Aim::train;
-  return would_lose_parts(mesh.replicas - possible.replicas) ? Progress::Aim::pause_and_save
-                                                             : pause;
+  return would_lose_parts(possible.replicas) ? Progress::Aim::pause_and_save : pause;
 }
 
-// If it did without so many replicas.
-bool Coordinator::would_lose_parts(std::int64_t replicas) const {
-  const Partition& partition = decision_.layout.plans.front().partition;
-  return partition.ranges > 1 && replicas > (partition.parity_groups > 0 ? 1 : 0);
+// With so many replicas. Parity might make up for those that go, but then not for a failure too.
+bool Coordinator::would_lose_parts(int replicas) const {
+  return replicas < decision_.layout.plans.front().partition.ranges;
 }
 
 void Coordinator::note_headway() {
@@ -232,8 +234,8 @@ void Coordinator::note_headway() {
 void Coordinator::settle() {
   if (!progress_->is_at_end() && !stop_) {
     const Mesh& mesh = decision_.mesh();
-    const int fewer = mesh.replicas - job::mesh_of(job_.cluster, capacity_.wanted()).replicas;
-    if (would_lose_parts(fewer) && !saver_.error().empty() && membership_.leavers().empty()) {
+    const int wanted = job::mesh_of(job_.cluster, capacity_.wanted()).replicas;
+    if (would_lose_parts(wanted) && !saver_.error().empty() && membership_.leavers().empty()) {
       on(notice{generation_, "the job keeps its size, as it can shrink only from a checkpoint"});
       capacity_.aim_for(mesh.size());
     }

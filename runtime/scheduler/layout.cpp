@@ -6,7 +6,6 @@
 
 #include "runtime/os/addresses.hpp"
 #include "runtime/plan/ranks.hpp"
-#include "runtime/scheduler/memory.hpp"
 
 namespace troupe::scheduler {
 namespace {
@@ -54,10 +53,7 @@ Layout lay_out(const job::Job& job, const job::Facts& facts,
     plan.gpu = gpus.ordinals[row.rank];
     plan.shares_gpu = gpus.is_shared;
   }
-  const MemoryLimit limit = memory_limit(workers, layout.plans);
-  if (const auto lack = lack_of_memory(job, facts, shape.plan, limit)) throw InputError(*lack);
-  if (job.cluster.has_ranges())
-    layout.fewest_workers = fewest_workers_that_fit(job, facts, shape.plan, limit);
+  layout.memory = memory_limit(workers, layout.plans);
   return layout;
 }
 

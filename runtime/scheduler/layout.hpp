@@ -6,6 +6,7 @@
 #include "messages/plan.hpp"
 #include "runtime/scheduler/gpus.hpp"
 #include "runtime/scheduler/job_shape.hpp"
+#include "runtime/scheduler/memory.hpp"
 
 namespace troupe::scheduler {
 
@@ -15,8 +16,8 @@ struct Layout {
   std::vector<HostRun> hosts;
   std::vector<std::string> addresses;  ///< by rank; empty ones if all are on one host
   std::vector<std::string> notices;
-  std::string gpus;                 ///< in words
-  std::int64_t fewest_workers = 0;  ///< among which a partition's state fits
+  std::string gpus;  ///< in words
+  MemoryLimit memory;
 };
 
 /// Throws `InputError` if the job cannot run on these workers, which are in rank order.

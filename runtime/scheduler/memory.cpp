@@ -4,16 +4,24 @@
 #include <bit>
 #include <cmath>
 #include <iomanip>
+#include <limits>
 #include <map>
 #include <utility>
 
 #include "messages/text.hpp"
+#include "runtime/job/script.hpp"
 #include "runtime/plan/parity_groups.hpp"
 #include "runtime/plan/saving.hpp"
 #include "runtime/scheduler/job_shape.hpp"
 
 namespace troupe::scheduler {
 namespace {
+
+std::string describe_bytes(double bytes) {
+  constexpr double mebibyte = 1 << 20;
+  if (bytes < 10'000 * mebibyte) return concat(std::llround(bytes / mebibyte), " MiB");
+  return concat(std::fixed, std::setprecision(1), bytes / 1024 / mebibyte, " GiB");
+}
 
 double largest_state(const job::Job& job, const job::Facts& facts, const WorkerPlan& plan) {
   double bytes = 0;
@@ -22,10 +30,17 @@ double largest_state(const job::Job& job, const job::Facts& facts, const WorkerP
   return bytes;
 }
 
+std::int64_t sharers_of(const MemoryLimit& limit, const WorkerPlan& plan) {
+  return std::min<std::int64_t>(limit.sharers, plan.mesh.size());
+}
+
+bool fits(double bytes, const WorkerPlan& plan, const MemoryLimit& limit) {
+  return limit.bytes == 0 || bytes * static_cast<double>(sharers_of(limit, plan)) <= limit.bytes;
+}
+
 bool fits(const job::Job& job, const job::Facts& facts, const WorkerPlan& plan,
           const MemoryLimit& limit) {
-  const auto sharers = static_cast<double>(std::min<std::int64_t>(limit.sharers, plan.mesh.size()));
-  return limit.bytes == 0 || largest_state(job, facts, plan) * sharers <= limit.bytes;
+  return job.train.uses_tables() || fits(largest_state(job, facts, plan), plan, limit);
 }
 
 WorkerPlan with_replicas(const job::Job& job, WorkerPlan plan, int replicas) {
@@ -80,16 +95,20 @@ MemoryUse memory_use(const job::Job& job, const job::Facts& facts, const WorkerP
   use.saving = std::min(stored / std::min(plan.mesh.replicas, plan::most_writers),
                         static_cast<double>(plan::staging_bytes(plan.partition)));
   if (ranges == 0) return use;
+  use.part = stored / ranges;
   if (groups > 0) {
     const auto members = std::ssize(plan::parity_group_of(plan.mesh.size() - 1, plan.mesh, groups));
     // That of the state to come is there too, unless the weights are frozen.
     use.parity = (stored + trained) / ranges / static_cast<double>(members - 1);
+    use.part += use.part / static_cast<double>(members - 1);
   }
   // A tied weight's gradient stays open beside another. A layer is gathered beside the last.
   use.in_flight = 2 * largest_gradient + (gathers ? 2 * gathered : 0);
   use.gradients /= ranges;
   use.optimizer /= ranges;
-  if (gathers) use.weights /= ranges;
+  const bool has_range_apart = plan.gpu >= 0 || (job::is_script(job) && job.cluster.parity);
+  use.weights =
+      (gathers ? 0 : use.weights) + (gathers || has_range_apart ? use.weights / ranges : 0);
   return use;
 }
 
@@ -98,27 +117,31 @@ MemoryLimit memory_limit(const std::vector<RankedMember>& workers,
   MemoryLimit tightest;
   for (const RankedMember& row : workers) {
     const int gpu = plans[row.rank].gpu;
+    const std::int64_t sharers = row.member.site.shares_memory ? row.local_count : 1;
     const MemoryLimit own =
         gpu >= 0 ? MemoryLimit{static_cast<double>(row.member.gpus.at(gpu).memory_bytes), 1, true}
-                 : MemoryLimit{static_cast<double>(row.member.site.memory_bytes),
-                               row.member.site.shares_memory ? row.local_count : 1};
+                 : MemoryLimit{static_cast<double>(row.member.site.memory_bytes), sharers};
     const auto share = [](const MemoryLimit& limit) {
       return limit.bytes / static_cast<double>(limit.sharers);
     };
     if (own.bytes > 0 && (tightest.bytes == 0 || share(own) < share(tightest))) tightest = own;
   }
+  // A job on one host grows there.
+  if (tightest.sharers > 1 && tightest.sharers == std::ssize(workers))
+    tightest.sharers = std::numeric_limits<std::int64_t>::max();
   return tightest;
 }
 
 std::optional<InputError> lack_of_memory(const job::Job& job, const job::Facts& facts,
                                          const WorkerPlan& plan, const MemoryLimit& limit) {
-  if (job.train.uses_tables() || fits(job, facts, plan, limit)) return std::nullopt;
-  const std::string lack = concat("a worker's weights, gradients and optimizer state take ",
-                                  describe_bytes(largest_state(job, facts, plan)), ", and ",
-                                  limit.is_of_gpu     ? "its GPU has "
-                                  : limit.sharers > 1 ? concat(limit.sharers, " workers share ")
-                                                      : "its host has ",
-                                  describe_bytes(limit.bytes));
+  if (fits(job, facts, plan, limit)) return std::nullopt;
+  const std::string lack =
+      concat("a worker's weights, gradients and optimizer state take ",
+             describe_bytes(largest_state(job, facts, plan)), ", and ",
+             limit.is_of_gpu               ? "its GPU has "
+             : sharers_of(limit, plan) > 1 ? concat(sharers_of(limit, plan), " workers share ")
+                                           : "its host has ",
+             describe_bytes(limit.bytes));
   job::Job other = job;
   const auto would_fit = [&] {
     return fits(other, facts, with_replicas(other, plan, plan.mesh.replicas), limit);
@@ -140,18 +163,26 @@ std::optional<InputError> lack_of_memory(const job::Job& job, const job::Facts& 
                              ", with cluster.partition = \"parameters\" or cluster.stages"));
 }
 
+bool can_resize(const job::Job& job, const job::Facts& facts, const WorkerPlan& plan, int replicas,
+                const MemoryLimit& limit) {
+  const WorkerPlan next = with_replicas(job, plan, replicas);
+  for (int stage = 0; stage < plan.mesh.stages && next.partition.ranges != plan.partition.ranges;
+       ++stage) {
+    const MemoryUse use = memory_use(job, facts, next, stage);
+    const double whole = use.in_flight + (next.partition.gathers ? 0 : use.weights);
+    if (!fits(memory_use(job, facts, plan, stage).part + use.part + whole, next, limit))
+      return false;
+  }
+  return fits(job, facts, next, limit);
+}
+
 std::int64_t fewest_workers_that_fit(const job::Job& job, const job::Facts& facts,
                                      const WorkerPlan& plan, const MemoryLimit& limit) {
   int replicas = plan.mesh.replicas;
-  while (replicas > 1 && fits(job, facts, with_replicas(job, plan, replicas - 1), limit))
+  while (replicas > 1 &&
+         can_resize(job, facts, with_replicas(job, plan, replicas), replicas - 1, limit))
     --replicas;
   return replicas * job.cluster.replica_size();
-}
-
-std::string describe_bytes(double bytes) {
-  constexpr double mebibyte = 1 << 20;
-  if (bytes < 10'000 * mebibyte) return concat(std::llround(bytes / mebibyte), " MiB");
-  return concat(std::fixed, std::setprecision(1), bytes / 1024 / mebibyte, " GiB");
 }
 
 }  // namespace troupe::scheduler

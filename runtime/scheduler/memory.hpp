@@ -20,6 +20,7 @@ struct MemoryUse {
   double in_flight = 0;    ///< whole layers and buckets, beside a partition's ranges
   double activations = 0;  ///< none unless the facts have them
   double saving = 0;       ///< on the host
+  double part = 0;         ///< of the above, the ranges and the parity that are dealt again
 
   /// What it cannot do without, whatever the size of a micro-batch.
   double state() const { return weights + gradients + optimizer + parity + in_flight; }
@@ -32,8 +33,8 @@ MemoryUse memory_use(const job::Job& job, const job::Facts& facts, const WorkerP
 
 /// What the workers have: each a GPU of some size, or a host's memory between some of them.
 struct MemoryLimit {
-  double bytes = 0;  ///< 0 if that is not known
-  std::int64_t sharers = 1;
+  double bytes = 0;          ///< 0 if that is not known
+  std::int64_t sharers = 1;  ///< at most
   bool is_of_gpu = false;
 };
 
@@ -45,11 +46,12 @@ MemoryLimit memory_limit(const std::vector<RankedMember>& workers,
 std::optional<InputError> lack_of_memory(const job::Job& job, const job::Facts& facts,
                                          const WorkerPlan& plan, const MemoryLimit& limit);
 
+/// Whether the state fits in so many replicas, and also while it is dealt out to them.
+bool can_resize(const job::Job& job, const job::Facts& facts, const WorkerPlan& plan, int replicas,
+                const MemoryLimit& limit);
+
 /// How far the job can shrink, a replica at a time, before its state no longer fits.
 std::int64_t fewest_workers_that_fit(const job::Job& job, const job::Facts& facts,
                                      const WorkerPlan& plan, const MemoryLimit& limit);
-
-/// "1.5 GiB".
-std::string describe_bytes(double bytes);
 
 }  // namespace troupe::scheduler

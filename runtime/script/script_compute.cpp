@@ -1,6 +1,7 @@
 #include "runtime/script/script_compute.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -60,13 +61,9 @@ ScriptCompute::ScriptCompute(Context& context, const job::Job& job, const Worker
 }
 
 std::optional<int> ScriptCompute::chunk_of(int layer) const {
-  for (int index = 0; index < std::ssize(plan_.net_map); ++index) {
-    const Chunk& chunk = plan_.net_map[index];
-    if (chunk.stage == plan_.coordinate().stage && layer >= chunk.first_layer &&
-        layer < chunk.first_layer + chunk.layers)
-      return index;
-  }
-  return std::nullopt;
+  const int chunk = plan_.chunk_of(layer);
+  return plan_.net_map[chunk].stage == plan_.coordinate().stage ? std::optional(chunk)
+                                                                : std::nullopt;
 }
 
 bool ScriptCompute::suits(const init_train& order) const {
@@ -106,9 +103,9 @@ void ScriptCompute::run_pass() {
 }
 
 std::optional<std::string> ScriptCompute::find_write(const std::function<void()>& work,
-                                                     bool& has_compared_values) const {
-  const bool compares_values =
-      !groups().plan().partition.gathers && !std::exchange(has_compared_values, true);
+                                                     std::uint64_t& calls) {
+  const bool compares_values = !groups().plan().partition.gathers &&
+                               (++calls == 1 || (partition_ && std::has_single_bit(calls)));
   const auto mark_of = [&](const ModelTensor& own) {
     if (own.kind != training::KeptState::Kind::parameter) return 0.0;
     const auto version = static_cast<double>(own.value._version());
@@ -122,11 +119,11 @@ std::optional<std::string> ScriptCompute::find_write(const std::function<void()>
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     if (mark_of(tensors[index]) != before[index]) return tensors[index].name;
   }
-  return std::nullopt;
+  return partition_ ? partition_->state().whole_weights().find_replaced() : std::nullopt;
 }
 
 void ScriptCompute::watch_passes(const std::function<void()>& work) {
-  const auto name = find_write(work, has_compared_pass_);
+  const auto name = find_write(work, passes_watched_);
   if (!name) return;
   const std::string what = "a forward pass writes the parameter " + quote(*name);
   if (partition_) throw models::UserError(what + no_writes);
@@ -159,7 +156,7 @@ void ScriptCompute::update(const worker::Update& update, training::Sync& sync) {
 void ScriptCompute::see_new_weights() {
   const std::optional<double> loss = std::exchange(pending_loss_, std::nullopt);
   if (!loss) return;
-  const auto name = find_write([&] { give_update_turn(*loss); }, has_compared_update_);
+  const auto name = find_write([&] { give_update_turn(*loss); }, updates_watched_);
   // One that has left its loop may do as it likes.
   if (name && !context_.turns.failure())
     throw models::UserError(concat("the loop writes the parameter ", quote(*name), no_writes));

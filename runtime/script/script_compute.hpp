@@ -79,13 +79,13 @@ class ScriptCompute : public training::LoopCompute {
   std::vector<Total> score() override;
 
   /// Gives the name of a parameter that `work` has written. A write through `.data` leaves the
-  /// version as it is, so the first call with a flag also compares values.
-  std::optional<std::string> find_write(const std::function<void()>& work,
-                                        bool& has_compared_values) const;
+  /// version as it is, so the first of some `calls` also compares values. With a partition, ever
+  /// rarer ones do too.
+  std::optional<std::string> find_write(const std::function<void()>& work, std::uint64_t& calls);
   void give_update_turn(double loss);
 
-  bool has_compared_pass_ = false;
-  bool has_compared_update_ = false;
+  std::uint64_t passes_watched_ = 0;
+  std::uint64_t updates_watched_ = 0;
   std::optional<double> pending_loss_;  ///< of an update that the script has yet to hear of
   std::exception_ptr interruption_;
 };

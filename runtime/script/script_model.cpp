@@ -69,8 +69,8 @@ void ScriptModel::note_start(std::size_t index, const at::Tensor& value) const {
 checkpoint::TensorMap ScriptModel::read(const job::Path& checkpoint, Memory memory) const {
   const training::StoredState stored({checkpoint});
   for (const ModelTensor& own : tensors_) {
-    if (own.kind == Kind::unsaved_buffer || &original_of(own.value) != &own) continue;
-    const std::string key = checkpoint::model_key(own.name);
+    if (&original_of(own.value) != &own) continue;
+    const std::string key = own.key();
     const at::Tensor value = stored.find(key, own.value.sizes());
     if (memory == Memory::own || own.kind != Kind::parameter) {
       own.value.detach().copy_(value);

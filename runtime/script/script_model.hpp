@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "runtime/checkpoint/manifest.hpp"
 #include "runtime/job/job.hpp"
 #include "runtime/training/state/kept_state.hpp"
 
@@ -19,6 +20,11 @@ struct ModelTensor {
   std::set<int> modules;           ///< by their numbers, those that need it whole while they run
   std::vector<std::string> slots;  ///< the keys of its optimizer's
 
+  /// In a checkpoint.
+  std::string key() const {
+    return kind == training::KeptState::Kind::unsaved_buffer ? "state/" + name
+                                                             : checkpoint::model_key(name);
+  }
   bool is_frozen() const {
     return kind == training::KeptState::Kind::parameter && !value.requires_grad();
   }

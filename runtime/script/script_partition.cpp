@@ -38,7 +38,8 @@ std::vector<training::PartitionedParameter> describe(const ScriptModel& model,
                    {own.value},
                    own.modules,
                    own.slots.size(),
-                   plan.find_tied(own.name) != nullptr});
+                   plan.find_tied(own.name) != nullptr,
+                   plan.chunk_of(own.layer)});
   }
   return all;
 }
@@ -56,7 +57,7 @@ ScriptPartition::ScriptPartition(const job::Job& job, const WorkerPlan& plan,
       // A script can write its weights unseen, and parity would then no longer match the range.
       state_(describe(model, tensor_of_, plan), *this, buffers,
              {trained.options, training::bucket_bytes(job, trained.options.device()),
-              !job.cluster.parity}) {
+              !job.cluster.parity && trained.options.device().is_cpu()}) {
   free_other_stages();
 }
 

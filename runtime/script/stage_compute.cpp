@@ -127,15 +127,13 @@ void StageCompute::share_weights() {
   comm::Group& job = groups().job();
   for (const ModelTensor& own : model.tensors()) {
     if (&model.original_of(own.value) != &own) continue;
-    const auto holder = std::ranges::find_if(plan_.net_map, [&](const Chunk& chunk) {
-      return own.layer < chunk.first_layer + chunk.layers;
-    });
+    const Chunk& holder = plan_.net_map[plan_.chunk_of(own.layer)];
     const auto piece = partition_ ? partition_->state().index_of(own.name) : std::nullopt;
     const auto copy = std::make_shared<at::Tensor>(
         piece ? partition_->state().gather_one(*piece, groups())
               : own.value.detach().clone(at::MemoryFormat::Contiguous));
     groups().hold(copy);
-    job.broadcast(comm::bytes_of(*copy), groups().plan().mesh.rank_at({.stage = holder->stage}))
+    job.broadcast(comm::bytes_of(*copy), groups().plan().mesh.rank_at({.stage = holder.stage}))
         .order_before_compute();
     groups().confirm(job);
     if (partition_ && own.kind == training::KeptState::Kind::parameter) {

@@ -13,10 +13,6 @@ namespace {
 
 using Kind = training::KeptState::Kind;
 
-std::string key_of(const ModelTensor& own) {
-  return own.kind == Kind::unsaved_buffer ? "state/" + own.name : checkpoint::model_key(own.name);
-}
-
 models::Variable variable_of(const ModelTensor& own) {
   return {.name = own.name,
           .shape = own.value.sizes().vec(),
@@ -62,9 +58,13 @@ Start::Start(const job::Job& job, const ScriptModel& model)
   }
 }
 
-bool Start::is_stored(std::size_t index) const {
+std::optional<at::Tensor> Start::stored_value(std::size_t index) const {
   const ModelTensor& original = model_.original_of(model_.tensors().at(index).value);
-  return original.kind != Kind::unsaved_buffer && (from_ || initial_.is_stored(original.name));
+  if (original.kind == Kind::unsaved_buffer || !(from_ || initial_.is_stored(original.name)))
+    return std::nullopt;
+  const at::Tensor value = from_ ? from_->find(original.key(), original.value.sizes())
+                                 : initial_.value_of(variable_of(original));
+  return value.to(original.value.scalar_type());
 }
 
 void Start::begin(const job::Path& folder, checkpoint::TensorMap rest) {
@@ -75,7 +75,7 @@ void Start::begin(const job::Path& folder, checkpoint::TensorMap rest) {
   checkpoint::SafetensorsWriter::Contents frozen;
   for (const ModelTensor& own : model_.tensors())
     (own.is_frozen() ? frozen : trained)
-        .emplace_back(key_of(own), checkpoint::raw_tensor_of(own.value));
+        .emplace_back(own.key(), checkpoint::raw_tensor_of(own.value));
   for (const auto& [key, tensor] : rest_)
     trained.emplace_back(key, checkpoint::raw_tensor_of(tensor));
   std::filesystem::create_directories(folder);
@@ -83,17 +83,9 @@ void Start::begin(const job::Path& folder, checkpoint::TensorMap rest) {
   if (!frozen.empty()) frozen_.emplace(folder / checkpoint::frozen_part, frozen);
 }
 
-void Start::write(std::size_t index, const at::Tensor& own) {
-  const ModelTensor& tensor = model_.tensors().at(index);
-  const ModelTensor& original = model_.original_of(tensor.value);
-  at::Tensor value = own;
-  if (is_stored(index)) {
-    value = from_ ? from_->find(key_of(original), own.sizes())
-                  : initial_.value_of(variable_of(original));
-    value = value.to(own.scalar_type());
-  }
+void Start::write(std::size_t index, const at::Tensor& value) {
   model_.note_start(index, value);
-  write_to((tensor.is_frozen() ? frozen_ : trained_).value(), value);
+  write_to((model_.tensors().at(index).is_frozen() ? frozen_ : trained_).value(), value);
 }
 
 void Start::finish() {

@@ -19,12 +19,12 @@ class Start {
   checkpoint::TensorMap stored_rest() const {
     return from_ ? from_->rest() : checkpoint::TensorMap();
   }
-  /// Whether either key has a value for one of the model's tensors.
-  bool is_stored(std::size_t index) const;
+  /// What either key has for one of the model's tensors.
+  std::optional<at::Tensor> stored_value(std::size_t index) const;
 
   void begin(const job::Path& folder, checkpoint::TensorMap rest);
-  /// For each of the model's tensors in turn. A stored value wins over `own`.
-  void write(std::size_t index, const at::Tensor& own);
+  /// For each of the model's tensors in turn.
+  void write(std::size_t index, const at::Tensor& value);
   void finish();
 
  private:

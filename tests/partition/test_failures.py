@@ -93,7 +93,7 @@ def test_it_shrinks_and_grows_on_request(troupe):
     for workers in (3, 1, 4):
         troupe.command("scale", workers).expect(DONE)
         ordeal.await_workers(workers)
-    assert len(ordeal.run.saved_steps()) == 1  # parity cannot make up for two
+    assert len(ordeal.run.saved_steps()) == 2
     assert_no_step_ran_twice(ordeal.run)
     ordeal.stop_and_check_bits()
 

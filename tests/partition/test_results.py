@@ -58,7 +58,9 @@ def test_frozen_parameters_and_shards(troupe):
 
 
 def test_an_mlp_has_one_hash(troupe):
-    assert_one_hash(troupe, mlp_case(troupe, WIDE_SIZES).job(REPRODUCIBLE), LAYOUTS)
+    large_buckets = {"cluster.partition": "optimizer"} | pipeline("interleaved", 2, replicas=2)
+    job = mlp_case(troupe, WIDE_SIZES).job(REPRODUCIBLE)
+    assert_one_hash(troupe, job, [*LAYOUTS, large_buckets])
 
 
 def test_a_resnet_has_one_hash(troupe):

@@ -77,7 +77,11 @@ def test_weights_come_from_several_files_and_a_run_changes_its_mode(troupe):
 def test_a_stages_only_copy_is_rebuilt(troupe):
     calm = train(troupe, None, CASES, "noisy_layers", name="calm", settings=SAME)
     (troupe.folder / "hold").write_text("8")
-    settings = SAME | {"cluster.stages": 2, "cluster.parity": True}
+    settings = SAME | {
+        "cluster.stages": 2,
+        "cluster.schedule": "interleaved",
+        "cluster.parity": True,
+    }
     process, run = launch(troupe, 2, CASES, "noisy_layers", settings=settings), troupe.run()
     process.wait_for(lambda: run.last_step() > 8, "steps")
     kill(run.pids()[0])
@@ -122,12 +126,41 @@ for inputs, targets in run.batches(data, batch=8, steps=3):
         ("optimizer", {"optimizer": "Adafactor"}, BAD_INPUT, "Adafactor is not elementwise"),
         ("parameters", {"penalty": "model[0].weight.sum()"}, FAILED, "'0.weight' is used outside"),
         ("optimizer", {"after_step": "model[1].bias.data.zero_()"}, FAILED, "writes the parameter"),
+        ("optimizer", {"after_step": "model[1].bias.data = model[1].bias + 0"}, FAILED, "writes"),
     ],
 )
 def test_mistakes_are_named(troupe, kind, changes, status, words):
     plain = {"optimizer": "AdamW", "penalty": "0", "after_step": "pass"}
     script = write(troupe, LOOP.format(**plain | changes))
     assert words in launch(troupe, 2, script, settings=partition(kind)).expect(status).stderr
+
+
+def test_a_meta_model_starts_as_its_constructors_would_have_left_it(troupe):
+    script = write(
+        troupe,
+        """
+        from peft import LoraConfig, inject_adapter_in_model
+        class Offsets(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("steps", torch.empty(3, dtype=torch.long), persistent=False)
+            def reset_parameters(self):
+                torch.arange(3, out=self.steps)
+        with torch.device("meta"):
+            parts = {"head": nn.Linear(4, 3), "attention": nn.MultiheadAttention(4, 1)}
+            model = nn.ModuleDict(parts | {"memory": nn.LSTM(4, 4), "offsets": Offsets()})
+            inject_adapter_in_model(LoraConfig(target_modules=["head"]), model)
+        run = troupe.Run(model, torch.optim.SGD(model.parameters(), 0))
+        for inputs, targets in run.batches(data, batch=8, steps=1):
+            run.step(F.cross_entropy(model["head"](model["memory"](inputs)[0]), targets))
+        assert model["offsets"].steps.tolist() == [0, 1, 2]
+        """,
+    )
+    for _ in ("to train", "with no step left"):
+        weights = train(troupe, None, script).weights()
+    zeros = {name for name, value in weights.items() if not value.any()}
+    biases = {"attention.in_proj_bias", "attention.out_proj.bias"}
+    assert zeros == {"head.lora_B.default.weight", *biases}
 
 
 def test_a_meta_tensor_that_nothing_initialises_is_named(troupe):

@@ -143,3 +143,19 @@ def test_torchrun_and_a_second_run_in_one_process(troupe):
     python(troupe, *torchrun, "--nproc-per-node=2", script, "a2", **options).expect(DONE)
     assert len(troupe.run("a2").pids()) == 2
     torch.testing.assert_close(troupe.run("a2").weights(), troupe.run("a").weights())
+
+
+def test_a_kept_object_that_holds_the_model_leaves_it_its_starting_weights(troupe):
+    start = {"weight": torch.full((3, 4), 7.0), "bias": torch.zeros(3)}
+    troupe.save("start", start)
+    script = write(
+        troupe,
+        """
+        optimizer.param_groups[0]["lr"] = 0
+        run = troupe.Run(model, optimizer, keep=nn.Sequential(model))
+        for inputs, targets in run.batches(data, batch=8, steps=1):
+            run.step(F.cross_entropy(model(inputs), targets))
+        """,
+    )
+    run = train(troupe, None, script, settings={"model.init": "start.safetensors"})
+    torch.testing.assert_close(run.weights(), start)

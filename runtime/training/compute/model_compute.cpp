@@ -212,8 +212,9 @@ class PartitionedModel : public ModelCompute {
       for (const auto& [twin, original] : network_.state().uses()) {
         if (original == &parameter && twin != original) one.values.push_back(twin->value);
       }
-      if (job().cluster.partition == job::Partitioned::parameters)
-        one.layers = network_.users().at(parameter.name);
+      const std::set<int>& users = network_.users().at(parameter.name);
+      if (job().cluster.partition == job::Partitioned::parameters) one.layers = users;
+      one.chunk = plan_.chunk_of(*users.begin());
       if (parameter.value.requires_grad()) one.slots = slots_of(parameter).size();
       one.is_tied = one.values.size() > 1 || plan_.find_tied(parameter.name) != nullptr;
     }
@@ -253,7 +254,8 @@ class PartitionedModel : public ModelCompute {
   PartitionedState partition_{describe(),
                               optimizer_,
                               buffers_,
-                              {trained().options, bucket_bytes(job(), trained().options.device())}};
+                              {trained().options, bucket_bytes(job(), trained().options.device()),
+                               trained().options.device().is_cpu()}};
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ struct PartitionedParameter {
   std::set<int> layers;            ///< that need it whole while they run
   std::size_t slots = 0;           ///< of the optimizer
   bool is_tied = false;            ///< its gradient is a sum over stages or uses
+  int chunk = 0;                   ///< the first that uses it; each has backward passes of its own
 };
 
 /// Parameters that lie in one flat array, which is cut into ranges and moved by one call.

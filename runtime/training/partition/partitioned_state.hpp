@@ -21,7 +21,8 @@ class PartitionedState {
   struct Options {
     at::TensorOptions gradients;
     std::int64_t bucket_bytes = 0;
-    /// Whether weights that stay whole may hold the worker's own range too, which saves a copy.
+    /// Whether weights that stay whole may hold the worker's own range too, which saves a copy. Not
+    /// on a GPU, where a gather that fails may spoil all of its output.
     bool shares_whole_weights = true;
   };
 

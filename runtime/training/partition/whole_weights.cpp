@@ -59,6 +59,17 @@ void WholeWeights::release(std::size_t bucket) {
   }
 }
 
+std::optional<std::string> WholeWeights::find_replaced() const {
+  for (std::size_t index = 0; index < parameters_.size(); ++index) {
+    // Not `is_alias_of`, which reads the address of the data, and so throws for absent weights.
+    const auto* own = parameters_[index].values.front().storage().unsafeGetStorageImpl();
+    if (own != storages_[index].present.unsafeGetStorageImpl() &&
+        own != storages_[index].absent.unsafeGetStorageImpl())
+      return parameters_[index].name;
+  }
+  return std::nullopt;
+}
+
 bool WholeWeights::is_view_of_one(const at::Tensor& tensor) const {
   return tensor.has_storage() && std::ranges::any_of(storages_, [&](const Storages& own) {
            return own.present.is_alias_of(tensor.storage());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/training/partition/buckets.hpp"
@@ -19,6 +20,8 @@ class WholeWeights {
   /// `memory` is flat, of the bucket's type.
   void place(std::size_t bucket, const at::Tensor& memory);
   void release(std::size_t bucket);
+  /// The name of a parameter that has been given other memory, if one has.
+  std::optional<std::string> find_replaced() const;
   bool is_view_of_one(const at::Tensor& tensor) const;
 
  private:

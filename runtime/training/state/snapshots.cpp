@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 
@@ -45,27 +46,29 @@ std::vector<Assigned> assign(const ReplicaState& state, const WorkerPlan& plan) 
   return assigned;
 }
 
-/// The block, on its writer. The others send their pieces of it there.
+/// The block, on its writer. All replicas call it.
 at::Tensor collect(const Assigned& one, const Groups& groups) {
   const auto& [own, writer] = one;
   if (!own.piece) return own.value;
   const StateTensor::Piece& piece = *own.piece;
   if (piece.ranges.count == 1) return own.value.view(piece.shape);
-  if (writer != piece.own) {
-    if (own.value.numel() > 0)
-      groups.ring(0).send(comm::bytes_of(own.value), writer).order_before_compute();
-    return {};
-  }
-  const at::Tensor block = at::empty({piece.place.size()}, own.value.options());
-  for (int range = 0; range < piece.ranges.count; ++range) {
-    const at::Tensor place = part_of(block, piece.in(range));
-    if (range == writer) {
-      place.copy_(own.value);
-    } else if (place.numel() > 0) {
-      groups.ring(0).recv(comm::bytes_of(place), range).order_before_compute();
-    }
-  }
-  return block.view(piece.shape);
+  // A send would take a communicator for each pair of GPUs, so all give a piece of one size.
+  std::int64_t longest = 0;
+  for (int range = 0; range < piece.ranges.count; ++range)
+    longest = std::max(longest, piece.in(range).size());
+  const bool is_writer = writer == piece.own;
+  const at::Tensor pieces =
+      at::empty({is_writer ? piece.ranges.count : 1, longest}, own.value.options());
+  const at::Tensor given = pieces[is_writer ? writer : 0];
+  given.narrow(0, 0, own.value.numel()).copy_(own.value);
+  groups.ring(0)
+      .gather(comm::bytes_of(given), is_writer ? comm::bytes_of(pieces) : comm::Buffer(), writer)
+      .order_before_compute();
+  if (!is_writer) return {};
+  std::vector<at::Tensor> parts(piece.ranges.count);
+  for (int range = 0; range < piece.ranges.count; ++range)
+    parts[range] = pieces[range].narrow(0, 0, piece.in(range).size());
+  return at::cat(parts).view(piece.shape);
 }
 
 at::Tensor copy_on_host(const at::Tensor& tensor) {

@@ -19,6 +19,7 @@ class RangeSum {
   /// `terms` has a row for each micro-batch from `first` on, and is written. Those before must have
   /// come, if they ever do.
   void add(std::int64_t first, const at::Tensor& terms) {
+    ensure(first >= next_, "micro-batches come once, and in order");
     while (next_ < first) push({});
     for (std::int64_t row = 0; row < terms.size(0) && next_ < count_; ++row) push(terms[row]);
     for (at::Tensor& node : nodes_) {

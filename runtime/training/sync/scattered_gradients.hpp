@@ -32,7 +32,7 @@ class ScatteredGradients : public Sync {
   std::size_t sums() const { return sums_.size(); }
   /// `on_complete` is called whenever the pass has given a sum all that it will.
   void begin_round(std::int64_t micro_batch, std::function<void()> on_complete);
-  bool is_open(std::size_t sum) const { return sums_[sum].open.defined(); }
+  bool is_open(std::size_t sum) const { return sums_[sum].open.defined() && !sums_[sum].is_sent; }
   bool is_complete(std::size_t sum) const;
   /// All replicas call it, open or not.
   void start_reduction(std::size_t index);
