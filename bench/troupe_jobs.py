@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,9 @@ from typing import Any
 
 from safetensors.torch import save_file
 
-from bench.workload import LEARNING_RATE, MOMENTUM, Workload, make_samples
+from bench.workload import Settings, Workload
 
 PATIENCE_SECONDS = 300
-
-# Dotted keys of a job file.
-Settings = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -73,15 +70,13 @@ class Troupe:
         if not self._program.exists():
             sys.exit(f"There is no {self._program}; run ./dev build")
         self._scratch = scratch
-        self._data = scratch / "samples.safetensors"
-        images, labels = make_samples()
-        save_file({"input": images, "target": labels}, self._data)
 
     @contextmanager
     def node(self, *arguments: str, job: Settings | None = None) -> Iterator[Node]:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         if job:
-            lines = (f"{key} = {json.dumps(value)}\n" for key, value in job.items())
+            given = {key: value for key, value in job.items() if value is not None}
+            lines = (f"{key} = {json.dumps(value)}\n" for key, value in given.items())
             (folder / "job.toml").write_text("".join(lines))
             arguments += ("--job", "job.toml")
         with (folder / "output.txt").open("w") as output:
@@ -96,17 +91,16 @@ class Troupe:
             shutil.rmtree(folder / "run/checkpoints", ignore_errors=True)
 
     def endless_job(self, workload: Workload, settings: Settings) -> Settings:
+        data = self._scratch / f"{workload}.safetensors"
+        if not data.exists():
+            save_file(dict(zip(("input", "target"), workload.samples(), strict=True)), data)
         return {
             "output": "run",
-            "model.kind": "mlp",
-            "model.sizes": workload.sizes,
+            **workload.settings(),
             "data.kind": "tensors",
-            "data.train": str(self._data),
+            "data.train": str(data),
             "train.steps": 10**9,
             "train.batch": workload.batch,
-            "optimizer.kind": "sgd",
-            "optimizer.lr": LEARNING_RATE,
-            "optimizer.momentum": MOMENTUM,
             "cluster.device": "cpu",
             "cluster.threads": 1,
             **settings,
@@ -127,6 +121,8 @@ class Troupe:
             for node, first in zip(nodes, firsts, strict=True):
                 node.wait_for_step(first + 3)
             lasts = [node.latest_step() for node in nodes]
+            for node in nodes:
+                node.process.kill()  # and with it the workers, which would save once more
 
         times, idle_shares = [], []
         for node, first, last in zip(nodes, firsts, lasts, strict=True):

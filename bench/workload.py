@@ -1,18 +1,41 @@
-"""What Troupe and its peers all train: an MLP on random images, by SGD with momentum."""
+"""What Troupe and its peers all train. The default is an MLP on random images."""
 
 import itertools
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 
 LEARNING_RATE, MOMENTUM = 0.01, 0.9
 SAMPLES, PIXELS, CLASSES = 16_384, 784, 10
 
+# Dotted keys of a job file.
+Settings = Mapping[str, object]
+SGD: Settings = {
+    "optimizer.kind": "sgd",
+    "optimizer.lr": LEARNING_RATE,
+    "optimizer.momentum": MOMENTUM,
+}
+
+
+class Workload(Protocol):
+    """One training, for PyTorch and as the keys of a job."""
+
+    @property
+    def batch(self) -> int: ...
+    @property
+    def warmup_steps(self) -> int: ...
+    def model(self) -> torch.nn.Module: ...
+    def optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer: ...
+    def samples(self) -> tuple[torch.Tensor, torch.Tensor]: ...
+    def settings(self) -> Settings: ...
+
 
 @dataclass(frozen=True)
-class Workload:
+class Mlp:
     hidden: tuple[int, ...]
     batch: int
     warmup_steps: int
@@ -34,9 +57,18 @@ class Workload:
                 modules.append(torch.nn.ReLU(inplace=True))
         return torch.nn.Sequential(*modules)
 
+    def optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer:
+        return make_optimizer(model)
 
-SMALL = Workload((256, 128), batch=128, warmup_steps=100)
-LARGE = Workload((2048, 2048, 2048), batch=128, warmup_steps=4)
+    def samples(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return make_samples()
+
+    def settings(self) -> Settings:
+        return {"model.kind": "mlp", "model.sizes": self.sizes, **SGD}
+
+
+SMALL = Mlp((256, 128), batch=128, warmup_steps=100)
+LARGE = Mlp((2048, 2048, 2048), batch=128, warmup_steps=4)
 
 
 def make_samples() -> tuple[torch.Tensor, torch.Tensor]:
@@ -47,6 +79,10 @@ def make_samples() -> tuple[torch.Tensor, torch.Tensor]:
 
 def make_optimizer(model: torch.nn.Module) -> torch.optim.SGD:
     return torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
+
+
+def loss_of(model: torch.nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
 
 
 def keep_to_two_cores() -> None:

@@ -24,15 +24,15 @@ from bench.rounds import (
     times_cells,
     verdict,
 )
-from bench.troupe_jobs import Settings, Troupe
-from bench.workload import LARGE, SMALL, Workload, keep_to_two_cores
+from bench.troupe_jobs import Troupe
+from bench.workload import LARGE, SMALL, Mlp, Settings, keep_to_two_cores
 
 MOST_COST, MOST_COPIES = 0.15, 2
 PLAIN: Settings = {"cluster.workers": 2, "train.micro_batch": 64}
 MODES: dict[str, Settings] = {"plain": PLAIN, "reproducible": {**PLAIN, "train.reproducible": True}}
 
 
-def print_cost(workload: Workload, troupe: Troupe, options: Options) -> None:
+def print_cost(workload: Mlp, troupe: Troupe, options: Options) -> None:
     def step_seconds(settings: Settings) -> float:
         return troupe.pace(workload, settings, options.seconds).step_seconds
 
@@ -57,7 +57,7 @@ def copy_seconds(size_bytes: int) -> float:
     return statistics.median(times)
 
 
-def print_stall(workload: Workload, troupe: Troupe, every: int, count: int = 7) -> None:
+def print_stall(workload: Mlp, troupe: Troupe, every: int, count: int = 7) -> None:
     job = troupe.endless_job(workload, {**PLAIN, "checkpoint.every": every})
     with troupe.node(job=job) as node:
         node.wait_for_step(count * every + 1)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from bench.rounds import verdict
 from bench.troupe_jobs import Troupe
-from bench.workload import Workload
+from bench.workload import Mlp
 
-TINY = Workload(hidden=(8,), batch=8, warmup_steps=100)
+TINY = Mlp(hidden=(8,), batch=8, warmup_steps=100)
 IDLE_TARGET = 0.01
 GROWTH_TARGET_BYTES = 1 << 20
 

@@ -8,7 +8,7 @@ import torch
 
 from bench import torch_ranks
 from bench.rounds import fastest
-from bench.workload import Workload, make_optimizer, make_samples
+from bench.workload import Workload, loss_of
 
 BUCKET_MEGABYTES = (1, 25, 100)
 
@@ -18,33 +18,40 @@ class Ddp:
     workload: Workload
     bucket_megabytes: int = 25
     frees_gradients: bool = True
-    keeps_freed_memory: bool = False
+    is_compiled: bool = False
+    is_channels_last: bool = False
 
     def __str__(self) -> str:
         return f"bucket_cap_mb={self.bucket_megabytes}, set_to_none={self.frees_gradients}"
 
+    @property
+    def name(self) -> str:
+        return "DDP" + ", compiled" * self.is_compiled + ", channels last" * self.is_channels_last
+
     def make_step(self, rank: int) -> torch_ranks.Step:
-        if self.keeps_freed_memory:
-            torch_ranks.keep_freed_memory()
+        torch_ranks.keep_freed_memory()
+        network, (inputs, targets) = self.workload.model(), self.workload.samples()
+        if self.is_channels_last:
+            network, inputs = (
+                one.to(memory_format=torch.channels_last) for one in (network, inputs)
+            )
         model = torch.nn.parallel.DistributedDataParallel(
-            self.workload.model(),
+            network,
             broadcast_buffers=False,
             bucket_cap_mb=self.bucket_megabytes,
             gradient_as_bucket_view=True,
             static_graph=True,
         )
-        optimizer = make_optimizer(model)
+        optimizer = self.workload.optimizer(model)
+        find_loss = torch.compile(loss_of) if self.is_compiled else loss_of
         # Ready tensors: unlike Troupe, it pays nothing for shuffling or batching.
         share = self.workload.batch // torch_ranks.RANKS
-        images, labels = (
-            column.split(share)[rank :: torch_ranks.RANKS] for column in make_samples()
-        )
-        batches = itertools.cycle(zip(images, labels, strict=True))
+        columns = (column.split(share)[rank :: torch_ranks.RANKS] for column in (inputs, targets))
+        batches = itertools.cycle(zip(*columns, strict=True))
 
         def step() -> None:
-            inputs, targets = next(batches)
             optimizer.zero_grad(set_to_none=self.frees_gradients)
-            torch.nn.functional.cross_entropy(model(inputs), targets).backward()
+            find_loss(model, *next(batches)).backward()
             optimizer.step()
 
         return step

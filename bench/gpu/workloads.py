@@ -10,8 +10,7 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from bench.troupe_jobs import Settings
-from bench.workload import LEARNING_RATE, MOMENTUM, SMALL, make_optimizer, make_samples
+from bench.workload import SGD, SMALL, Settings, make_optimizer, make_samples
 
 BATCHES = 8  # in a data set
 
@@ -35,13 +34,6 @@ class Training:
             return functional.cross_entropy(scores.flatten(0, -2), targets.flatten())
 
 
-SGD: Settings = {
-    "optimizer.kind": "sgd",
-    "optimizer.lr": LEARNING_RATE,
-    "optimizer.momentum": MOMENTUM,
-}
-
-
 def as_tensors(folder: Path, inputs: torch.Tensor, targets: torch.Tensor) -> Settings:
     save_file({"input": inputs, "target": targets}, folder / "tensors.safetensors")
     return {"data.kind": "tensors", "data.train": str(folder / "tensors.safetensors")}
@@ -59,8 +51,7 @@ def as_idx(folder: Path, pixels: torch.Tensor, labels: torch.Tensor) -> Settings
 
 def mlp(folder: Path, is_full_size: bool) -> Training:
     samples = make_samples()
-    model = {"model.kind": "mlp", "model.sizes": SMALL.sizes}
-    settings = {**model, **SGD, **as_tensors(folder, *samples)}
+    settings = {**SMALL.settings(), **as_tensors(folder, *samples)}
     return Training(str(SMALL), 2.0, SMALL.batch, settings, *samples, SMALL.model)
 
 

@@ -13,11 +13,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import torch
-from safetensors.torch import save_file
-
-from bench.partition import workload
-from bench.partition.workload import BATCH, CONTEXT, VOCABULARY, peak_bytes
+from bench.gpt import LARGE_GPT
+from bench.partition.memory import peak_bytes
 from bench.rounds import TIMES_HEADING, parse_options, speed_ratio, take_turns, times_cells, verdict
 from bench.troupe_jobs import Troupe
 
@@ -45,29 +42,10 @@ def pace_of(times: list[float]) -> float:
 class Contenders:
     def __init__(self, build: Path, scratch: Path) -> None:
         self._build, self._scratch, self._troupe = build, scratch, Troupe(build, scratch)
-        text = torch.randint(VOCABULARY, (1024, CONTEXT + 1), generator=torch.manual_seed(0))
-        tensors = {"input": text[:, :-1].contiguous(), "target": text[:, 1:].contiguous()}
-        save_file(tensors, scratch / "text.safetensors")
 
     def built_in(self, kind: str, parity: bool, workers: int, saves: bool) -> Result:
-        job = {
-            "output": "run",
-            "model.kind": "gpt2",
-            "model.layers": workload.LAYERS,
-            "model.heads": workload.HEADS,
-            "model.width": workload.WIDTH,
-            "model.context": CONTEXT,
-            "model.vocabulary": VOCABULARY,
-            "model.dropout": 0,
-            "sample.length": 0,
-            "data.kind": "tensors",
-            "data.train": str(self._scratch / "text.safetensors"),
-            "train.steps": 10**9,
-            "train.batch": BATCH,
-            "optimizer.kind": "adamw",
-            "checkpoint.every": 3 if saves else 10**9,
-            **self._keys(kind, parity, workers),
-        }
+        keys = self._keys(kind, parity, workers) | {"checkpoint.every": 3 if saves else 10**9}
+        job = self._troupe.endless_job(LARGE_GPT, keys)
         with self._troupe.node(job=job) as node:
             node.wait_for_step(STEPS)
             peak = max(peak_bytes(pid) for name, pid in node.pids().items() if "worker" in name)
@@ -107,7 +85,7 @@ class Contenders:
                 )
                 for before, after in commands
             ]
-            if any([process.wait() for process in processes]):  # noqa: C419
+            if any([process.wait() for process in processes]):
                 sys.exit("a script has failed")
             results = [json.loads(path.read_text()) for path in Path(folder).glob("*.json")]
         return Result(max(pace_of(times) for times, _ in results), max(p for _, p in results))
@@ -152,7 +130,7 @@ def print_speed(contenders: Contenders, rounds: int) -> None:
     seconds = {name: [one.step_seconds for one in own] for name, own in results.items()}
     print(f"\n{'2 workers':33}{TIMES_HEADING}")
     for name, own in seconds.items():
-        line = f"{name:33}{times_cells(own, BATCH)}"
+        line = f"{name:33}{times_cells(own, LARGE_GPT.batch)}"
         if name in targets:
             rival, least = targets[name]
             ratio = speed_ratio(own, seconds[rival])

@@ -24,10 +24,10 @@ from bench.rounds import (
     times_cells,
     verdict,
 )
-from bench.troupe_jobs import Pace, Settings, Troupe
-from bench.workload import Workload, keep_to_two_cores
+from bench.troupe_jobs import Pace, Troupe
+from bench.workload import Mlp, Settings, keep_to_two_cores
 
-WORKLOAD = Workload(hidden=(512,) * 7, batch=256, warmup_steps=10)
+WORKLOAD = Mlp(hidden=(512,) * 7, batch=256, warmup_steps=10)
 STAGES, MICRO_BATCHES, CHUNKS = 2, 8, 2
 TARGET = 1.4
 PYTORCH, PYTORCH_WITH_MALLOPT = "PyTorch 1F1B", "PyTorch 1F1B with mallopt"

@@ -7,12 +7,12 @@ import torch
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
 from bench import torch_ranks
-from bench.workload import Workload, make_optimizer, make_samples
+from bench.workload import Mlp, make_optimizer, make_samples
 
 
 @dataclass(frozen=True)
 class TorchPipeline:
-    workload: Workload
+    workload: Mlp
     micro_batches: int
     first_stage_layers: int
     keeps_freed_memory: bool = False

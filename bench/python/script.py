@@ -14,60 +14,16 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import troupe
+from bench.gpt import SMALL_GPT
 from bench.torch_ranks import RANKS, keep_freed_memory
-from bench.workload import LARGE, SMALL, make_optimizer, make_samples
+from bench.workload import LARGE, SMALL, Workload, loss_of
 
-WIDTH, CONTEXT, VOCABULARY = 256, 128, 8192
+WORKLOADS: dict[str, Workload] = {"small": SMALL, "wide": LARGE, "gpt": SMALL_GPT}
 Loss = Callable[[nn.Module, torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-class Block(nn.Module):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__()
-        self.attend = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
-        self.project = nn.Linear(WIDTH, WIDTH)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
-        )
-
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        queries, keys, values = self.attend(states).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-        states = states + self.project(mixed.transpose(1, 2).flatten(2))
-        return states + self.mlp(states)
-
-
-class Gpt(nn.Module):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__()
-        self.tokens = nn.Parameter(0.02 * torch.randn(VOCABULARY, WIDTH))
-        self.places = nn.Parameter(0.02 * torch.randn(CONTEXT, WIDTH))
-        self.blocks = nn.Sequential(*(Block() for _ in range(4)), nn.LayerNorm(WIDTH))
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return F.linear(self.blocks(F.embedding(tokens, self.tokens) + self.places), self.tokens)
-
-
-def set_up(name: str) -> tuple[nn.Module, torch.optim.Optimizer, TensorDataset, int, int]:
-    """With the batch, and the steps of the warm-up."""
-    torch.manual_seed(0)
-    if name == "gpt":
-        model = Gpt()
-        text = torch.randint(VOCABULARY, (1024, CONTEXT + 1))
-        data = TensorDataset(text[:, :-1].contiguous(), text[:, 1:].contiguous())
-        return model, torch.optim.AdamW(model.parameters(), fused=True), data, 8, 4
-    workload = {"small": SMALL, "wide": LARGE}[name]
-    model, data = workload.model(), TensorDataset(*make_samples())
-    return model, make_optimizer(model), data, workload.batch, workload.warmup_steps
-
-
-def loss_of(model: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    return F.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
 
 
 def main() -> None:
@@ -80,7 +36,10 @@ def main() -> None:
     given = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
-    model, optimizer, data, batch, warmup = set_up(given.workload)
+    torch.manual_seed(0)
+    workload = WORKLOADS[given.workload]
+    model, data = workload.model(), TensorDataset(*workload.samples())
+    optimizer, batch, warmup = workload.optimizer(model), workload.batch, workload.warmup_steps
     steps = warmup + given.steps
     find_loss: Loss = torch.compile(loss_of) if given.compile else loss_of
 

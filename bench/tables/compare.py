@@ -20,8 +20,8 @@ from bench.rounds import (
     verdict,
 )
 from bench.tables import criteo, peer
-from bench.troupe_jobs import Node, Settings, Troupe
-from bench.workload import keep_to_two_cores
+from bench.troupe_jobs import Node, Troupe
+from bench.workload import Settings, keep_to_two_cores
 
 SPEED_TARGET, MEMORY_TARGET, LARGE_PULL_TARGET = 2, 1.5, 0.5
 FEW_ROWS, MANY_ROWS = criteo.KEYS, 20_000_000

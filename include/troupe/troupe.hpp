@@ -5,5 +5,6 @@
 #include <troupe/data.hpp>
 #include <troupe/loss.hpp>
 #include <troupe/model.hpp>
+#include <troupe/parallel.hpp>
 #include <troupe/plugin.hpp>
 #include <troupe/program.hpp>

@@ -92,7 +92,7 @@ def _find_form(optimizer: Optimizer, group: State, like: torch.Tensor) -> Form |
 
 
 def count_slots(optimizers: Optimizers) -> dict[int, int]:
-    """By a parameter's id, and for an estimate: an optimizer of the script's own counts for none."""
+    """By a parameter's id. It is an estimate: an optimizer of the script's own counts for none."""
     counts: dict[int, int] = {}
     for _, optimizer, number, parameter in optimizers.each_parameter():
         group, name = optimizer.param_groups[number], type(optimizer).__name__

@@ -82,8 +82,8 @@ class State:
             encode(one.state_dict(), "state", tensors)
             if any(tensor.numel() and tensor.data_ptr() in own for tensor in tensors.values()):
                 raise InputError(
-                    f"{self.place}: the state_dict of the kept {type(one).__name__} has the model's "
-                    "own parameters, which cluster.partition divides; leave them out of it"
+                    f"{self.place}: the state_dict of the kept {type(one).__name__} has the "
+                    "model's own parameters, which cluster.partition divides; leave them out of it"
                 )
         self.pieces = Pieces(self.optimizers, self.tensors, self.place)
         self.gathering = Gathering(self.model.root) if gathers else None

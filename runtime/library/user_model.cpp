@@ -5,6 +5,7 @@
 
 #include "runtime/job/validate.hpp"
 #include "runtime/library/adapters.hpp"
+#include "runtime/library/layer_shards.hpp"
 #include "runtime/library/settings.hpp"
 #include "runtime/models/keyed_draws.hpp"
 #include "runtime/models/module_variables.hpp"
@@ -15,6 +16,14 @@ namespace {
 
 using models::ModuleCatalog;
 using models::ModuleTensors;
+
+std::vector<ShardedModule*> sharded_modules_in(const Layer& layer) {
+  std::vector<ShardedModule*> found;
+  for (const auto& module : layer.module->modules()) {
+    if (auto* sharded = dynamic_cast<ShardedModule*>(module.get())) found.push_back(sharded);
+  }
+  return found;
+}
 
 /// Makes a layer's module, with the same initial values every time and everywhere.
 struct Maker {
@@ -36,8 +45,17 @@ struct Maker {
   ModuleTensors tensors_of(const Layer& layer) const {
     const std::string prefix = name.empty() ? "" : name + '.';
     ModuleTensors tensors;
+    std::map<const c10::TensorImpl*, Sharding> shardings;
+    for (const ShardedModule* module : sharded_modules_in(layer)) {
+      for (const auto& [own_name, sharding] : module->shardings())
+        shardings[module->named_parameters(/*recurse=*/false)[own_name].unsafeGetTensorImpl()] =
+            sharding;
+    }
     for (const auto& item : layer.module->named_parameters()) {
       tensors.push_back({prefix + item.key(), item.value(), true});
+      if (const auto found = shardings.find(item.value().unsafeGetTensorImpl());
+          found != shardings.end())
+        tensors.back().sharding = found->second;
     }
     for (const auto& item : layer.module->named_buffers()) {
       tensors.push_back({prefix + item.key(), item.value(), false});
@@ -52,10 +70,13 @@ class UserLayer : public models::Layer {
       : what_(maker.what()),
         settings_(maker.settings),
         layer_(maker()),
-        binding_(state, catalog, checked_tensors(maker, *catalog)) {}
+        binding_(state, catalog, checked_tensors(maker, *catalog)) {
+    for (ShardedModule* module : sharded_modules_in(layer_)) module->set_shards(shards_);
+  }
 
   NamedTensors forward(const NamedTensors& inputs, models::Context& context) override {
     binding_.refresh();
+    shards_.group = context.shards;
     const models::KeyedDraws draws(context.key, context.device);
     const auto taken = layer_.forward ? inputs.end() : main_tensor_of(inputs);
     return models::run_user_code(what_, [&] {
@@ -97,6 +118,7 @@ class UserLayer : public models::Layer {
 
   std::string what_;
   std::shared_ptr<const Settings> settings_;
+  LayerShards shards_;
   troupe::Layer layer_;
   models::ModuleBinding binding_;
   std::optional<bool> is_training_;

@@ -5,11 +5,13 @@
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/nll_loss.h>
+#include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
-#include "runtime/models/kernels.hpp"
+#include "runtime/comm/tensors/differentiable.hpp"
+#include "runtime/models/operations.hpp"
 
 namespace troupe::models {
 namespace {
@@ -19,13 +21,22 @@ namespace autograd = torch::autograd;
 /// How many scores are float32 at a time. It fills a GPU.
 constexpr std::int64_t scores_at_once = 1 << 25;
 
+/// What each row's gradient needs besides its scores.
+struct Rows {
+  at::Tensor classes;  ///< within this shard's block
+  at::Tensor counts;   ///< whether its class is not ignored
+  at::Tensor losses;
+  // With shards.
+  at::Tensor is_own;  ///< whether the block has its class
+  at::Tensor share;   ///< the probability of the whole block
+};
+
 class CrossEntropyBackward : public autograd::Node {
  public:
-  CrossEntropyBackward(const at::Tensor& scores, at::Tensor classes, at::Tensor losses)
+  CrossEntropyBackward(const at::Tensor& scores, Rows rows)
       : Node(autograd::collect_next_edges(scores)),
         scores_(scores, /*is_output=*/false),
-        classes_(std::move(classes)),
-        losses_(std::move(losses)) {}
+        rows_(std::move(rows)) {}
 
   void release_variables() override { scores_.reset_data(); }
 
@@ -38,28 +49,59 @@ class CrossEntropyBackward : public autograd::Node {
     const auto as_column = [&](const at::Tensor& rows) {
       return rows.to(gradient.scalar_type()).unsqueeze(1);
     };
-    gradient.scatter_(1, classes_.clamp_min(0).unsqueeze(1), as_column(losses_.neg().expm1()));
-    return {gradient.mul_(as_column(gradients[0].mul(classes_.ne(ignored_class))))};
+    const at::Tensor weights = gradients[0].mul(rows_.counts);
+    const at::Tensor places = rows_.classes.unsqueeze(1);
+    gradient.mul_(as_column(rows_.share.defined() ? weights.mul(rows_.share) : weights));
+    at::Tensor at_class = as_column(rows_.losses.neg().expm1().mul(weights));
+    if (rows_.is_own.defined())
+      at_class = at_class.where(rows_.is_own.unsqueeze(1), gradient.gather(1, places));
+    return {gradient.scatter_(1, places, at_class)};
   }
 
   autograd::SavedVariable scores_;
-  at::Tensor classes_;
-  at::Tensor losses_;
+  Rows rows_;
 };
 
-}  // namespace
-
-at::Tensor cross_entropy_by_row(const at::Tensor& scores, const at::Tensor& classes) {
+/// As if there were no other shards' classes.
+at::Tensor own_losses(const at::Tensor& scores, const at::Tensor& classes) {
   const std::int64_t rows = std::max<std::int64_t>(1, scores_at_once / scores.size(1));
-  std::vector<at::Tensor> parts = scores.detach().split(rows);
+  std::vector<at::Tensor> parts = scores.split(rows);
   const std::vector<at::Tensor> wanted = classes.split(rows);
   for (std::size_t part = 0; part < parts.size(); ++part) {
     parts[part] = at::nll_loss(parts[part].log_softmax(1, at::kFloat), wanted.at(part), {},
-                               at::Reduction::None, ignored_class);
+                               at::Reduction::None);
   }
-  at::Tensor losses = at::cat(parts);
+  return at::cat(parts);
+}
+
+void measure_over_shards(const at::Tensor& scores, Rows& rows, comm::Group& shards) {
+  rows.is_own = rows.classes.ge(0).logical_and(rows.classes.lt(scores.size(1)));
+  rows.classes = rows.classes.clamp(0, scores.size(1) - 1);
+  // The loss of the largest score tells the logarithm of the block's sum, whatever is masked.
+  const auto [largest, place] = scores.max(1);
+  const at::Tensor log_sum = own_losses(scores, place).add_(largest);
+  const at::Tensor picked = scores.gather(1, rows.classes.unsqueeze(1)).squeeze(1).to(at::kFloat);
+  const at::Tensor all =
+      comm::concat(at::stack({log_sum, picked.where(rows.is_own, 0)}).unsqueeze(2), shards);
+  const at::Tensor whole_log_sum = all[0].logsumexp(1);
+  rows.share = log_sum.sub(whole_log_sum).exp();
+  rows.losses = whole_log_sum.sub(all[1].sum(1));
+}
+
+}  // namespace
+
+at::Tensor cross_entropy_by_row(const at::Tensor& scores, const at::Tensor& classes,
+                                comm::Group* shards, std::int64_t first_class) {
+  const at::Tensor counts = classes.ne(ignored_class);
+  Rows rows{classes.where(counts, 0).sub(first_class), counts};
+  if (shards) {
+    measure_over_shards(scores.detach(), rows, *shards);
+  } else {
+    rows.losses = own_losses(scores.detach(), rows.classes);
+  }
+  at::Tensor losses = rows.losses.where(counts, 0);
   if (!autograd::compute_requires_grad(scores)) return losses;
-  auto* node = new CrossEntropyBackward(scores, classes, losses.detach());
+  auto* node = new CrossEntropyBackward(scores, std::move(rows));
   autograd::set_history(losses, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
   return losses;
 }

@@ -5,7 +5,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include "runtime/models/kernels.hpp"
+#include "runtime/models/operations.hpp"
 
 namespace troupe::models {
 namespace {

@@ -5,14 +5,14 @@
 #include <utility>
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/comm/tensors/differentiable.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/models/kernels.hpp"
+#include "runtime/kernels/product.hpp"
+#include "runtime/models/operations.hpp"
 #include "runtime/plan/shares.hpp"
 
 namespace troupe::models {
@@ -60,10 +60,7 @@ class LinearBackward : public autograd::Node {
     const at::Tensor input = input_.unpack();
     const at::Tensor input_rows = input.reshape({-1, input.size(-1)});
     const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
-    if (should_compute_output(0)) {
-      results[0] = is_thin(input, matrix_) ? thin_product(rows, matrix_)
-                                           : rows.mm(matrix_).view(input.sizes());
-    }
+    if (should_compute_output(0)) results[0] = kernels::product(gradients[0], matrix_);
     if (deferred_) {
       deferred_->push_back([=, operands = operands_] { operands.add_gradients(input_rows, rows); });
     } else {
@@ -78,20 +75,17 @@ class LinearBackward : public autograd::Node {
   DeferredWork* deferred_;
 };
 
-Variable weight_of(const std::string& name, LinearSizes sizes,
-                   std::optional<std::int64_t> sharded_axis = {}) {
-  return {.name = name + ".weight",
-          .shape = {sizes.outputs, sizes.inputs},
-          .initializer = uniform(1 / std::sqrt(sizes.inputs)),
-          .sharded_axis = sharded_axis};
+Variable weight_of(const std::string& name, LinearSizes sizes, Parallel parallel) {
+  Variable weight{
+      name + ".weight", {sizes.outputs, sizes.inputs}, uniform(1 / std::sqrt(sizes.inputs))};
+  if (parallel != Parallel::none) weight.sharding = {.axis = parallel == Parallel::columns ? 0 : 1};
+  return weight;
 }
 
-Variable bias_of(const std::string& name, LinearSizes sizes,
-                 std::optional<std::int64_t> sharded_axis = {}) {
-  return {.name = name + ".bias",
-          .shape = {sizes.outputs},
-          .initializer = uniform(1 / std::sqrt(sizes.inputs)),
-          .sharded_axis = sharded_axis};
+Variable bias_of(const std::string& name, LinearSizes sizes, Parallel parallel) {
+  Variable bias{name + ".bias", {sizes.outputs}, uniform(1 / std::sqrt(sizes.inputs))};
+  if (parallel == Parallel::columns) bias.sharding = Sharding{};
+  return bias;
 }
 
 /// `matrix` has the weight's values as outputs by inputs, in the product's type, with no history.
@@ -101,13 +95,7 @@ at::Tensor multiply(const at::Tensor& given, const at::Tensor& matrix,
   const at::Tensor input = is_cast ? given.to(matrix.scalar_type()) : given;
   const at::Tensor& weight = operands.weight->value;
   const at::Tensor bias = operands.bias ? operands.bias->value : at::Tensor();
-  at::Tensor output;
-  {
-    const at::AutoDispatchBelowADInplaceOrView untracked;
-    // With one output the kernel would leave all but one lane of its vectors idle.
-    output = is_thin(input, matrix) && matrix.size(0) > 1 ? thin_product(input, matrix.t(), bias)
-                                                          : at::linear(input, matrix, bias);
-  }
+  at::Tensor output = kernels::product(input, matrix.t(), bias);
   if (!autograd::compute_requires_grad(input, weight, bias)) return output;
   auto* node = new LinearBackward(autograd::collect_next_edges(input, weight, bias), input, matrix,
                                   operands, context.deferred);
@@ -138,45 +126,34 @@ at::Tensor padded_linear(const at::Tensor& input, Parameter& weight, const Conte
       .narrow(-1, 0, outputs);
 }
 
-Linear::Linear(State& state, const std::string& name, LinearSizes sizes)
-    : weight_(state.parameter(weight_of(name, sizes))),
-      bias_(state.parameter(bias_of(name, sizes))) {}
+at::Tensor parallel_linear(Parallel parallel, const at::Tensor& input, Parameter& weight,
+                           Parameter& bias, const Context& context, WeightLayout layout) {
+  if (!context.shards || parallel == Parallel::none)
+    return linear(input, weight, &bias, context, layout);
+  if (parallel == Parallel::columns)
+    return linear(comm::identity(input, *context.shards), weight, &bias, context, layout);
+  return comm::all_reduce(linear(input, weight, nullptr, context, layout), *context.shards) +
+         bias.value;
+}
+
+Linear::Linear(State& state, const std::string& name, LinearSizes sizes, Parallel parallel)
+    : weight_(state.parameter(weight_of(name, sizes, parallel))),
+      bias_(state.parameter(bias_of(name, sizes, parallel))),
+      parallel_(parallel) {}
 
 at::Tensor Linear::operator()(const at::Tensor& input, Context& context) const {
-  return linear(input, weight_, &bias_, context);
+  return parallel_linear(parallel_, input, weight_, bias_, context);
 }
 
-ColumnParallelLinear::ColumnParallelLinear(State& state, const std::string& name, LinearSizes sizes,
-                                           Part output)
-    : weight_(state.parameter(weight_of(name, sizes, 0))),
-      bias_(state.parameter(bias_of(name, sizes, 0))),
-      output_(output) {}
-
-at::Tensor ColumnParallelLinear::operator()(const at::Tensor& input, Context& context) const {
-  if (!context.shards) return linear(input, weight_, &bias_, context);
-  const at::Tensor block = linear(comm::identity(input, *context.shards), weight_, &bias_, context);
-  return output_ == Part::whole ? comm::concat(block, *context.shards) : block;
-}
-
-RowParallelLinear::RowParallelLinear(State& state, const std::string& name, LinearSizes sizes,
-                                     Part input)
-    : weight_(state.parameter(weight_of(name, sizes, 1))),
-      bias_(state.parameter(bias_of(name, sizes))),
-      input_(input) {}
-
-at::Tensor RowParallelLinear::operator()(const at::Tensor& input, Context& context) const {
-  if (!context.shards) return linear(input, weight_, &bias_, context);
-  const at::Tensor block = input_ == Part::whole ? comm::split(input, *context.shards) : input;
-  return comm::all_reduce(linear(block, weight_, nullptr, context), *context.shards) + bias_.value;
-}
-
-at::Tensor dropout(const at::Tensor& input, double rate, Context& context, Part part) {
+at::Tensor dropout(const at::Tensor& input, double rate, Context& context,
+                   std::optional<std::int64_t> sharded_axis) {
   if (!context.training || rate == 0) return input;
-  const bool sharded = part == Part::own_block && context.shards;
+  const int shards = sharded_axis && context.shards ? context.shards->size() : 1;
+  const std::int64_t axis = sharded_axis.value_or(0);
   Shape shape = input.sizes().vec();
-  if (sharded) shape.back() *= context.shards->size();
+  shape[axis] *= shards;
   at::Tensor mask = at::empty(shape, input.options()).bernoulli_(1 - rate, context.generator());
-  if (sharded) mask = mask.chunk(context.shards->size(), -1)[context.shards->rank()];
+  if (shards > 1) mask = mask.chunk(shards, axis)[context.shards->rank()];
   return input * mask.div_(1 - rate);
 }
 

@@ -20,6 +20,16 @@ at::Tensor linear(const at::Tensor& input, Parameter& weight, Parameter* bias,
 /// result.
 at::Tensor padded_linear(const at::Tensor& input, Parameter& weight, const Context& context);
 
+/// By columns, each shard computes a block of the outputs from the whole input. By rows, each takes
+/// a block of the inputs, and all get the whole output. One and then the other cost one all-reduce
+/// in each direction.
+enum class Parallel { none, columns, rows };
+
+/// `linear`, where the parameters are this shard's blocks.
+at::Tensor parallel_linear(Parallel parallel, const at::Tensor& input, Parameter& weight,
+                           Parameter& bias, const Context& context,
+                           WeightLayout layout = WeightLayout::outputs_by_inputs);
+
 struct LinearSizes {
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
@@ -28,43 +38,19 @@ struct LinearSizes {
 /// PyTorch's `nn.Linear`, with its names and initial distribution.
 class Linear {
  public:
-  Linear(State& state, const std::string& name, LinearSizes sizes);
+  Linear(State& state, const std::string& name, LinearSizes sizes,
+         Parallel parallel = Parallel::none);
   at::Tensor operator()(const at::Tensor& input, Context& context) const;
 
  private:
   Parameter& weight_;
   Parameter& bias_;
-};
-
-/// How much of a tensor's last axis each shard holds.
-enum class Part { whole, own_block };
-
-/// A linear layer of which each shard computes a block of the outputs, from the whole input.
-class ColumnParallelLinear {
- public:
-  ColumnParallelLinear(State& state, const std::string& name, LinearSizes sizes, Part output);
-  at::Tensor operator()(const at::Tensor& input, Context& context) const;
-
- private:
-  Parameter& weight_;
-  Parameter& bias_;
-  Part output_;
-};
-
-/// A linear layer of which each shard takes a block of the inputs; all get the whole output.
-class RowParallelLinear {
- public:
-  RowParallelLinear(State& state, const std::string& name, LinearSizes sizes, Part input);
-  at::Tensor operator()(const at::Tensor& input, Context& context) const;
-
- private:
-  Parameter& weight_;
-  Parameter& bias_;
-  Part input_;
+  Parallel parallel_;
 };
 
 /// Zeroes each value with probability `rate` while training. A shard's block gets its part of the
 /// mask that the whole would get.
-at::Tensor dropout(const at::Tensor& input, double rate, Context& context, Part part = Part::whole);
+at::Tensor dropout(const at::Tensor& input, double rate, Context& context,
+                   std::optional<std::int64_t> sharded_axis = {});
 
 }  // namespace troupe::models

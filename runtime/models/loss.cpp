@@ -14,7 +14,7 @@
 
 #include "messages/text.hpp"
 #include "runtime/data/staging.hpp"
-#include "runtime/models/kernels.hpp"
+#include "runtime/models/operations.hpp"
 
 namespace troupe::models {
 namespace {
@@ -149,14 +149,16 @@ class CrossEntropy : public WeightedLoss {
  private:
   Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const override {
     const at::Tensor wanted = classes(batch);
-    const at::Tensor given = scores(outputs, batch);
-    if (given.scalar_type() == at::kBFloat16 && data::takes_gpu_paths(given.device())) {
+    const auto tally_of = [&](const at::Tensor& by_row) -> Tally {
       const auto losses = [&](std::int64_t reduction) {
-        const at::Tensor by_row = cross_entropy_by_row(given, wanted);
         return reduction == at::Reduction::Sum ? by_row.sum() : by_row;
       };
       return {"loss", sum_of(batch, losses), wanted.ne(ignored_class).sum()};
-    }
+    };
+    if (outputs.contains(row_losses)) return tally_of(outputs.at(row_losses));
+    const at::Tensor given = scores(outputs, batch);
+    if (given.scalar_type() == at::kBFloat16 && data::takes_gpu_paths(given.device()))
+      return tally_of(cross_entropy_by_row(given, wanted));
     at::Tensor count;
     const at::Tensor sum = sum_of(batch, [&](std::int64_t reduction) {
       const auto [losses, taken] = at::nll_loss_forward(given.to(at::kFloat).log_softmax(1), wanted,
@@ -165,6 +167,10 @@ class CrossEntropy : public WeightedLoss {
       return losses;
     });
     return {"loss", sum, count};
+  }
+
+  at::Tensor classes_of_rows(const NamedTensors& batch) const override {
+    return axis_ == -1 ? classes(batch) : at::Tensor();
   }
 
   std::vector<Tally> metrics(const NamedTensors& outputs,

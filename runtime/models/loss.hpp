@@ -22,6 +22,8 @@ struct Tally {
 
 class Loss;
 
+inline constexpr const char* row_losses = "troupe.row_losses";
+
 /// Sums tallies by name, on their device.
 class Totals {
  public:
@@ -54,6 +56,9 @@ class Loss {
   virtual std::vector<std::string> targets() const { return {"target"}; }
   /// What is minimised. Its name is "loss".
   virtual Tally loss(const NamedTensors& outputs, const NamedTensors& batch) const = 0;
+  /// If this is the cross-entropy of the scores on the last axis, the class of each row. A last
+  /// layer that is given these may answer with `row_losses` in place of its scores.
+  virtual at::Tensor classes_of_rows(const NamedTensors& /*batch*/) const { return {}; }
   /// What an evaluation reports besides.
   virtual std::vector<Tally> metrics(const NamedTensors& /*outputs*/,
                                      const NamedTensors& /*batch*/) const {

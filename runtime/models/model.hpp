@@ -26,6 +26,8 @@ struct Context {
   DeferredWork* deferred = nullptr;
   at::Device device = at::kCPU;
   std::uint64_t key = 0;  ///< of this step, micro-batch and layer
+  /// The loss's `classes_of_rows`, in a sharded last layer whose scores nothing else will read.
+  at::Tensor classes;
   std::optional<at::Generator> seeded;
 
   /// The source of all of this layer's random draws.

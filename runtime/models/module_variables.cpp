@@ -30,6 +30,7 @@ void ModuleCatalog::add(const ModuleTensors& tensors, std::function<ModuleTensor
     const Entry entry{{.name = own.name,
                        .shape = own.tensor.sizes().vec(),
                        .type = own.tensor.scalar_type(),
+                       .sharding = own.sharding,
                        .is_frozen = !own.is_parameter || !own.tensor.requires_grad()},
                       own.is_parameter,
                       makers_.size(),
@@ -67,6 +68,10 @@ void ModuleCatalog::tie(const std::string& name, const std::string& original) {
   if (follower.shape != leader.shape) {
     throw InputError(concat("cannot tie ", quote(name), " of shape [", join(follower.shape),
                             "] to ", quote(original), " of shape [", join(leader.shape), ']'));
+  }
+  if (follower.sharding != leader.sharding) {
+    throw InputError(concat("cannot tie ", quote(name), " to ", quote(original),
+                            ", as they are not sharded in the same way"));
   }
   if (&follower == &leader) return;
   for (auto& entry : originals_) {

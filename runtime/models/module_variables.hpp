@@ -18,6 +18,7 @@ struct ModuleTensor {
   std::string name;
   at::Tensor tensor;
   bool is_parameter = false;
+  std::optional<Sharding> sharding;
 };
 
 using ModuleTensors = std::vector<ModuleTensor>;

@@ -7,8 +7,8 @@
 
 #include "messages/text.hpp"
 #include "runtime/models/built_in.hpp"
-#include "runtime/models/kernels.hpp"
 #include "runtime/models/linear.hpp"
+#include "runtime/models/operations.hpp"
 
 namespace troupe::models {
 namespace {

@@ -3,14 +3,27 @@
 #include <algorithm>
 #include <utility>
 
-#include <ATen/ops/mm.h>
 #include <ATen/ops/mul.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include "messages/errors.hpp"
 #include "messages/text.hpp"
+#include "runtime/kernels/product.hpp"
 
 namespace troupe::models {
+namespace {
+
+void check_blocks(const Variable& variable, const Sharding& sharding, int shards) {
+  const std::int64_t length = variable.shape.at(sharding.axis);
+  const std::int64_t block = sharding.block_length(length, shards);
+  if (sharding.is_padded ? block * (shards - 1) < length : block * shards == length) return;
+  throw InputError(concat(
+      "cluster.shards: ", quote(variable.name), " has ", length, " entries along axis ",
+      sharding.axis, sharding.sections > 1 ? concat(" in ", sharding.sections, " sections") : "",
+      ", which do not divide among ", shards, " shards"));
+}
+
+}  // namespace
 
 Initializer constant(double value) {
   return [=](at::Tensor& tensor, at::Generator& /*generator*/) { tensor.fill_(value); };
@@ -57,10 +70,9 @@ void Parameter::collect_gradient(double weight) {
 void Parameter::add_product_to_gradient(const at::Tensor& left, const at::Tensor& right) {
   if (left.scalar_type() != gradient.scalar_type() || left.size(0) != value.size(0)) {
     add_gradient(left.mm(right).narrow(0, 0, value.size(0)));
-  } else if (begin_write()) {
-    gradient.addmm_(left, right);
   } else {
-    at::mm_out(gradient, left, right);
+    const kernels::Write write = begin_write() ? kernels::Write::add : kernels::Write::replace;
+    kernels::multiply(gradient, left, right, write);
   }
 }
 
@@ -86,11 +98,7 @@ Parameter& State::find_or_add(Variable declaration) {
   if (declaration.type != at::kFloat) {
     throw InputError(concat("the model's parameter ", quote(declaration.name), " is not float32"));
   }
-  if (const auto axis = declaration.sharded_axis; axis && declaration.shape[*axis] % shards_ != 0) {
-    throw InputError(concat("cluster.shards: ", quote(declaration.name), " has ",
-                            declaration.shape[*axis], " entries along axis ", *axis,
-                            ", which do not divide among ", shards_, " shards"));
-  }
+  if (declaration.sharding) check_blocks(declaration, *declaration.sharding, shards_);
   return parameters_.emplace_back(Parameter{std::move(declaration)});
 }
 
@@ -108,12 +116,9 @@ std::vector<Variable*> State::variables() {
 
 Shape State::local_shape(const Variable& variable) const {
   Shape shape = variable.shape;
-  if (variable.sharded_axis) shape[*variable.sharded_axis] /= shards_;
+  if (const auto& sharding = variable.sharding)
+    shape[sharding->axis] = sharding->block_length(shape[sharding->axis], shards_);
   return shape;
-}
-
-at::Tensor State::local_block(const Variable& variable, const at::Tensor& whole) const {
-  return variable.sharded_axis ? whole.chunk(shards_, *variable.sharded_axis)[shard_] : whole;
 }
 
 }  // namespace troupe::models

@@ -10,6 +10,7 @@
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <troupe/sharding.hpp>
 
 namespace troupe::models {
 
@@ -28,8 +29,7 @@ struct Variable {
   Shape shape;  ///< of the whole, as it is saved
   Initializer initializer;
   at::ScalarType type = at::kFloat;
-  /// Marks it as sharded: each shard holds one equal block along this axis.
-  std::optional<std::int64_t> sharded_axis;
+  std::optional<Sharding> sharding;  ///< if each shard holds only a block
 
   at::Tensor value;  ///< this worker's block
   /// Marks a buffer of data norm's sums, which is not written by a forward pass. That leaves its
@@ -98,8 +98,6 @@ class State {
   /// Where the values will be.
   at::Device device() const { return device_; }
   Shape local_shape(const Variable& variable) const;
-  /// This worker's block of a variable's whole value.
-  at::Tensor local_block(const Variable& variable, const at::Tensor& whole) const;
 
  private:
   Parameter& find_or_add(Variable declaration);

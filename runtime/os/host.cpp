@@ -4,7 +4,9 @@
 #include <array>
 #include <chrono>
 #include <climits>
+#include <ctime>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include <malloc.h>
@@ -59,6 +61,28 @@ int usable_cores() {
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(
       static_cast<int>(std::min<double>(cores, std::ceil(control_group_limits().cores))), 1);
+}
+
+CoreTimes core_times() {
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  CoreTimes times{.cores = CPU_COUNT(&allowed),
+                  .own_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC};
+  std::ifstream file("/proc/stat");
+  std::string line;
+  std::getline(file, line);  // the sum of all cores
+  while (std::getline(file, line) && line.starts_with("cpu")) {
+    std::istringstream fields(line.substr(3));
+    int core = 0;
+    fields >> core;
+    // user, nice, system, idle, waiting for a disk, two kinds of interrupts, and stolen
+    for (const bool is_busy : {true, true, true, false, false, true, true, true}) {
+      double ticks = 0;
+      if (fields >> ticks && is_busy && CPU_ISSET(core, &allowed))
+        times.busy_seconds += ticks / static_cast<double>(::sysconf(_SC_CLK_TCK));
+    }
+  }
+  return times;
 }
 
 std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }

@@ -21,6 +21,14 @@ void allow_many_connections();
 /// The cores that this process may run on, or its control group's quota if that is less.
 int usable_cores();
 
+struct CoreTimes {
+  int cores = 0;            ///< that this process may run on
+  double busy_seconds = 0;  ///< of all those, with anything
+  double own_seconds = 0;   ///< of this process
+};
+
+CoreTimes core_times();
+
 std::int64_t memory_bytes();
 /// That, or the limit of this process's control group if that is less.
 std::int64_t usable_memory_bytes();

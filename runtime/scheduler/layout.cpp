@@ -53,6 +53,11 @@ Layout lay_out(const job::Job& job, const job::Facts& facts,
     plan.gpu = gpus.ordinals[row.rank];
     plan.shares_gpu = gpus.is_shared;
   }
+  // Other threads may give other last bits, and shards must agree on those of what they all hold.
+  const int fewest = std::ranges::min(layout.plans, {}, &WorkerPlan::threads).threads;
+  for (WorkerPlan& plan : layout.plans) {
+    if (plan.mesh.shards > 1) plan.threads = fewest;
+  }
   layout.memory = memory_limit(workers, layout.plans);
   return layout;
 }

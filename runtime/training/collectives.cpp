@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 
@@ -75,15 +74,14 @@ std::int64_t largest_in(const Groups& groups, comm::Group& group, std::int64_t o
   return number.item<std::int64_t>();
 }
 
-at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis) {
-  if (!groups.shards()) return block;
+at::Tensor gather_shards(const Groups& groups, const at::Tensor& block) {
   std::vector<std::int64_t> stacked = block.sizes().vec();
   stacked.insert(stacked.begin(), groups.shards()->size());
-  const at::Tensor blocks = at::empty(stacked, block.options());
+  at::Tensor blocks = at::empty(stacked, block.options());
   groups.shards()
       ->all_gather(comm::buffer_of(block), comm::buffer_of(blocks))
       .order_before_compute();
-  return at::cat(blocks.unbind(), axis);
+  return blocks;
 }
 
 }  // namespace troupe::training

@@ -27,7 +27,7 @@ comm::Work sum_into_range(const Groups& groups, const at::Tensor& whole, const a
 /// Of the ranks' own numbers. `group` is one of `groups`.
 std::int64_t largest_in(const Groups& groups, comm::Group& group, std::int64_t own);
 
-/// The shards' blocks, joined along `axis`. All shards must call it.
-at::Tensor gather_shards(const Groups& groups, const at::Tensor& block, std::int64_t axis);
+/// The shards' blocks, stacked along a new first axis. All shards must call it.
+at::Tensor gather_shards(const Groups& groups, const at::Tensor& block);
 
 }  // namespace troupe::training

@@ -29,8 +29,8 @@ class BasicBlock(nn.Module):
         self.downsample = shortcut(inputs, width, stride)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features = self.bn1(self.conv1(images)).relu()
-        return (self.bn2(self.conv2(features)) + self.downsample(images)).relu()
+        features = self.bn1(self.conv1(images)).relu_()
+        return self.bn2(self.conv2(features)).add_(self.downsample(images)).relu_()
 
 
 class Bottleneck(nn.Module):
@@ -45,9 +45,9 @@ class Bottleneck(nn.Module):
         nn.init.constant_(self.bn3.weight, 0.1)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features = self.bn1(self.conv1(images)).relu()
-        features = self.bn2(self.conv2(features)).relu()
-        return (self.bn3(self.conv3(features)) + self.downsample(images)).relu()
+        features = self.bn1(self.conv1(images)).relu_()
+        features = self.bn2(self.conv2(features)).relu_()
+        return self.bn3(self.conv3(features)).add_(self.downsample(images)).relu_()
 
 
 class ResNet(nn.Module):
@@ -66,14 +66,14 @@ class ResNet(nn.Module):
         self.fc = nn.Linear(features, classes)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features = functional.max_pool2d(self.bn1(self.conv1(images)).relu(), 3, 2, 1)
+        features = functional.max_pool2d(self.bn1(self.conv1(images)).relu_(), 3, 2, 1)
         features = self.layer4(self.layer3(self.layer2(self.layer1(features))))
         return self.fc(functional.adaptive_avg_pool2d(features, 1).flatten(1))
 
 
-def resnet_case(troupe: Troupe, depth: int = 10) -> Case:
+def resnet_case(troupe: Troupe, depth: int = 10, width: int = 4) -> Case:
     """Batches of 16 and 8 in micro-batches of 8. Channels and classes are left to the data."""
-    width, image, classes = 4, (3, 36, 36), 5
+    image, classes = (3, 36, 36), 5
     settings = {
         "model.kind": "resnet",
         "model.depth": depth,

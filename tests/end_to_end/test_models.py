@@ -21,6 +21,16 @@ def test_resnet_has_one_set_of_batch_norm_statistics(
     assert run.weights()["layer4.1.bn2.num_batches_tracked"] == 3
 
 
+def test_a_resnet_wide_enough_for_troupes_own_convolutions(troupe: Troupe) -> None:
+    """A worker has two micro-batches, so it adds to gradients too. Frozen filters get none."""
+    case = resnet_case(troupe, width=64)
+    case.settings |= {"train.steps": 1, "model.freeze": ["layer?.0.conv2.*"]}
+    case.check({}, tolerance=1e-4)
+    same = {"train.reproducible": True, "model.freeze": None}
+    split = same | {"cluster.workers": 4, "cluster.stages": 2, "cluster.partition": "parameters"}
+    assert case.run(same, "one").model_hash() == case.run(split, "split").model_hash()
+
+
 @pytest.mark.parametrize(
     ("optimizer", "tolerance"),
     [(RESTLESS, 1e-5), ({"optimizer.kind": "adamw", "optimizer.lr": 0.01}, 1e-4)],

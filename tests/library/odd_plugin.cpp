@@ -48,6 +48,37 @@ void describe_tokens(troupe::Model& model, const troupe::Settings& /*settings*/)
   model.tie("head.weight", "entry.rows.weight");
 }
 
+// `sharded` has a twin too. Its output is made of a head's losses and scores.
+
+struct Gated : nn::Module {
+  using Columns = troupe::ColumnParallelLinear;
+  using Rows = troupe::RowParallelLinear;
+  std::shared_ptr<Columns> up = register_module("up", std::make_shared<Columns>(width, 24, 2));
+  std::shared_ptr<Rows> down = register_module("down", std::make_shared<Rows>(12, width));
+
+  torch::Tensor forward(const torch::Tensor& states) const {
+    const std::vector<torch::Tensor> halves = up->forward(states).chunk(2, -1);
+    return states + down->forward(halves[0] * halves[1].sigmoid());
+  }
+};
+
+struct Predicting : troupe::ParallelEmbedding {
+  using ParallelEmbedding::ParallelEmbedding;
+
+  NamedTensors forward(const NamedTensors& inputs) const {
+    const torch::Tensor& states = inputs.at("output");
+    return {{"output", losses(states, inputs.at("next")) + scores(states).mean(-1)}};
+  }
+};
+
+void describe_sharded(troupe::Model& model, const troupe::Settings& /*settings*/) {
+  model.set_inputs({"input", "next"});
+  model.emplace<troupe::ParallelEmbedding>("rows", vocabulary, width);
+  model.emplace<Gated>("gated");
+  model.emplace<Predicting>("head", vocabulary, width);
+  model.tie("head.weight", "rows.weight");
+}
+
 struct Clicks : nn::Module {
   nn::Linear linear;
 
@@ -149,6 +180,7 @@ troupe::StepHook make_diary(const troupe::Settings& settings) {
 TROUPE_PLUGIN(registry) {
   using troupe::Settings;
   registry.add_model("tokens", describe_tokens);
+  registry.add_model("sharded", describe_sharded);
   registry.add_model("clicks", describe_clicks);
   registry.add_model("faulty", describe_faulty);
   registry.add_data("faulty", [](const Settings& settings) {

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from tests.end_to_end.cases import TEST_SAMPLES, TRAIN_SAMPLES, Case, pipeline
 from tests.end_to_end.harness import BAD_INPUT, DONE, NODE, STOPPED, Job, Tensors, Troupe
@@ -65,6 +66,49 @@ def test_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> None:
     }
     case = Case(troupe, settings, Tokens(), tokens(TRAIN_SAMPLES), tokens(TEST_SAMPLES))
     Tokens().load_state_dict(case.check(layout).weights())
+
+
+class Sharded(nn.Module):
+    """The twin of `sharded` in odd_plugin.cpp."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = nn.Embedding(VOCABULARY, WIDTH)
+        self.gated = nn.ModuleDict({"up": nn.Linear(WIDTH, 24), "down": nn.Linear(12, WIDTH)})
+        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
+        self.head.weight = self.rows.weight
+        nn.init.normal_(self.rows.weight, std=0.3)
+
+    def forward(self, tokens: torch.Tensor, following: torch.Tensor) -> torch.Tensor:
+        states = self.rows(tokens)
+        scores = self.head(states + self.gated.down(functional.glu(self.gated.up(states))))
+        return functional.cross_entropy(scores.mT, following, reduction="none") + scores.mean(-1)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"cluster.shards": 3, "cluster.workers": 3},
+        pipeline("1f1b", 2) | {"cluster.shards": 2, "cluster.workers": 4},
+    ],
+    ids=["whole", "three", "two-of-two-stages"],
+)
+def test_sharded_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> None:
+    def samples(count: int) -> Tensors:
+        following = torch.randint(VOCABULARY, (count, 3))
+        following[::4, 0] = -100
+        inputs = torch.randint(VOCABULARY, (count, 3))
+        return {"input": inputs, "next": following, "target": torch.rand(count, 3)}
+
+    settings = {
+        "model.plugin": ODD_PLUGIN,
+        "model.kind": "sharded",
+        "train.loss": "mse",
+        "train.clip_norm": 1,
+        "optimizer.momentum": 0.9,
+    }
+    Case(troupe, settings, Sharded(), samples(TRAIN_SAMPLES), samples(TEST_SAMPLES)).check(layout)
 
 
 def test_both_examples_learn_the_same_model(troupe: Troupe) -> None:

@@ -46,7 +46,8 @@ def test_a_model_on_meta_keeps_its_bits_through_kills(troupe):
     process.wait_for(run.last_step, "a step")
     for number in range(KILLS):
         process.wait_for(lambda: len(set(run.pids()) - dead) >= 3, "three workers")
-        process.wait_for(lambda step=run.last_step(): run.last_step() > step + 1, "a step")
+        step = run.last_step()
+        process.wait_for(lambda step=step: run.last_step() > step + 1, "a step")
         dead.add(victim := draws.choice(run.pids()))
         kill(victim)
         process.wait_for(lambda n=number: len(run.events("recovered")) > n, "its recovery")

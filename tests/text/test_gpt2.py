@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from tests.end_to_end.cases import SCHEDULES, pipeline
-from tests.end_to_end.harness import BAD_INPUT, Troupe
+from tests.end_to_end.harness import BAD_INPUT, Job, Troupe
 from tests.end_to_end.reference import assert_same_weights, largest_difference
 from tests.text.language import ALPHABET, CONTEXT, Language, Logits, samples_of
 
@@ -17,6 +17,40 @@ def test_every_schedule_matches_transformers(
     troupe: Troupe, schedule: str, stages: int, replicas: int
 ) -> None:
     Language(troupe, n_layer=6).check(pipeline(schedule, stages, replicas))
+
+
+TWO_SHARDS = {"cluster.shards": 2, "cluster.workers": 2}
+FOUR = {"cluster.workers": 4}
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        pipeline("1f1b", 2) | FOUR,
+        pipeline("zero_bubble", 2) | FOUR | {"cluster.recompute": True},
+        {"cluster.partition": "parameters", "train.reproducible": True} | FOUR,
+        {"report.check_nan": ["*"]},
+        {"cluster.shards": 4} | FOUR,
+    ],
+    ids=["alone", "two-stages", "zero-bubble", "partition", "whole-scores", "four"],
+)
+def test_shards_match_transformers(troupe: Troupe, layout: Job) -> None:
+    """The vocabulary is odd, as GPT-2's own is."""
+    Language(troupe, n_head=4, vocab_size=len(ALPHABET) | 1).check(TWO_SHARDS | layout)
+
+
+def test_a_run_with_dropout_goes_on_under_other_shards(troupe: Troupe) -> None:
+    language = Language(troupe, n_head=4, vocab_size=len(ALPHABET) | 1)
+    job = language.job({"model.dropout": 0.2, "optimizer.momentum": 0.9})
+    whole = troupe.train(job, name="whole").weights()
+    troupe.train(job | TWO_SHARDS | {"train.steps": 4})
+    assert_same_weights(troupe.train(job | {"cluster.shards": 4} | FOUR).weights(), whole)
+
+
+def test_shards_must_divide_the_heads(troupe: Troupe) -> None:
+    job = Language(troupe).job({"cluster.shards": 4} | FOUR)
+    assert "must divide the model's 2 heads" in troupe.ctl("check", job).expect(BAD_INPUT).stderr
 
 
 @pytest.mark.parametrize("activation", ["gelu", "relu"])

@@ -9,6 +9,7 @@
 #include "runtime/plan/groups.hpp"
 #include "runtime/plan/random.hpp"
 #include "runtime/plan/ranks.hpp"
+#include "runtime/plan/threads.hpp"
 #include "runtime/plan/timeline.hpp"
 #include "tests/support/checks.hpp"
 
@@ -147,6 +148,18 @@ TEST_CASE("balancing makes the dearest run as cheap as can be") {
   CHECK(plan::balance({1, 1, 1, 1, 4}, 2) == Lengths{4, 1});
   CHECK(plan::balance({9, 1, 1, 1, 1}, 3) == Lengths{1, 2, 2});
   CHECK(plan::balance({5, 0, 0}, 3) == Lengths{1, 1, 1});
+}
+
+TEST_CASE("default threads follow the cores that other programs leave") {
+  CHECK(plan::threads_for({.own = 1.9, .cores = 2}, 2, 2) == 2);
+  CHECK(plan::threads_for({.own = 1.1, .idle = 0.8, .cores = 2}, 2, 2) == 2);  // it waits for data
+  CHECK(plan::threads_for({.own = 1.5, .cores = 2}, 2, 2) == 1);
+  CHECK(plan::threads_for({.own = 0.1, .cores = 2}, 2, 2) == 1);
+  CHECK(plan::threads_for({.own = 1, .idle = 1, .cores = 2}, 1, 2) == 2);
+  CHECK(plan::threads_for({.own = 62.5, .cores = 64}, 64, 64) == 64);
+  // Two workers share what has become idle, and neither takes more than it was given.
+  CHECK(plan::threads_for({.own = 4, .idle = 4, .cores = 16}, 4, 8) == 6);
+  CHECK(plan::threads_for({.own = 4, .idle = 12, .cores = 16}, 4, 8) == 8);
 }
 
 }  // namespace

@@ -53,6 +53,11 @@ class CollectiveStream final : public Stream {
 
  private:
   Slot& slot(int rank) const { return layout_.round_slot(rank, round_); }
+  std::byte* payload_of(int rank, const Call& call) const {
+    const bool is_few = call.kind == CallKind::all_reduce && in_one_round(call) &&
+                        call.bytes() <= sizeof(Slot::few);
+    return is_few ? slot(rank).few.data() : slot(rank).payload();
+  }
   bool has_arrived(int rank) const { return slot(rank).stamp.load() == round_; }
 
   void post(const Request& request) {
@@ -62,7 +67,7 @@ class CollectiveStream final : public Stream {
     chunk_ =
         chunk_at(done_bytes_, striped ? stripe_bytes_ : Layout::slot_bytes, request.call.bytes());
     ++round_;
-    write(request, slot(rank_).payload());
+    write(request, payload_of(rank_, request.call));
     slot(rank_).call = request.call;
     slot(rank_).stamp.store(round_);
     layout_.header().wake_signal.notify();
@@ -145,7 +150,7 @@ class CollectiveStream final : public Stream {
   const std::byte* source(const Request& request, int rank, std::size_t in_slot,
                           std::size_t in_input) const {
     return rank == rank_ ? request.input + in_input + chunk_.offset
-                         : slot(rank).payload() + in_slot;
+                         : payload_of(rank, request.call) + in_slot;
   }
 
   void copy_chunk(const Request& request, std::size_t in_slot, std::size_t in_input) const {

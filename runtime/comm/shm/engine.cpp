@@ -101,7 +101,26 @@ Engine::Engine(Segment segment, std::chrono::milliseconds timeout, Progress prog
       progress_(progress),
       queues_(1 + 2 * segment_.members.size()) {}
 
+bool Engine::finish_at_once(const Request& request) {
+  constexpr std::size_t most_bytes = 8 << 10;
+  constexpr int most_steps = 200;  // about a microsecond
+  if (request.call.kind != CallKind::all_reduce || request.call.bytes() > most_bytes) return false;
+  const std::lock_guard lock(mutex_);
+  if (error_ || !busy_.empty()) return false;
+  Stream& stream = *queue_for(request.call).stream;
+  try {
+    for (int step = 0; step < most_steps; ++step) {
+      if (stream.step(request) == Stream::Step::finished) return true;
+    }
+  } catch (const Error& error) {
+    end(error);
+  }
+  return false;
+}
+
 Work Engine::start(const Request& request) {
+  if (progress_ == Progress::caller && finish_at_once(request))
+    return {nullptr, Clock::now() + timeout_};
   const auto self = shared_from_this();
   auto task = std::make_shared<Task>(self, request);
   {

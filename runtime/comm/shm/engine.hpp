@@ -40,6 +40,9 @@ class Engine final : public PendingWork, public std::enable_shared_from_this<Eng
     std::deque<std::shared_ptr<Task>> tasks;
   };
 
+  /// For a small all-reduce whose peers are there, a task would cost as much as the exchange. If
+  /// this gives up, the stream goes on from where it got to.
+  bool finish_at_once(const Request& request);
   void advance_until_stalled(const Task& task);
   template <class Done>
   void drive_until(const Done& done);

@@ -3,6 +3,7 @@
 // What lies where in a group's segment. A segment starts as zeros, and that is a valid state.
 // Apart from the wake signal and the alarm, every byte has one writer at a time.
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +21,8 @@ inline constexpr std::size_t apart_bytes = 128;
 struct alignas(apart_bytes) Slot {
   std::atomic<std::uint64_t> stamp;  ///< the chunk's number, from 1; stored last
   Call call;
+  /// In place of the payload, for a few numbers: these arrive with the stamp.
+  alignas(32) std::array<std::byte, apart_bytes - 32> few;
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 };

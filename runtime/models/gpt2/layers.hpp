@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/models/gpt2/config.hpp"
+#include "runtime/models/linear.hpp"
 #include "runtime/models/model.hpp"
 
 namespace troupe::models::gpt2 {
@@ -21,21 +22,25 @@ class Norm {
 };
 
 /// A linear layer whose weight is inputs by outputs, which `transformers` calls Conv1D.
+/// Shards divide its outputs or its inputs, as `sharding` says.
 class Projection {
  public:
-  Projection(State& state, const std::string& name, const Shape& shape, double deviation);
+  Projection(State& state, const std::string& name, const Shape& shape, double deviation,
+             Sharding sharding);
   at::Tensor operator()(const at::Tensor& input, const Context& context) const;
 
  private:
   Parameter& weight_;
   Parameter& bias_;
+  Parallel parallel_;
 };
 
-/// From tokens, samples by positions, to their vectors.
+/// From tokens, samples by positions, to their vectors. Shards divide the vocabulary.
 class Embedding : public SimpleLayer {
  public:
   Embedding(State& state, const Config& config);
-  at::Tensor operator()(const at::Tensor& tokens, std::int64_t first_position) const;
+  at::Tensor operator()(const at::Tensor& tokens, std::int64_t first_position,
+                        const Context& context) const;
 
  private:
   at::Tensor transform(const at::Tensor& input, Context& context) override;
@@ -51,6 +56,7 @@ struct Past {
   at::Tensor values;
 };
 
+/// Shards divide the heads, and the MLP's inner width.
 class Block : public SimpleLayer {
  public:
   Block(State& state, const Config& config, std::int64_t index);
@@ -72,14 +78,15 @@ class Block : public SimpleLayer {
   Projection mlp_out_;
 };
 
-/// From vectors to a score for each token, through the embedding's own table.
-class Head : public SimpleLayer {
+/// From vectors to a score for each token, through the embedding's own table. In training, shards
+/// each keep the scores of their own tokens, and give only the losses.
+class Head : public Layer {
  public:
   Head(State& state, const Config& config);
   at::Tensor operator()(const at::Tensor& input, const Context& context) const;
 
  private:
-  at::Tensor transform(const at::Tensor& input, Context& context) override;
+  NamedTensors forward(const NamedTensors& inputs, Context& context) override;
 
   Norm norm_;
   Parameter& tokens_;

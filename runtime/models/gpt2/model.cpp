@@ -29,6 +29,11 @@ void check_tokens(const data::Field& input, const gpt2::Config& config) {
 Model make_gpt2(const job::Job& job, const data::IndexedSource& train) {
   const data::Field& input = train.field("input");
   const gpt2::Config config = gpt2::config_of(job, input.vocabulary);
+  if (config.heads % job.cluster.shards != 0) {
+    throw job.error_at("cluster.shards",
+                       concat("must divide the model's ", counted(config.heads, "head"), ", which ",
+                              job.cluster.shards, " does not"));
+  }
 
   Model model{.pretrained = gpt2::pretrained_weights_of(job), .variable_of = gpt2::variable_of};
   model.check = [config](const data::IndexedSource& source) {

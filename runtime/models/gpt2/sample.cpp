@@ -43,9 +43,9 @@ class Predictor {
       unseen = (config_.positions + 1) / 2;
     }
     const at::ArrayRef<Token> tokens(text.last(unseen).data(), unseen);
-    at::Tensor stream = embedding_(at::tensor(tokens).unsqueeze(0), seen_);
-    seen_ += unseen;
     Context context;
+    at::Tensor stream = embedding_(at::tensor(tokens).unsqueeze(0), seen_, context);
+    seen_ += unseen;
     for (std::size_t index = 0; index < blocks_.size(); ++index) {
       stream = blocks_[index](stream, context, &pasts_[index]);
     }

@@ -163,6 +163,8 @@ void Executor::forward(const worker::Batch& batch, const Instruction& instructio
 
 std::optional<models::Tally> Executor::compute(InFlight& flight, const Delivery& inputs) {
   const int chunk = flight.pass.chunk;
+  if (chunk == last_chunk_ && parts_.groups.shards() && !watch::sees_tensors(materials_.job))
+    flight.pass.classes = materials_.loss->classes_of_rows(flight.targets);
   flight.forward(network_, inputs, parts_.groups.shards(),
                  splits_backward_ ? &flight.deferred : nullptr);
   buffers_.end_pass({chunk, chunk + 1}, flight.pass.micro_batch);

@@ -131,8 +131,10 @@ class ModelCompute : public Compute {
                        slot.empty() && value.requires_grad(),
                        "",
                        !tied || tied->users.front() == at.stage};
-    if (variable.sharded_axis && value.dim() > 0)
-      tensor.block = {*variable.sharded_axis, at.shard, plan_.mesh.shards};
+    if (variable.sharding && plan_.mesh.shards > 1 && value.dim() > 0) {
+      tensor.block = {*variable.sharding, variable.shape[variable.sharding->axis], at.shard,
+                      plan_.mesh.shards};
+    }
     if (slot.empty()) return tensor;
     tensor.key = checkpoint::optimizer_key(slot, variable.name);
     // Without the first, the others mean nothing.

@@ -96,7 +96,8 @@ NamedTensors Network::forward(NamedTensors tensors, const Pass& pass, comm::Grou
                             .shards = shards,
                             .deferred = deferred,
                             .device = state_.device(),
-                            .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index)};
+                            .key = plan::layer_key(pass.seed, pass.step, pass.micro_batch, index),
+                            .classes = pass.classes};
     NamedTensors outputs;
     {
       const watch::Probe::Lap lap(pass.probe, {watch::Work::forward, index});

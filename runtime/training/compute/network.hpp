@@ -27,6 +27,7 @@ struct Pass {
   int chunk = 0;
   watch::Probe* probe = nullptr;  ///< that of the thread that runs it, if it is a step's
   Exchange* exchange = nullptr;   ///< with a partition
+  at::Tensor classes;             ///< see `models::Context`
 };
 
 /// Makes a layer's output, and its gradient, the same whether or not the stage ends there.

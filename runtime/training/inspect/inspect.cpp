@@ -27,7 +27,7 @@ void check_names(const job::Job& job, models::State& state) {
   bool any_sharded = false;
   for (const models::Parameter& parameter : state.parameters()) {
     names.push_back(parameter.name);
-    any_sharded |= parameter.sharded_axis.has_value();
+    any_sharded |= parameter.sharding.has_value();
   }
   const auto is_frozen = [&](const auto& one) { return models::is_frozen(job.model, one); };
   if (std::ranges::all_of(state.parameters(), is_frozen)) {
@@ -58,16 +58,15 @@ void check_for_tables(const job::Job& job, const models::Model& model, models::S
 }
 
 job::LayerFacts facts_of(const job::Job& job, const models::LayerRecipe& recipe) {
-  models::State state;
+  models::State state(0, static_cast<int>(job.cluster.shards));
   recipe.make(state);
   constexpr std::int64_t parameter_bytes = sizeof(float);
   job::LayerFacts facts{recipe.name};
   for (const models::Parameter& parameter : state.parameters()) {
     check_size(job, parameter);
-    const std::int64_t count = facts.parameters[parameter.name] =
-        c10::multiply_integers(parameter.shape);
+    facts.parameters[parameter.name] = c10::multiply_integers(parameter.shape);
     const std::int64_t bytes =
-        count * parameter_bytes / (parameter.sharded_axis ? job.cluster.shards : 1);
+        c10::multiply_integers(state.local_shape(parameter)) * parameter_bytes;
     const auto slots =
         std::ssize(slot_names(job.optimizer, job::group_of(job.optimizer, parameter.name)));
     const bool is_trained = !job.train.infer && !models::is_frozen(job.model, parameter);

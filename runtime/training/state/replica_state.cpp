@@ -84,12 +84,12 @@ void copy_state(const ReplicaState& state, const Groups& groups, const worker::T
 
 std::vector<std::int64_t> StateTensor::shape() const {
   std::vector<std::int64_t> whole = piece ? piece->shape : value.sizes().vec();
-  if (block) whole[block->axis] *= block->shards;
+  if (block) whole[block->sharding.axis] = block->whole_length;
   return whole;
 }
 
 void StateTensor::take_from(const at::Tensor& whole) const {
-  const at::Tensor own = block ? whole.chunk(block->shards, block->axis)[block->shard] : whole;
+  const at::Tensor own = block ? block->cut_from(whole) : whole;
   value.copy_(piece ? part_of(own.flatten(), piece->in(piece->own)) : own);
 }
 

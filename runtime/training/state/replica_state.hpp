@@ -8,6 +8,7 @@
 #include "runtime/plan/saving.hpp"
 #include "runtime/plan/shares.hpp"
 #include "runtime/training/groups.hpp"
+#include "runtime/training/state/block.hpp"
 #include "runtime/training/state/stored_state.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
@@ -15,13 +16,6 @@ namespace troupe::training {
 
 /// A tensor of the state, under the key that checkpoints give it.
 struct StateTensor {
-  /// The part of the whole that one shard holds. The shards' blocks are equal, and in order.
-  struct Block {
-    std::int64_t axis = 0;
-    int shard = 0;
-    int shards = 1;
-  };
-
   /// What a replica has of a block that lies in an array which is cut into ranges.
   struct Piece {
     std::vector<std::int64_t> shape;  ///< of the block

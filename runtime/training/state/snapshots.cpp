@@ -91,7 +91,7 @@ void stage(const std::vector<Assigned>& assigned, const Groups& groups, Afterwar
         writes(one, plan) && queue.wait_for_room(bytes_of(own), groups.connection().stop);
     at::Tensor whole = collect(one, groups);
     if (one.writer != plan.coordinate().replica) continue;
-    if (own.block) whole = gather_shards(groups, whole, own.block->axis);
+    if (own.block) whole = own.block->join(gather_shards(groups, whole));
     if (!is_wanted) continue;
     const bool is_state = whole.is_alias_of(own.value);
     const bool needs_copy = !whole.is_cpu() || !whole.is_contiguous() ||

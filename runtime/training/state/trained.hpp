@@ -48,7 +48,7 @@ struct Trained {
 inline bool counts_in_norm(const models::Parameter& parameter, const WorkerPlan& plan) {
   const Coordinate at = plan.coordinate();
   const TiedParameter* tied = plan.find_tied(parameter.name);
-  return (at.shard == 0 || parameter.sharded_axis) && (!tied || tied->users.front() == at.stage);
+  return (at.shard == 0 || parameter.sharding) && (!tied || tied->users.front() == at.stage);
 }
 
 }  // namespace troupe::training

@@ -27,6 +27,7 @@ std::unique_ptr<Sync> make_sync(const job::Job& job, Compute& compute, device::D
 void CollectiveTrainer::connect(const worker::Connection& connection) {
   groups_.emplace(*device_, job_.cluster, plan_, connection);
   idle_.emplace(*device_);
+  threads_.emplace(job_, plan_);
   voter_.emplace(*device_, sync_->join(*groups_));
   exchange_ = make_exchange();
   compute_->join({*groups_, *sync_, *voter_, *idle_, exchange_.get()});
@@ -84,6 +85,7 @@ void CollectiveTrainer::transfer(const worker::Transfer& transfer) {
 }
 
 void CollectiveTrainer::compute(const worker::Batch& batch, const Instructions& instructions) {
+  threads_->adjust();
   idle_->restart();
   voter_->begin_step();
   compute_->compute(batch, instructions);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/training/compute/compute.hpp"
+#include "runtime/training/thread_count.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 #include "runtime/worker/watch/probe.hpp"
 
@@ -51,6 +52,7 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
   // Of one generation.
   std::optional<Groups> groups_;
   std::optional<IdleClock> idle_;
+  std::optional<ThreadCount> threads_;
   std::optional<Voter> voter_;
   std::shared_ptr<Exchange> exchange_;
 

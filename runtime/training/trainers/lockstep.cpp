@@ -7,6 +7,7 @@
 
 #include "runtime/models/user_error.hpp"
 #include "runtime/training/sync/vote.hpp"
+#include "runtime/training/thread_count.hpp"
 #include "runtime/training/trainers/learner.hpp"
 #include "runtime/training/trainers/table_context.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
@@ -26,6 +27,7 @@ class Lockstep : public Routine {
 
   void run(Step first, Step last) override {
     for (Step step = first; step <= last && !context_.stop.stop_requested(); ++step) {
+      threads_.adjust();
       ModelCopy& copy = learner_.copy();
       copy.probe().begin_step(step);
       Share share = models::in_step(step, [&] { return stage_share(step); });
@@ -99,6 +101,7 @@ class Lockstep : public Routine {
   }
 
   const TableContext& context_;
+  ThreadCount threads_{context_.job, context_.plan};
   Learner learner_;
   const std::int64_t micro_batches_ =
       plan::divide_up(context_.timeline.samples_of(1), context_.plan.micro_batch);  ///< at most

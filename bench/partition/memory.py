@@ -1,9 +1,7 @@
-"""The sizes of the benchmark's GPT, and how its memory is read."""
+"""How a worker's memory is read."""
 
 import re
 from pathlib import Path
-
-LAYERS, HEADS, WIDTH, CONTEXT, VOCABULARY, BATCH = 12, 12, 768, 64, 8192, 4
 
 
 def peak_bytes(pid: int) -> int:

@@ -1,0 +1,1 @@
+troupe_library(kernels PRECOMPILED torch LINKS LibTorch::cpu)

@@ -1,0 +1,1 @@
+troupe_test(kernels PRECOMPILED torch LINKS troupe_kernels)
