@@ -99,6 +99,20 @@ def processes_with(variable: str) -> list[int]:
     return found
 
 
+def stack_of(pid: int, thread: int, file: Path, end: float) -> str:
+    """Kernels made at run time hide their callers, so a thread in one is asked again."""
+    for _ in range(20):
+        file.write_text("")
+        ctypes.CDLL(None).tgkill(pid, thread, int(signal.SIGRTMAX))
+        limit = min(end, time.monotonic() + 0.5)
+        while not file.read_text().endswith("\n\n") and time.monotonic() < limit:
+            time.sleep(0.002)
+        stack = file.read_text()
+        if not stack or "libc.so" in stack:
+            break
+    return stack or "  no answer\n"
+
+
 def take_stacks(pids: list[int], file: Path) -> str:
     """Has each thread in turn add its stack to the file; see tests/gpu/stacks.cpp."""
     text, end = "", time.monotonic() + CLOSING_SECONDS / 2
@@ -108,12 +122,8 @@ def take_stacks(pids: list[int], file: Path) -> str:
             text += f"== pid {pid}: {' '.join(words)}\n"
             threads: dict[str, list[str]] = {}
             for thread in sorted(Path(f"/proc/{pid}/task").iterdir()):
-                file.write_text("")
-                ctypes.CDLL(None).tgkill(pid, int(thread.name), int(signal.SIGRTMAX))
-                limit = min(end, time.monotonic() + 0.5)
-                while not file.read_text().endswith("\n\n") and time.monotonic() < limit:
-                    time.sleep(0.002)
-                threads.setdefault(file.read_text() or "  no answer\n", []).append(thread.name)
+                stack = stack_of(pid, int(thread.name), file, end)
+                threads.setdefault(stack, []).append(thread.name)
             text += "".join(f"threads {' '.join(ids)}:\n{stack}" for stack, ids in threads.items())
     return text
 

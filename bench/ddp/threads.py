@@ -43,7 +43,7 @@ def print_threads(troupe: Troupe, options: Options) -> None:
     )
     for workload in WORKLOADS:
         turns = {name: partial(step_seconds, workload, count) for name, count in THREADS.items()}
-        for programs in (0, 2):
+        for programs in (0, 1, 2):
             with busy_programs(programs):
                 times = take_turns(turns, min(options.rounds, 3))
             cells = (f"{1e3 * statistics.median(own):9.2f}" for own in times.values())

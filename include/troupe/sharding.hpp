@@ -10,7 +10,8 @@ struct Sharding {
   /// The axis holds so many equal sections, such as queries, keys and values. A block has its part
   /// of each.
   std::int64_t sections = 1;
-  /// The shards need not divide the axis: the last block is filled up with zeros.
+  /// The shards need not divide the axis: the last block is filled up with zeros, but may not be
+  /// empty.
   bool is_padded = false;
 
   bool operator==(const Sharding&) const = default;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <ATen/core/Reduction.h>
+#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/nll_loss.h>
 #include <ATen/ops/stack.h>
@@ -27,8 +28,9 @@ struct Rows {
   at::Tensor counts;   ///< whether its class is not ignored
   at::Tensor losses;
   // With shards.
-  at::Tensor is_own;  ///< whether the block has its class
-  at::Tensor share;   ///< the probability of the whole block
+  at::Tensor is_own;     ///< whether the block has its class
+  at::Tensor is_masked;  ///< whether all the block's scores are minus infinity
+  at::Tensor share;      ///< the probability of the whole block
 };
 
 class CrossEntropyBackward : public autograd::Node {
@@ -46,6 +48,7 @@ class CrossEntropyBackward : public autograd::Node {
   autograd::variable_list apply(autograd::variable_list&& gradients) override {
     if (!gradients[0].defined()) return autograd::variable_list(num_outputs());
     at::Tensor gradient = scores_.unpack().softmax(1);
+    if (rows_.is_masked.defined()) gradient.masked_fill_(rows_.is_masked.unsqueeze(1), 0);
     const auto as_column = [&](const at::Tensor& rows) {
       return rows.to(gradient.scalar_type()).unsqueeze(1);
     };
@@ -77,12 +80,16 @@ at::Tensor own_losses(const at::Tensor& scores, const at::Tensor& classes) {
 void measure_over_shards(const at::Tensor& scores, Rows& rows, comm::Group& shards) {
   rows.is_own = rows.classes.ge(0).logical_and(rows.classes.lt(scores.size(1)));
   rows.classes = rows.classes.clamp(0, scores.size(1) - 1);
-  // The loss of the largest score tells the logarithm of the block's sum, whatever is masked.
+  // The loss of the largest score tells the logarithm of the block's sum, unless all are masked.
   const auto [largest, place] = scores.max(1);
-  const at::Tensor log_sum = own_losses(scores, place).add_(largest);
+  rows.is_masked = largest.isneginf();
+  const at::Tensor log_sum =
+      own_losses(scores, place).masked_fill_(rows.is_masked, 0).add_(largest);
   const at::Tensor picked = scores.gather(1, rows.classes.unsqueeze(1)).squeeze(1).to(at::kFloat);
-  const at::Tensor all =
-      comm::concat(at::stack({log_sum, picked.where(rows.is_own, 0)}).unsqueeze(2), shards);
+  const at::Tensor all = comm::concat(
+      at::stack({log_sum, picked.where(rows.is_own, 0), rows.is_own.to(at::kFloat)}).unsqueeze(2),
+      shards);
+  at::_assert_async(all[2].sum(1).eq(1).all(), "a target is not one of the model's classes");
   const at::Tensor whole_log_sum = all[0].logsumexp(1);
   rows.share = log_sum.sub(whole_log_sum).exp();
   rows.losses = whole_log_sum.sub(all[1].sum(1));

@@ -39,7 +39,7 @@ inline constexpr std::int64_t ignored_class = -100;
 /// of 16-bit scores as float32, which for a language model would be the largest tensors of a step.
 ///
 /// With `shards`, each has the scores of a block of the classes, from its `first_class` on. They
-/// exchange two numbers a row, and all get the same losses.
+/// exchange three numbers a row, and all get the same losses.
 at::Tensor cross_entropy_by_row(const at::Tensor& scores, const at::Tensor& classes,
                                 comm::Group* shards = nullptr, std::int64_t first_class = 0);
 

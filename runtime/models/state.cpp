@@ -20,7 +20,8 @@ void check_blocks(const Variable& variable, const Sharding& sharding, int shards
   throw InputError(concat(
       "cluster.shards: ", quote(variable.name), " has ", length, " entries along axis ",
       sharding.axis, sharding.sections > 1 ? concat(" in ", sharding.sections, " sections") : "",
-      ", which do not divide among ", shards, " shards"));
+      sharding.is_padded ? ", which leave none for the last of " : ", which do not divide among ",
+      shards, " shards"));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 namespace troupe::plan {
 
@@ -13,14 +12,14 @@ struct CoreUse {
 };
 
 /// The threads of an operation wait for each other, so one that has no core holds up all of them.
-/// A worker therefore keeps no more than the cores that it got, and its share of those that were
-/// idle. It ignores small changes, which come from the job's other processes.
+/// Where no core is idle, a worker therefore keeps only as many as it got cores. Where one is, it
+/// takes its share of those.
 inline int threads_for(const CoreUse& use, int current, int planned) {
-  constexpr double slack = 0.25;
+  constexpr double slack = 0.25;  // for the job's scheduler, and for the coarse measurement
+  if (use.idle + slack < 1)
+    return std::clamp(static_cast<int>(use.own + use.idle + slack), 1, current);
   const int sharers = std::max(1, use.cores / planned);
-  const int fitting =
-      std::clamp(static_cast<int>(use.own + use.idle / sharers + slack), 1, planned);
-  return fitting < current && 16 * fitting > 15 * current ? current : fitting;
+  return std::min(planned, current + std::max(1, static_cast<int>(use.idle / sharers + slack)));
 }
 
 }  // namespace troupe::plan

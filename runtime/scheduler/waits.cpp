@@ -79,7 +79,7 @@ std::string describe(const Activity& activity) {
                                 "in a send",
                                 "in the gradient all-reduce",
                                 "in the vote",
-                                "keeping parity",
+                                "in the exchange of parity",
                                 "updating the weights",
                                 "in the weights' all-reduce",
                                 "evaluating",

@@ -50,7 +50,7 @@ void describe_tokens(troupe::Model& model, const troupe::Settings& /*settings*/)
 
 // `sharded` has a twin too. Its output is made of a head's losses and scores.
 
-struct Gated : nn::Module {
+struct Gated : troupe::ShardedModule {
   using Columns = troupe::ColumnParallelLinear;
   using Rows = troupe::RowParallelLinear;
   std::shared_ptr<Columns> up = register_module("up", std::make_shared<Columns>(width, 24, 2));
@@ -58,7 +58,8 @@ struct Gated : nn::Module {
 
   torch::Tensor forward(const torch::Tensor& states) const {
     const std::vector<torch::Tensor> halves = up->forward(states).chunk(2, -1);
-    return states + down->forward(halves[0] * halves[1].sigmoid());
+    const torch::Tensor whole = shards().gather(halves[0] * halves[1].sigmoid());
+    return states + down->forward(shards().split(whole.flip(-1)));
   }
 };
 

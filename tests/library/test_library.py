@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from tests.end_to_end.cases import TEST_SAMPLES, TRAIN_SAMPLES, Case, pipeline
-from tests.end_to_end.harness import BAD_INPUT, DONE, NODE, STOPPED, Job, Tensors, Troupe
+from tests.end_to_end.harness import BAD_INPUT, DONE, FAILED, NODE, STOPPED, Job, Tensors, Troupe
 from tests.end_to_end.same_bits import story_of
 from tests.library.plugins import ODD_PLUGIN, ONE_THREAD, OWN_PROGRAM, example_job, faulty_job
 from tests.partition.layouts import partition
@@ -81,20 +81,11 @@ class Sharded(nn.Module):
 
     def forward(self, tokens: torch.Tensor, following: torch.Tensor) -> torch.Tensor:
         states = self.rows(tokens)
-        scores = self.head(states + self.gated.down(functional.glu(self.gated.up(states))))
+        scores = self.head(states + self.gated.down(functional.glu(self.gated.up(states)).flip(-1)))
         return functional.cross_entropy(scores.mT, following, reduction="none") + scores.mean(-1)
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        {},
-        {"cluster.shards": 3, "cluster.workers": 3},
-        pipeline("1f1b", 2) | {"cluster.shards": 2, "cluster.workers": 4},
-    ],
-    ids=["whole", "three", "two-of-two-stages"],
-)
-def test_sharded_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> None:
+def sharded_case(troupe: Troupe) -> Case:
     def samples(count: int) -> Tensors:
         following = torch.randint(VOCABULARY, (count, 3))
         following[::4, 0] = -100
@@ -108,7 +99,27 @@ def test_sharded_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> Non
         "train.clip_norm": 1,
         "optimizer.momentum": 0.9,
     }
-    Case(troupe, settings, Sharded(), samples(TRAIN_SAMPLES), samples(TEST_SAMPLES)).check(layout)
+    return Case(troupe, settings, Sharded(), samples(TRAIN_SAMPLES), samples(TEST_SAMPLES))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"cluster.shards": 3, "cluster.workers": 3},
+        pipeline("1f1b", 2) | {"cluster.shards": 2, "cluster.workers": 4},
+    ],
+    ids=["whole", "three", "two-of-two-stages"],
+)
+def test_sharded_modules_train_as_in_pytorch(troupe: Troupe, layout: Job) -> None:
+    sharded_case(troupe).check(layout)
+
+
+def test_a_class_that_no_shard_has_fails_the_job(troupe: Troupe) -> None:
+    case = sharded_case(troupe)
+    case.train["next"][-1, -1] = VOCABULARY
+    job = case.job({"cluster.shards": 2, "cluster.workers": 2})
+    assert "not one of the model's classes" in troupe.launch(job).expect(FAILED).stderr
 
 
 def test_both_examples_learn_the_same_model(troupe: Troupe) -> None:

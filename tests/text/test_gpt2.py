@@ -40,6 +40,10 @@ def test_shards_match_transformers(troupe: Troupe, layout: Job) -> None:
     Language(troupe, n_head=4, vocab_size=len(ALPHABET) | 1).check(TWO_SHARDS | layout)
 
 
+def test_shards_in_bfloat16(troupe: Troupe) -> None:
+    Language(troupe).check(TWO_SHARDS | {"train.precision": "bfloat16"}, tolerance=1e-2)
+
+
 def test_a_run_with_dropout_goes_on_under_other_shards(troupe: Troupe) -> None:
     language = Language(troupe, n_head=4, vocab_size=len(ALPHABET) | 1)
     job = language.job({"model.dropout": 0.2, "optimizer.momentum": 0.9})

@@ -38,6 +38,14 @@ TEST_CASE("the least limit of a control group and those above it counts") {
   CHECK(limits.memory_bytes == 4096);
 }
 
+TEST_CASE("this process's work counts as its own, and as that of its cores") {
+  const os::CoreTimes before = os::core_times();
+  os::CoreTimes after = before;
+  while (after.own_seconds < before.own_seconds + 0.1) after = os::core_times();
+  CHECK(after.cores >= os::usable_cores());
+  CHECK(after.busy_seconds > before.busy_seconds);
+}
+
 TEST_CASE("a sweep removes this host's leftovers, and no other host's") {
   const os::ScratchFolder live;
   const fs::path left = fs::path(live.path()) += "-left";

@@ -156,7 +156,8 @@ TEST_CASE("default threads follow the cores that other programs leave") {
   CHECK(plan::threads_for({.own = 1.5, .cores = 2}, 2, 2) == 1);
   CHECK(plan::threads_for({.own = 0.1, .cores = 2}, 2, 2) == 1);
   CHECK(plan::threads_for({.own = 1, .idle = 1, .cores = 2}, 1, 2) == 2);
-  CHECK(plan::threads_for({.own = 62.5, .cores = 64}, 64, 64) == 64);
+  CHECK(plan::threads_for({.own = 63, .cores = 64}, 64, 64) == 63);
+  CHECK(plan::threads_for({.own = 1, .idle = 1, .cores = 4}, 1, 2) == 2);
   // Two workers share what has become idle, and neither takes more than it was given.
   CHECK(plan::threads_for({.own = 4, .idle = 4, .cores = 16}, 4, 8) == 6);
   CHECK(plan::threads_for({.own = 4, .idle = 12, .cores = 16}, 4, 8) == 8);

@@ -36,7 +36,9 @@ std::int64_t first_token_of(const Parameter& table, const comm::Group& shards) {
 at::Tensor look_up(const at::Tensor& tokens, Parameter& table, comm::Group* shards) {
   if (!shards) return embed(tokens, table);
   const at::Tensor rows = tokens - first_token_of(table, *shards);
-  const at::Tensor own = rows.clamp(0, table.value.size(0) - 1);
+  // A token that no shard has stays out of range, so that it is refused.
+  const at::Tensor is_known = tokens.ge(0).logical_and(tokens.lt(table.shape.front()));
+  const at::Tensor own = rows.clamp(0, table.value.size(0) - 1).where(is_known, -1);
   return comm::all_reduce(embed(own, table) * own.eq(rows).unsqueeze(-1), *shards);
 }
 

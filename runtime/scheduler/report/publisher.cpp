@@ -120,7 +120,9 @@ void Publisher::on(const events::Planned& planned) {
       (is_cut_alike(job_.train.batch) && is_cut_alike(samples_ % job_.train.batch))) {
     as_run.train.micro_batch = size;
   }
-  as_run.cluster.threads = planned.plan.threads;
+  // A number in the file would keep the threads from giving way to other programs.
+  if (planned.plan.threads == 1 || !job_.train.is_in_lockstep())
+    as_run.cluster.threads = planned.plan.threads;
   as_run.cluster.net_map.clear();
   for (const Chunk& chunk : planned.plan.net_map) {
     if (planned.plan.mesh.stages > 1) as_run.cluster.net_map.push_back(chunk.layers);
