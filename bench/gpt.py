@@ -21,8 +21,9 @@ class Block(nn.Module):  # type: ignore[misc]
         self.mlp = nn.Sequential(nn.LayerNorm(width), *layers)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        parts = self.attend(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(*parts, is_causal=True)
+        projected = self.attend(states).unflatten(2, (3, self.heads, -1))
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         states = states + self.project(mixed.transpose(1, 2).flatten(2))
         return states + self.mlp(states)
 

@@ -50,7 +50,7 @@ class Contenders:
             node.wait_for_step(STEPS)
             peak = max(peak_bytes(pid) for name, pid in node.pids().items() if "worker" in name)
             node.process.kill()  # and with it the workers, which would save once more
-        command = [self._build / "bin/cluster-ctl", "plan", node.folder / "job.toml"]
+        command = [str(self._build / "bin/cluster-ctl"), "plan", str(node.folder / "job.toml")]
         plan = subprocess.run(command, capture_output=True, check=True).stdout if saves else b"0"
         times = [step["time"] for step in node.events("step")]
         return Result(pace_of(times[:STEPS]), peak, int(plan.split()[-1]) << 20)
@@ -67,7 +67,9 @@ class Contenders:
         return self._run([(["-m", "troupe", "run", *options], ["troupe"])], {})
 
     def peer(self, kind: str, workers: int, keeps_freed_memory: bool) -> Result:
-        commands = [([], [kind, str(rank), str(workers)]) for rank in range(workers)]
+        commands: list[tuple[list[str], list[str]]] = [
+            ([], [kind, str(rank), str(workers)]) for rank in range(workers)
+        ]
         return self._run(commands, {"KEEP_FREED_MEMORY": "1" * keeps_freed_memory})
 
     def _run(
@@ -113,7 +115,7 @@ def print_memory(contenders: Contenders) -> None:
         print(line + (f"  {verdict(peak <= limits[name])}" if name in limits else ""))
 
 
-def print_speed(contenders: Contenders, rounds: int) -> None:
+def print_speed(contenders: Contenders, rounds: int, with_scripts: bool) -> None:
     """The peers keep freed memory, which is their faster."""
     turns: dict[str, Callable[[], Result]] = {
         name: partial(contenders.peer, kind, 2, True) for name, kind in PEERS.items()
@@ -123,9 +125,10 @@ def print_speed(contenders: Contenders, rounds: int) -> None:
     for kind, parity in MODES:
         peer, target = ("FSDP2", 2.0) if kind == "parameters" else ("ZeroRedundancyOptimizer", 1.3)
         turns[name_of(kind, parity)] = partial(contenders.built_in, kind, parity, 2, saves=False)
-        turns[name_of(kind, parity, "Python, ")] = partial(contenders.script, kind, parity, 2)
         targets[name_of(kind, parity)] = (peer, 1.0 if parity else target)
-        targets[name_of(kind, parity, "Python, ")] = (peer, None)
+        if with_scripts:
+            name = name_of(kind, parity, "Python, ")
+            turns[name], targets[name] = partial(contenders.script, kind, parity, 2), (peer, None)
     results = take_turns(turns, rounds)
     seconds = {name: [one.step_seconds for one in own] for name, own in results.items()}
     print(f"\n{'2 workers':33}{TIMES_HEADING}")
@@ -142,13 +145,14 @@ def print_speed(contenders: Contenders, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["memory", "speed"])
+    parser.add_argument("--scripts", action="store_true", help="time the Python package too")
     options, given = parse_options(parser, rounds=3)
     with tempfile.TemporaryDirectory() as scratch:
         contenders = Contenders(options.build, Path(scratch))
         if given.only != "speed":
             print_memory(contenders)
         if given.only != "memory":
-            print_speed(contenders, options.rounds)
+            print_speed(contenders, options.rounds, given.scripts)
 
 
 if __name__ == "__main__":

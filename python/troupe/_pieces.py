@@ -149,7 +149,7 @@ class Pieces:
         groups = defaultdict(list)
         for index in arrays.keys() & self._stepped.keys():
             groups[self._stepped[index].optimizer, self._stepped[index].group].append(index)
-        after = {}
+        after: dict[int, State] = {}
         for (optimizer, number), indices in groups.items():
             states = {}
             for index in indices:

@@ -16,9 +16,9 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
+from bench.resnet import ResNet
 from tests.data.pictures import center, normalised, pixels_in, resized
 from tests.end_to_end.harness import DONE, NODE, ROOT, Run, Tensors, Troupe
-from tests.end_to_end.resnet import ResNet
 
 MODEL = "timm/resnet18.a1_in1k"
 

@@ -11,10 +11,10 @@ import pytest
 import torch
 from PIL import Image
 
+from bench.resnet import ResNet
 from tests.data.pictures import IMAGENET, center, noise, normalised, pixels_in, resized, save
 from tests.data.samples import ids_in, refusal_of, samples_of
 from tests.end_to_end.harness import BAD_INPUT, DONE, NODE, ROOT, Job, Troupe
-from tests.end_to_end.resnet import ResNet
 
 IMAGES: Job = {"data.kind": "images", "data.train": "train", "data.size": 8}
 TRAINING: Job = IMAGES | {

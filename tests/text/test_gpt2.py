@@ -41,7 +41,7 @@ def test_shards_match_transformers(troupe: Troupe, layout: Job) -> None:
 
 
 def test_shards_in_bfloat16(troupe: Troupe) -> None:
-    Language(troupe).check(TWO_SHARDS | {"train.precision": "bfloat16"}, tolerance=1e-2)
+    Language(troupe).check(TWO_SHARDS | {"train.precision": "bfloat16"}, tolerance=3e-3)
 
 
 def test_a_run_with_dropout_goes_on_under_other_shards(troupe: Troupe) -> None:

@@ -29,7 +29,7 @@ class FusedPieces : public PieceOptimizer {
   void step(const worker::Update& update, const std::vector<Piece>& pieces) override {
     if (pieces.empty()) return;
     const at::Device device = pieces.front().gradient.device();
-    const at::Tensor steps = (steps_ + 1).to(device, /*non_blocking=*/true);
+    const at::Tensor steps = steps_.add(1).to(device, /*non_blocking=*/true);
     std::vector<FusedCall> calls;
     for (const auto& [parameter, gradient, arrays] : pieces) {
       FusedCall& call =

@@ -4,6 +4,7 @@
 
 #include <ATen/ops/zeros.h>
 
+#include "messages/errors.hpp"
 #include "runtime/comm/tensors/buffer.hpp"
 #include "runtime/training/state/flat.hpp"
 

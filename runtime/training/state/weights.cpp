@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include "runtime/models/model.hpp"
