@@ -140,7 +140,7 @@ def test_drop_last_leaves_out_other_samples_in_each_epoch(troupe: Troupe) -> Non
             "x,y\n1,0\n",
             {"model.sizes": [1, 3000, 3000, 3], "cluster.workers": 10**5},
             DONE,
-            "this host's memory is",
+            "100000 workers share",
         ),
         ("x,y\n1,0\n", {"x" + ".a" * 10**5: 1}, BAD_INPUT, "more than the limit of 1000 parts"),
     ],
