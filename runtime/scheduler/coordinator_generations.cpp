@@ -80,7 +80,9 @@ void Coordinator::decide_if_gathered() {
   if (!membership_.leavers().empty()) {
     auto without_leavers = live_state(ids_of(membership_.leavers()));
     // If they hold the last copy, they stay for one more generation, which saves it.
-    if ((without_leavers && !without_leavers->parts) || !is_unsaved) {
+    const bool is_covered =
+        without_leavers && (!without_leavers->parts || without_leavers->parts->are_copies());
+    if (is_covered || !is_unsaved) {
       release_leavers();
       live = std::move(without_leavers);
     }
@@ -96,7 +98,8 @@ Mesh Coordinator::choose_mesh(std::optional<LiveState>& live) const {
   // They stay for one more generation, which saves the state.
   const Mesh larger = job::mesh_of(
       job_.cluster, std::min<std::int64_t>(recovery_.answered(), live->parts->mesh().size()));
-  const bool saves_first = larger.replicas > wanted.replicas && live->step != saver_.saved_step();
+  const bool saves_first = larger.replicas > wanted.replicas && !live->parts->are_copies() &&
+                           live->step != saver_.saved_step();
   if (saves_first && live->parts->reduce_to(larger.replicas)) return larger;
   if (!live->parts->reduce_to(wanted.replicas)) live.reset();
   return wanted;

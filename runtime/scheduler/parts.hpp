@@ -27,9 +27,9 @@ class HeldParts {
   /// By the ranks that they had.
   const std::map<int, MemberId>& holders() const { return holders_; }
   Redeal redeal() const { return {any_, lost()}; }
+  bool are_copies() const { return any_.partition.ranges < any_.mesh.replicas; }
 
  private:
-  bool are_copies() const { return any_.partition.ranges < any_.mesh.replicas; }
   /// The ranks whose state no holder has a copy of.
   std::vector<int> lost() const;
 

@@ -8,6 +8,8 @@ add_test(NAME simulation-stop-behind-servers COMMAND cluster-sim --seeds 1 --see
 add_test(NAME simulation-save-behind-servers COMMAND cluster-sim --seeds 1 --seed 13373)
 add_test(NAME simulation-stale-reports COMMAND cluster-sim --seeds 1 --seed 73645)
 add_test(NAME simulation-saved-before-restart COMMAND cluster-sim --seeds 1 --seed 30437)
+add_test(NAME simulation-shrink-of-copies COMMAND cluster-sim --seeds 1 --seed 5436 --partition)
+add_test(NAME simulation-leaver-of-copies COMMAND cluster-sim --seeds 1 --seed 3141 --partition)
 add_test(NAME simulation-large COMMAND cluster-sim --workers 1000 --stages 4 --steps 5)
 
 # The simulator must catch each of these.
