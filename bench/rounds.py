@@ -50,13 +50,13 @@ def fastest(settings: list[Setting], step_seconds: Callable[[Setting], float]) -
     return settings[best]
 
 
-TIMES_HEADING = f"{'ms a step':>10}{'range':>17}{'samples/s':>11}"
+TIMES_HEADING = f"{'ms a step':>10}{'range':>20}{'samples/s':>11}"
 
 
 def times_cells(step_seconds: list[float], batch: int) -> str:
     median = statistics.median(step_seconds)
     spread = f"{1e3 * min(step_seconds):.2f} - {1e3 * max(step_seconds):.2f}"
-    return f"{1e3 * median:10.2f}{spread:>17}{batch / median:11.0f}"
+    return f"{1e3 * median:10.2f}{spread:>20}{batch / median:11.0f}"
 
 
 def speed_ratio(step_seconds: list[float], rival_step_seconds: list[float]) -> float:
