@@ -29,7 +29,7 @@ def troupe_steps(data: TensorDataset, steps: int) -> Iterator[int]:
 
     with torch.device("meta"):
         model = LARGE_GPT.model()
-    run = troupe.Run(model, torch.optim.AdamW(model.parameters(), fused=True))
+    run = troupe.Run(model, LARGE_GPT.optimizer(model))
     for batch in run.batches(data, batch=LARGE_GPT.batch, steps=steps):
         if run.step(loss_of(model, *batch)):
             yield run.rank
@@ -55,7 +55,7 @@ def peer_steps(data: TensorDataset, steps: int, kind: str, rank: int, ranks: int
         options = {"parameters_as_bucket_view": True, "fused": True}
         optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW, **options)
     else:
-        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        optimizer = LARGE_GPT.optimizer(model)
     for first in range(0, steps * LARGE_GPT.batch, LARGE_GPT.batch):
         batch = (column.chunk(ranks)[rank] for column in data[first : first + LARGE_GPT.batch])
         optimizer.zero_grad()

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <vector>
 
-#include <ATen/ops/zeros.h>
-
 #include "runtime/kernels/convolution.hpp"
 
 namespace troupe::kernels {

@@ -60,7 +60,7 @@ class LinearBackward : public autograd::Node {
     const at::Tensor input = input_.unpack();
     const at::Tensor input_rows = input.reshape({-1, input.size(-1)});
     const at::Tensor rows = gradients[0].reshape({-1, gradients[0].size(-1)});
-    if (should_compute_output(0)) results[0] = kernels::product(gradients[0], matrix_);
+    if (should_compute_output(0)) results[0] = kernels::product(rows, matrix_).view(input.sizes());
     if (deferred_) {
       deferred_->push_back([=, operands = operands_] { operands.add_gradients(input_rows, rows); });
     } else {
