@@ -6,6 +6,7 @@
 #include "actors/interfaces.hpp"
 #include "runtime/cluster/checkpoint_transfer.hpp"
 #include "runtime/job/job.hpp"
+#include "runtime/net/gateway.hpp"
 #include "runtime/worker/device_thread.hpp"
 #include "runtime/worker/trainer.hpp"
 
@@ -26,6 +27,9 @@ struct DeviceSetup {
   bool opens_job = true;  ///< false where the process needs neither the data nor the model
   /// Optional: makes what is called after each step that this worker takes, which may be null.
   std::function<std::function<void(const StepReport&)>(const job::Job&)> make_hooks;
+  net::Gateway* gateway = nullptr;  ///< optional; it outlives the actor
+  /// Optional: begins to serve other members, and gives the port.
+  std::function<std::uint16_t()> listen;
 };
 
 /// The actor quits after a `stop_train`, once its thread has freed the device.

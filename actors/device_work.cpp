@@ -59,15 +59,12 @@ member_failed failure_of(const std::exception_ptr& thrown, Generation generation
 
 DeviceWork::DeviceWork(MemberId member, const DeviceSetup& setup, std::shared_ptr<Outbox> outbox,
                        std::shared_ptr<worker::ActivityBoard> activity)
-    : member_(member),
-      setup_(setup),
-
-      outbox_(std::move(outbox)),
-      activity_(std::move(activity)) {}
+    : member_(member), setup_(setup), outbox_(std::move(outbox)), activity_(std::move(activity)) {}
 
 void DeviceWork::run(const worker_admitted& order) {
   generation_ = 0;
   disconnect();
+  if (setup_.gateway) setup_.gateway->keep_to_ports(order.ports);
   if (setup_.opens_job && (!trainer_ || order.job != job_text_ || order.data != data_)) {
     activity_->show(Doing::loading);
     trainer_.reset();
@@ -81,7 +78,7 @@ void DeviceWork::run(const worker_admitted& order) {
     files_.folder = job.output;
     trainer_ = std::move(trainer);
   }
-  outbox_->send(worker_ready{member_, data_});
+  outbox_->send(worker_ready{member_, data_, setup_.listen ? setup_.listen() : std::uint16_t{0}});
 }
 
 void DeviceWork::run(const freeze& order) {
@@ -137,7 +134,7 @@ void DeviceWork::run(const init_comm& order, const std::shared_ptr<comm::Rendezv
     outbox->send(observed{generation, rank, std::move(readings)});
   };
   trainer_->connect({order.groups, order.hosts, order.address, store, stop_, tell, shapes, define,
-                     activity_, observe});
+                     activity_, observe, setup_.gateway});
   outbox_->send(task_done{generation_, plan_.rank, Task::init_comm});
 }
 
@@ -149,9 +146,14 @@ void DeviceWork::run(const weights_sync& order) {
 
 void DeviceWork::run(const run_steps& order) {
   const auto on_step = [outbox = outbox_, generation = generation_, rank = plan_.rank,
-                        hooks = hooks_](const StepReport& report) {
+                        hooks = hooks_, gateway = setup_.gateway,
+                        told = bytes_told_](StepReport report) {
     // First, or the job could be done before the scheduler hears that a hook has thrown.
     if (hooks) hooks(report);
+    if (gateway) {
+      const std::int64_t sent = gateway->bytes_sent();
+      report.wire_bytes = sent - told->exchange(sent);
+    }
     outbox->send_soon(generation, rank, report);
   };
   const auto on_failure = [outbox = outbox_, generation = generation_, member = member_,

@@ -64,6 +64,8 @@ class DeviceWork {
   std::function<void(const StepReport&)> hooks_;  ///< may be null
   Generation generation_ = 0;
   WorkerPlan plan_;
+  /// Of those that the gateway has sent, how many the reports of steps have had.
+  std::shared_ptr<net::ByteCount> bytes_told_ = std::make_shared<net::ByteCount>();
 };
 
 }  // namespace troupe::actors

@@ -8,8 +8,6 @@ from torch import nn
 
 from bench.workload import Settings
 
-VOCABULARY = 8192
-
 
 class Block(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int, heads: int) -> None:
@@ -31,7 +29,7 @@ class Block(nn.Module):  # type: ignore[misc]
 class Network(nn.Module):  # type: ignore[misc]
     def __init__(self, sizes: "Gpt") -> None:
         super().__init__()
-        self.tokens = nn.Parameter(torch.empty(VOCABULARY, sizes.width))
+        self.tokens = nn.Parameter(torch.empty(sizes.vocabulary, sizes.width))
         self.places = nn.Parameter(torch.empty(sizes.context, sizes.width))
         self.blocks = nn.Sequential(*(Block(sizes.width, sizes.heads) for _ in range(sizes.layers)))
         self.norm = nn.LayerNorm(sizes.width)
@@ -54,6 +52,7 @@ class Gpt:
     context: int
     batch: int
     warmup_steps: int = 3
+    vocabulary: int = 8192
 
     def __str__(self) -> str:
         return f"GPT of {self.layers} x {self.width}, {self.batch} x {self.context} tokens"
@@ -66,7 +65,7 @@ class Gpt:
 
     def samples(self) -> tuple[torch.Tensor, torch.Tensor]:
         generator = torch.Generator().manual_seed(0)
-        text = torch.randint(VOCABULARY, (1024, self.context + 1), generator=generator)
+        text = torch.randint(self.vocabulary, (1024, self.context + 1), generator=generator)
         return text[:, :-1].contiguous(), text[:, 1:].contiguous()
 
     def settings(self) -> Settings:
@@ -76,7 +75,7 @@ class Gpt:
             "model.heads": self.heads,
             "model.width": self.width,
             "model.context": self.context,
-            "model.vocabulary": VOCABULARY,
+            "model.vocabulary": self.vocabulary,
             "model.dropout": 0,
             "sample.length": 0,
             "optimizer.kind": "adamw",

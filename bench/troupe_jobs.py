@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +65,11 @@ class Node:
 
 
 class Troupe:
-    def __init__(self, build: Path, scratch: Path) -> None:
+    def __init__(
+        self, build: Path, scratch: Path, prefix: Sequence[str] = (), options: Sequence[str] = ()
+    ) -> None:
+        """`prefix` is a command that runs the program, and `options` are given to it each time."""
+        self._prefix, self._options = prefix, options
         self._program = build / "bin/cluster-node"
         if not self._program.exists():
             sys.exit(f"There is no {self._program}; run ./dev build")
@@ -81,7 +85,10 @@ class Troupe:
             arguments += ("--job", "job.toml")
         with (folder / "output.txt").open("w") as output:
             process = subprocess.Popen(
-                [self._program, *arguments], cwd=folder, stdout=output, stderr=output
+                [*self._prefix, self._program, *self._options, *arguments],
+                cwd=folder,
+                stdout=output,
+                stderr=output,
             )
         try:
             yield Node(process, folder)

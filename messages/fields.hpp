@@ -54,8 +54,9 @@ auto fields_of(T& value) {
   TROUPE_TIE(12, a, b, c, d, e, f, g, h, i, j, k, l)
   TROUPE_TIE(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
   TROUPE_TIE(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+  TROUPE_TIE(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
 #undef TROUPE_TIE
-  static_assert(count <= 14, "add a line above");
+  static_assert(count <= 15, "add a line above");
 }
 
 }  // namespace troupe

@@ -179,6 +179,7 @@ struct WorkerPlan {
   Split split;
   bool cuts_evenly = false;  ///< see `plan::Deal`
   Partition partition;
+  bool steps_alone = false;  ///< each replica does, and they exchange their weights' changes
 
   /// How many workers read the data, and take steps of their own if the trainer deals those out.
   std::int32_t readers() const {
@@ -216,13 +217,14 @@ struct WorkerPlan {
 };
 
 enum class GroupUse : std::uint8_t {
-  job,       ///< every worker: the vote
+  job,       ///< every worker: the vote, unless replicas step alone
   replicas,  ///< the holders of one set of parameters, once for each ring: weights and gradients
   shards,    ///< the workers that share sharded layers
   link,      ///< the holders of a chunk and of the next: outputs one way, gradients the other
   targets,   ///< the first stage and the last
   tie,       ///< the stages of a `Tie`
   parity,    ///< the ranks that keep parity of each other's state
+  voters,    ///< the workers of one replica that steps alone
 };
 
 /// A group of workers, described by how it lies in the mesh around any of its members.

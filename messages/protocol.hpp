@@ -34,13 +34,15 @@ struct worker_admitted {
   double lease_seconds = 0;
   double timeout_seconds = 0;
   double grace_seconds = 0;
-  std::vector<std::string> data;  ///< what the scheduler has found, as in `worker_ready`
+  std::vector<std::string> data;    ///< what the scheduler has found, as in `worker_ready`
+  std::vector<std::int64_t> ports;  ///< the job's range, for those that do not open the job too
 };
 
 /// Device to scheduler: it could now take a rank without holding up the others.
 struct worker_ready {
   MemberId member = 0;
   std::vector<std::string> data;  ///< what it has found, in lines that must be the scheduler's
+  std::uint16_t port = 0;         ///< where it has begun to serve other members, if it has
 };
 
 /// Scheduler to each member with a rank: in each generation, and when the samplers change.
@@ -135,10 +137,11 @@ struct init_train {
   WorkerPlan plan;
   Step step = 0;  ///< the generation starts from the state at this step
   Origin origin = Origin::peer;
-  Vote vote;               ///< that of `step`, to roll forward with
+  Vote vote;               ///< that of `step` or `own_step`, to roll forward with
   std::string checkpoint;  ///< its folder; empty for the initial weights
   TablesPlan tables;
   Redeal redeal;
+  Step own_step = 0;  ///< where a replica that steps alone has got to, which may be beyond `step`
 };
 
 /// The argument of a stage actor's remote spawn.

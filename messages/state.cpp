@@ -40,4 +40,29 @@ void add_to(std::vector<Total>& totals, const Total& part) {
   total->add(part);
 }
 
+void GatheredStep::add(const StepReport& part, bool leads) {
+  if (ranks++ == 0) {
+    report = part;
+    return;
+  }
+  // Equal values stay as they are, to the bit.
+  const auto blend = [](double& mean, double value, double share) {
+    if (value != mean) mean = share == 1 ? value : mean + (value - mean) * share;
+  };
+  report.count += part.count;
+  if (part.count > 0)
+    blend(report.loss, part.loss,
+          static_cast<double>(part.count) / static_cast<double>(report.count));
+  if (report.outcome == StepOutcome::skipped_empty ||
+      part.outcome == StepOutcome::skipped_non_finite)
+    report.outcome = part.outcome;
+  if (leads) report.gradient_norm = part.gradient_norm;
+  report.time = std::max(report.time, part.time);
+  blend(report.seconds, part.seconds, 1.0 / ranks);
+  if (part.seconds > 0)
+    blend(report.idle_share, part.idle_share, part.seconds / (report.seconds * ranks));
+  for (const Total& loss : part.losses) add_to(report.losses, loss);
+  report.wire_bytes += part.wire_bytes;
+}
+
 }  // namespace troupe

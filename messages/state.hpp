@@ -12,14 +12,13 @@
 
 namespace troupe {
 
-/// The result of the vote. Nothing in it has been divided yet.
+/// The result of the vote: the whole job's, or that of a replica that steps alone. Nothing in it
+/// has been divided yet.
 struct Vote {
   double loss = 0;
   std::int64_t count = 0;
   bool finite = true;
-  /// Of the gradients that this rank holds: the whole job's, unless replicas step on their own.
   double gradient_norm = 0;
-  std::int64_t gradient_count = 0;
 };
 
 enum class StepOutcome : std::uint8_t { applied, skipped_empty, skipped_non_finite };
@@ -47,7 +46,7 @@ struct Total {
 /// Adds `part` to the total of its name.
 void add_to(std::vector<Total>& totals, const Total& part);
 
-/// A step that passed the vote. All ranks give the same figures up to the time.
+/// A step that passed the vote. All ranks of a vote give the same figures up to the time.
 struct StepReport {
   Step step = 0;
   StepOutcome outcome = StepOutcome::applied;
@@ -55,7 +54,19 @@ struct StepReport {
   double gradient_norm = 0;  ///< before clipping
   double time = 0;           ///< Unix seconds
   double idle_share = 0;  ///< of the step's time, spent waiting for peers and exchanging with them
-  std::vector<Total> losses;  ///< this rank's part of each, if the job names several
+  std::vector<Total> losses;    ///< this rank's part of each, if the job names several
+  std::int64_t count = 0;       ///< of the items that the loss is a mean of
+  double seconds = 0;           ///< since the step before it; 0 where steps overlap
+  std::int64_t wire_bytes = 0;  ///< that the process has sent since its last report
+};
+
+/// The ranks' reports of one step, as one.
+struct GatheredStep {
+  StepReport report;
+  int ranks = 0;
+
+  /// The gradient norm is that of the rank that `leads`.
+  void add(const StepReport& part, bool leads);
 };
 
 /// Something that a worker was asked to show.
@@ -86,6 +97,9 @@ struct Holding {
   bool in_vote = false;     ///< it has all that the next step needs, and has entered its last vote
   Vote last_vote;           ///< that of `step`
   std::vector<Part> parts;  ///< with a partition: one, or before a generation's first step two
+  /// The generation in which its replica was put together, and its number then.
+  Generation replica_since = 0;
+  std::int32_t replica = 0;
 };
 
 /// What a device's thread is doing.

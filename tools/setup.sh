@@ -4,7 +4,7 @@
 cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
 
 build_packages=(
-  g++ cmake ninja-build ccache python3-venv libcaf-dev libgloo-dev libboost-context-dev
+  g++ cmake ninja-build ccache python3-venv libcaf-dev libboost-context-dev
   libboost-program-options-dev libtomlplusplus-dev nlohmann-json3-dev zlib1g-dev doctest-dev
   libpcre2-dev libssl-dev libabsl-dev libjpeg-dev libpng-dev libprotozero-dev libutfcpp-dev
 )

@@ -31,7 +31,7 @@ void Port::die() {
   fiber_.wake();
 }
 
-Port::Sums Port::all_reduce(const std::string& id, int ranks, Sums values) {
+Port::Pending Port::start_all_reduce(const std::string& id, int ranks, Sums values) {
   const auto [channel, place] = next_operation(id, collective_stream);
   const auto operation = operation_at(channel, place);
   operation->sums = {operation->sums.first + values.first, operation->sums.second + values.second};
@@ -39,7 +39,7 @@ Port::Sums Port::all_reduce(const std::string& id, int ranks, Sums values) {
     wake_all(*operation);
     channel.operations.erase(place);
   }
-  return await(channel, *operation, ranks);
+  return {&channel, operation, ranks};
 }
 
 void Port::send(const std::string& id, int stream, std::uint64_t value) {

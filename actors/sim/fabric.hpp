@@ -42,6 +42,14 @@ class Port {
  public:
   using Sums = std::pair<std::uint64_t, std::uint64_t>;
 
+  struct Pending {
+    const Channel* channel = nullptr;
+    std::shared_ptr<Channel::Operation> operation;
+    int ranks = 0;
+
+    bool is_complete() const { return operation->arrived == ranks; }
+  };
+
   Port(Fabric& fabric, Fiber& fiber, Random& random, const Reach& reach)
       : fabric_(fabric), fiber_(fiber), random_(random), reach_(reach) {}
 
@@ -52,7 +60,13 @@ class Port {
   void die();
   bool is_dead() const { return is_dead_; }
 
-  Sums all_reduce(const std::string& id, int ranks, Sums values);
+  Sums all_reduce(const std::string& id, int ranks, Sums values) {
+    return await(start_all_reduce(id, ranks, values));
+  }
+  Pending start_all_reduce(const std::string& id, int ranks, Sums values);
+  Sums await(const Pending& pending) {
+    return await(*pending.channel, *pending.operation, pending.ranks);
+  }
   void send(const std::string& id, int stream, std::uint64_t value);
   std::uint64_t receive(const std::string& id, int stream);
   void throw_if_stopped() const;

@@ -46,14 +46,19 @@ class Scenario {
   Scenario(std::uint64_t seed, const ScenarioOptions& options)
       : options_(options),
         random_(~seed),
-        is_partitioned_(options.has_partition || (seed % 4 == 0 && !options.workers)),
-        is_varied_(seed % 2 == 1 && !options.workers && !options.stages && !is_partitioned_),
+        steps_alone_(options.steps_alone ||
+                     (seed % 8 == 2 && !options.workers && !options.has_partition)),
+        is_partitioned_(options.has_partition ||
+                        (seed % 4 == 0 && !options.workers && !steps_alone_)),
+        is_varied_(seed % 2 == 1 && !options.workers && !options.stages && !is_partitioned_ &&
+                   !steps_alone_),
         job_(choose_job()),
         simulation_(job_, facts(), seed) {}
 
   Outcome run() {
     simulation_.supervise();
     simulation_.shared().bug = options_.bug;
+    simulation_.shared().steps_alone = steps_alone_;
     simulation_.shared().before_step = [this](int /*rank*/, Step step) {
       latest_step_ = step;
       if (std::exchange(will_throw_, false)) throw std::runtime_error("a passing error");
@@ -105,7 +110,17 @@ class Scenario {
     job.cluster.lease = lease.count();
     job.cluster.timeout = 60;
     job.cluster.max_restarts = 1000;
+    if (steps_alone_) choose_rounds(job);
     return job;
+  }
+
+  void choose_rounds(job::Job& job) {
+    const int round = pick(1, 8);
+    const int fragments = pick(1, std::min(round, 3));
+    job.train.average = job::Average::weights;
+    job.train.average_every = round;
+    job.outer.fragments = fragments;
+    job.outer.overlap = pick(0, round / fragments);
   }
 
   void choose_roles(job::Job& job) {
@@ -130,6 +145,9 @@ class Scenario {
         options_.workers.value_or(cluster.replica_size() * pick(1, cluster.stages > 1 ? 2 : 4));
     cluster.schedule = static_cast<Schedule>(pick(0, schedule_names.size() - 1));
     cluster.spares = pick(0, 3) == 0 ? 1 : 0;
+    if (steps_alone_)
+      job.outer.wire =
+          cluster.shards == 1 && pick(0, 1) == 0 ? job::Wire::int4 : job::Wire::float32;
     if (!is_partitioned_) return;
     cluster.partition = static_cast<job::Partitioned>(pick(cluster.replica_size() > 1 ? 0 : 1, 2));
     cluster.parity = cluster.partition == job::Partitioned::none || pick(0, 7) > 0;
@@ -191,9 +209,10 @@ class Scenario {
       if (options_.trace) trace(describe(event));
       if (const auto* planned = std::get_if<events::Planned>(&event)) {
         ++generations_;
-        if (planned->step < last_stepped_ && harms_ == 1 && job_.cluster.parity &&
-            job_.cluster.workers > 1)
-          violate("one fault has cost steps, though the job keeps parity");
+        const bool is_redundant = steps_alone_ ? job_.cluster.workers > replica_size()
+                                               : job_.cluster.parity && job_.cluster.workers > 1;
+        if (planned->step < last_stepped_ && harms_ == 1 && is_redundant)
+          violate("one fault has cost steps, though the job has parity or another replica");
         known_ = planned->members;
         known_.insert(known_.end(), planned->others.begin(), planned->others.end());
       }
@@ -388,12 +407,14 @@ class Scenario {
 
   const ScenarioOptions& options_;
   Random random_;
+  const bool steps_alone_;
   const bool is_partitioned_;
   const bool is_varied_;  ///< it may have a loop, servers, samplers or agents
   job::Job job_;
   Simulation simulation_;
   int faults_ = 0;
-  int harms_ = 0;  ///< of which a job with parity survives any one, and repeats no step
+  int harms_ =
+      0;  ///< of which a job with parity or lone replicas survives any one, and repeats no step
   std::array<int, 2> kills_in_commit_{};
   Step last_stepped_ = 0;
   int errors_thrown_ = 0;

@@ -19,6 +19,7 @@ struct ScenarioOptions {
   std::function<void(const std::string&)> trace;  ///< optional: told of each fault and event
   Bug bug = Bug::none;
   bool has_partition = false;  ///< whatever the seed
+  bool steps_alone = false;    ///< the same
 };
 
 struct Outcome {

@@ -21,9 +21,18 @@
 namespace troupe::sim {
 
 /// Mistakes that a check of the simulator itself can ask for.
-enum class Bug { none, early_vote, half_copy, trusted_dropout, parity_in_place, stale_parity };
+enum class Bug {
+  none,
+  early_vote,
+  half_copy,
+  trusted_dropout,
+  parity_in_place,
+  stale_parity,
+  early_merge
+};
 inline constexpr std::array bug_names = {
-    "none", "early-vote", "half-copy", "trusted-dropout", "parity-in-place", "stale-parity"};
+    "none",         "early-vote", "half-copy", "trusted-dropout", "parity-in-place",
+    "stale-parity", "early-merge"};
 
 /// A member's process, but for its actors.
 struct Hardware {
@@ -55,6 +64,7 @@ struct Shared {
   job::Facts facts;
   Random random;
   bool has_tables = false;
+  bool steps_alone = false;  ///< the replicas' states then differ, and only their steps are counted
   Bug bug = Bug::none;
   std::chrono::microseconds longest_pass{300};
   /// Called by each rank before each step. It may throw, as a model might.
@@ -84,6 +94,7 @@ struct Shared {
     return sum;
   }
   std::uint64_t stepped(std::uint64_t state, std::uint64_t gradient) const {
+    if (steps_alone) return state + 1;
     return has_tables ? state + gradient
                       : plan::layer_key(state, 0, static_cast<std::int64_t>(gradient), 0) >> 16;
   }
@@ -201,6 +212,10 @@ class StandIn : public Trainer {
 std::unique_ptr<worker::Trainer> make_stand_in_replica(Shared& shared, Hardware& own,
                                                        const job::Job& job, Step last_step,
                                                        worker::ActivityBoard& activity);
+/// Of a replica that steps alone.
+std::unique_ptr<worker::Trainer> make_stand_in_lone_replica(Shared& shared, Hardware& own,
+                                                            const job::Job& job, Step last_step,
+                                                            worker::ActivityBoard& activity);
 /// Of `parameter_server` in the mode `sync`.
 std::unique_ptr<worker::Trainer> make_stand_in_with_tables(Shared& shared, Hardware& own,
                                                            const job::Job& job);

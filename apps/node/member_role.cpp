@@ -87,8 +87,13 @@ class MemberProcess {
     Site& site = registration.member.site;
     site.address = scheduler.own_address;
     site.scheduler_address = scheduler.peer_address;
-    if (role() == sampler_role) site.port = serve_batches(scheduler.own_address);
-    if (role() == server_role) site.port = serve_tables(scheduler.own_address);
+    std::function<std::uint16_t()> listen;
+    if (role() == sampler_role || role() == server_role) {
+      role() == sampler_role ? serve_batches() : serve_tables();
+      listen = [this, address = site.address] {
+        return network_.gateway().endpoint_at(address).port;
+      };
+    }
 
     const auto localize = [own_job, address = site.address](job::Job& job) {
       if (own_job) take_placement(*own_job, job);
@@ -104,7 +109,8 @@ class MemberProcess {
          .device = {thread_ ? thread_.get() : arguments_.host->thread, writer_.get(),
                     std::bind_front(&MemberProcess::make_trainer, this), localize,
                     cluster::make_checkpoint_transfer(open_folder), reads_data(role()),
-                    role() == worker_role ? library::make_hooks : nullptr},
+                    role() == worker_role ? library::make_hooks : nullptr, &network_.gateway(),
+                    listen},
          .log = [this](const std::string& text) { feed_.push(text); },
          .find_scheduler = [this] { feed_.push(SchedulerLost{}); },
          .finish = [this](ExitStatus status, const std::string& reason) { finish(status, reason); },
@@ -159,20 +165,15 @@ class MemberProcess {
     return {network_.gateway().connect(endpoint, service, limit), without_end};
   }
 
-  std::uint16_t serve_batches(const std::string& address) {
+  void serve_batches() {
     const auto serve = [exchange = exchange_](net::Channel& channel) { exchange->serve(channel); };
-    return network_.gateway()
-        .listen({address, 0},
-                {{{cluster::sampler_service, net::on_own_thread(serve, without_end)}}})
-        .port;
+    network_.gateway().serve(cluster::sampler_service, net::on_own_thread(serve, without_end));
   }
 
-  std::uint16_t serve_tables(const std::string& address) {
+  void serve_tables() {
     os::allow_many_connections();
-    const auto service = std::make_shared<tables::Service>(log);
-    return network_.gateway()
-        .listen({address, 0}, {{{tables::service_name, tables::gateway_for(service)}}})
-        .port;
+    network_.gateway().serve(tables::service_name,
+                             tables::gateway_for(std::make_shared<tables::Service>(log)));
   }
 
   void take(const actors::WorkerNews& news) {

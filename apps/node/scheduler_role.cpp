@@ -115,6 +115,7 @@ class SchedulerProcess {
     facts_ = std::move(checked.facts);
     checked.companions.merge(training::companions_of(job_));
     network_->gateway().set_longest_outage(longest_outage(job_.cluster.lease));
+    network_->gateway().keep_to_ports(job_.cluster.ports);
 
     folder_.emplace(job_, facts_, job::timeline_of(job_, facts_).last_step,
                     arguments_.overwrite ? report::IfPresent::overwrite : report::IfPresent::keep,

@@ -12,7 +12,7 @@ namespace troupe::apps {
 namespace {
 
 constexpr std::string_view usage = R"(Usage:
-  cluster-sim --seeds N [--seed FIRST] [--workers N] [--stages N] [--steps N] [--partition] [--json] [--trace]
+  cluster-sim --seeds N [--seed FIRST] [--workers N] [--stages N] [--steps N] [--partition | --outer] [--json] [--trace]
 
 Runs Troupe's own actors through kills, freezes, partitions, delays and joins, in virtual time. It
 checks that the history applies every step once, that replicas agree, and that the job ends. A seed
@@ -53,6 +53,9 @@ sim::ScenarioOptions scenario_of(const Arguments& arguments) {
                                 number(arguments, "stages", 1, 64),
                                 number(arguments, "steps", 1, 100'000)};
   scenario.has_partition = arguments.given["partition"].as<bool>();
+  scenario.steps_alone = arguments.given["outer"].as<bool>();
+  if (scenario.has_partition && scenario.steps_alone)
+    throw InputError("--outer does not go with --partition");
   if (arguments.given.count("plant") > 0) {
     const auto name = arguments.given["plant"].as<std::string>();
     const auto* bug = std::ranges::find(sim::bug_names, name);
@@ -72,6 +75,7 @@ std::string replay_of(std::int64_t seed, const sim::ScenarioOptions& scenario) {
   if (scenario.stages) command += concat(" --stages ", *scenario.stages);
   if (scenario.steps) command += concat(" --steps ", *scenario.steps);
   if (scenario.has_partition) command += " --partition";
+  if (scenario.steps_alone) command += " --outer";
   if (scenario.bug != sim::Bug::none)
     command += concat(" --plant ", sim::bug_names.at(static_cast<std::size_t>(scenario.bug)));
   return command + " --trace";
@@ -90,6 +94,7 @@ ExitStatus run(int argc, char** argv) {
       ("stages", count(), "of its pipeline")
       ("steps", count(), "that it takes")
       ("partition", options::bool_switch(), "give every job one; by default a quarter have")
+      ("outer", options::bool_switch(), "have all replicas step alone; by default an eighth do")
       ("plant", options::value<std::string>()->value_name("BUG"), ("to see it caught: " + join(sim::bug_names)).c_str())
       ("json", options::bool_switch(&json), "print one JSON object a line")
       ("trace", options::bool_switch(&trace), "print each fault and event to standard error");

@@ -36,6 +36,8 @@ inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr const char* frozen_part = "frozen.safetensors";
 std::string part_name(int rank);
 inline std::string model_key(const std::string& variable) { return "model/" + variable; }
+inline constexpr const char* outer_prefix = "outer/";
+inline constexpr const char* residual_prefix = "residual/";
 inline std::string optimizer_key(const std::string& slot, const std::string& parameter) {
   return "optimizer/" + slot + '/' + parameter;
 }

@@ -10,6 +10,10 @@
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/rendezvous.hpp"
 
+namespace troupe::net {
+class Gateway;
+}
+
 namespace troupe::comm {
 
 /// Which thread moves a CPU group's operations on.
@@ -30,6 +34,10 @@ struct GroupOptions {
   Progress progress = Progress::background;
   std::stop_token stop;                            ///< aborts the group, or the attempt to connect
   std::function<void(const std::string&)> notice;  ///< optional: told of a fall-back
+  /// What TCP connects through. It must outlive the group. Without one, a group has its own, which
+  /// lets in those who know `id`.
+  net::Gateway* gateway = nullptr;
+  bool encrypt = true;  ///< what goes over TCP once a connection is let in
 };
 
 /// Makes groups of one transport.

@@ -7,10 +7,10 @@
 namespace troupe::comm {
 
 enum class CpuTransport {
-  automatic,  ///< shared memory inside a host and Gloo between hosts; all Gloo, with a notice, if
+  automatic,  ///< shared memory inside a host and TCP between hosts; all TCP, with a notice, if
               ///< some rank cannot share memory
   shm,        ///< shared memory or an error
-  gloo,
+  gloo,       ///< TCP, under the name that PyTorch's users know
 };
 
 std::unique_ptr<Backend> make_cpu_backend(CpuTransport transport);

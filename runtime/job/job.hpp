@@ -29,6 +29,7 @@ struct Job {
   Data data;
   Train train;
   Optimizer optimizer;
+  Outer outer;
   Cluster cluster;
   Checkpoint checkpoint;
   Sample sample;
@@ -41,6 +42,11 @@ struct Job {
 
   /// Where each key was given, as "file:line:column" or "--set"; under "", the file itself.
   std::map<std::string, std::string> origins;
+
+  /// Whether each replica keeps what rounding has left out of its messages.
+  bool has_residuals() const {
+    return (train.steps_alone() ? outer.wire : train.wire) != Wire::float32;
+  }
 
   /// An error that points at `key`, or at the file if the key was left out.
   InputError error_at(const std::string& key, const std::string& cause) const;

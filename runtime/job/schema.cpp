@@ -132,10 +132,24 @@ std::vector<Key> train_keys(Train& train) {
       {"train.non_finite", tunable, choice(train.non_finite, {"fail", "skip"})},
       {"train.average", identity, choice(train.average, {"gradients", "weights"})},
       {"train.average_every", tunable, &train.average_every, step_count, averages_weights},
+      {"train.wire", tunable, choice(train.wire, {wire_names.begin(), wire_names.end()})},
       {"train.reproducible", identity, &train.reproducible},
       {"train.patience", tunable, &train.patience, size},
       {"train.min_delta", tunable, &train.min_delta},
   };
+}
+
+std::vector<Key> outer_keys(Outer& outer) {
+  std::vector<Key> keys = {
+      {"outer.lr", tunable, &outer.lr, positive},
+      {"outer.momentum", tunable, &outer.momentum, fraction},
+      {"outer.nesterov", tunable, &outer.nesterov},
+      {"outer.fragments", tunable, &outer.fragments, {1, 4096}},
+      {"outer.overlap", tunable, &outer.overlap, {0, step_count.high}},
+      {"outer.wire", tunable, choice(outer.wire, {wire_names.begin(), wire_names.end()})},
+  };
+  for (Key& key : keys) key.only_with = {"train.average", {"weights"}};
+  return keys;
 }
 
 std::vector<Key> option_keys(OptimizerOptions& options, const std::string& prefix) {
@@ -222,6 +236,8 @@ std::vector<Key> cluster_keys(Cluster& cluster, const Train& train) {
       {"cluster.hosts", placement, &cluster.hosts},
       {"cluster.samplers", placement, &cluster.samplers, {0, 1024}},
       {"cluster.interface", placement, &cluster.interface},
+      {"cluster.encrypt", placement, &cluster.encrypt},
+      {"cluster.ports", placement, &cluster.ports, {1, 65'535}},
       {"cluster.servers", placement, &cluster.servers, {0, 1024}, has_servers},
       {"cluster.shared_servers", placement, &cluster.shared_servers, any, has_servers},
       {"cluster.group", placement, &cluster.group, any, has_servers},
@@ -253,6 +269,7 @@ std::vector<Key> keys_of(Job& job) {
   append(keys, data_keys(job.data));
   append(keys, train_keys(job.train));
   append(keys, optimizer_keys(job.optimizer));
+  append(keys, outer_keys(job.outer));
   append(keys, cluster_keys(job.cluster, job.train));
   append(keys, checkpoint_keys(job.checkpoint));
   append(keys, sample_keys(job.sample));

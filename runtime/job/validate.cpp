@@ -43,6 +43,41 @@ void validate_train(const Job& job) {
   }
 }
 
+void validate_outer(const Job& job) {
+  const Outer& outer = job.outer;
+  const std::int64_t round = job.train.average_every;
+  if (outer.nesterov && outer.momentum == 0)
+    throw job.error_at("outer.nesterov", "needs a momentum above 0");
+  if (outer.fragments > round) {
+    throw job.error_at("outer.fragments", concat("must be at most train.average_every (", round,
+                                                 "), not ", outer.fragments));
+  }
+  if (outer.overlap > round / outer.fragments) {
+    throw job.error_at(
+        "outer.overlap",
+        concat("must be at most train.average_every / outer.fragments (", round / outer.fragments,
+               "), not ", outer.overlap, ": an exchange ends before the next begins"));
+  }
+}
+
+void validate_wire(const Job& job) {
+  const Train& train = job.train;
+  if (train.wire != Wire::float32 && train.steps_alone())
+    throw job.error_at("train.wire", "is for gradients; weights are averaged over outer.wire");
+  if (!job.has_residuals()) return;
+  const auto refuse_if = [&](bool is_set, const char* cause) {
+    if (is_set) throw job.error_at(train.steps_alone() ? "outer.wire" : "train.wire", cause);
+  };
+  refuse_if(train.uses_tables(), "is for the collective trainer");
+  refuse_if(
+      train.reproducible,
+      "does not go with train.reproducible: what is rounded depends on the number of replicas");
+  refuse_if(job.cluster.has_ranges(), "does not go with cluster.partition or cluster.parity");
+  refuse_if(job.cluster.shards > 1,
+            "does not go with cluster.shards, which would round the weights that they all hold "
+            "each in their own way");
+}
+
 void validate_options(const Job& job, const OptimizerOptions& options, const std::string& prefix) {
   if (options.betas.size() != 2) {
     throw job.error_at(prefix + "betas", "must be two numbers, as in [0.9, 0.999]");
@@ -108,6 +143,12 @@ void validate_endpoints(const Job& job, const std::string& key,
     if (agent.port == 0) throw error(concat(quote(host), ": ", whose, " port cannot be 0"));
     if (!seen.insert(agent.to_string()).second) throw error("lists " + quote(host) + " twice");
   }
+}
+
+void validate_ports(const Job& job) {
+  const std::vector<std::int64_t>& range = job.cluster.ports;
+  if (!range.empty() && (range.size() != 2 || range.front() > range.back()))
+    throw job.error_at("cluster.ports", "must be the first and the last, as in [29400, 29499]");
 }
 
 void validate_roles(const Job& job) {
@@ -193,12 +234,15 @@ void validate(const Job& job) {
   validate_text(job);
   validate_train(job);
   validate_optimizer(job);
+  validate_outer(job);
   validate_devices(job);
   validate_endpoints(job, "cluster.hosts", job.cluster.hosts, "an agent's");
   validate_endpoints(job, "cluster.shared_servers", job.cluster.shared_servers, "a server's");
+  validate_ports(job);
   validate_roles(job);
   validate_mesh(job);
   validate_partition(job);
+  validate_wire(job);
   validate_trainer(job);
   validate_observing(job);
 }
@@ -238,6 +282,8 @@ void settle_inference(Job& job, std::vector<std::string>& notices) {
   train.patience.reset();
   train.average_every = 1;
   train.average = Average::gradients;
+  train.wire = Wire::float32;
+  job.outer = {};
   job.data.shuffle = false;
   job.data.drop_last.reset();
   job.checkpoint.best.clear();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <list>
+#include <mutex>
 #include <set>
 #include <thread>
 #include <utility>
@@ -28,17 +29,22 @@ constexpr const char* welcome = "ok";
 
 std::string greeting_for(const std::string& service) { return concat(version(), ' ', service); }
 
+/// Takes a connection that has been let in.
+using Service = std::function<void(Tunnel&)>;
+
 /// Accepts connections at one address, and lets in those that greet it properly.
 class Listener {
  public:
+  /// `find` gives the service of a name, or null.
   Listener(asio::io_context& io, asio::ssl::context& tls, const Tcp::endpoint& place,
-           Gateway::Services services, std::function<void(Tunnel&)> on_open)
+           std::function<Service(const std::string&)> find,
+           std::function<void(const std::string&)> on_stranger)
       : io_(io),
         tls_(tls),
         acceptor_(io),
         pause_(io),
-        services_(std::move(services)),
-        on_open_(std::move(on_open)) {
+        find_(std::move(find)),
+        on_stranger_(std::move(on_stranger)) {
     acceptor_.open(place.protocol());
     acceptor_.set_option(Tcp::acceptor::reuse_address(true));
     if (place.address().is_v6()) acceptor_.set_option(asio::ip::v6_only(false));
@@ -77,9 +83,9 @@ class Listener {
   void answer(const std::shared_ptr<Tunnel>& tunnel, const std::string& greeting) {
     const std::string their_version = greeting.substr(0, greeting.find(' '));
     const std::string name = greeting.substr(std::min(greeting.size(), their_version.size() + 1));
-    const auto service = services_.by_name.find(name);
+    const Service service = find_(name);
     std::string reply = welcome;
-    if (service == services_.by_name.end()) reply = "it is no " + printable(name);
+    if (!service) reply = "it is no " + printable(name);
     if (their_version != version()) {
       reply = concat("it runs Troupe ", version(), ", and this is ", printable(their_version));
       report(tunnel->peer_address(), "it runs Troupe " + quote(their_version));
@@ -87,8 +93,7 @@ class Listener {
     tunnel->say(reply, [this, tunnel, service, reply](const ErrorCode& error) {
       if (error || reply != welcome) return tunnel->close();
       std::erase_if(strangers_, [&](const auto& one) { return one.lock() == tunnel; });
-      on_open_(*tunnel);
-      if (auto link = tunnel->open()) service->second(std::move(*link));
+      service(*tunnel);
     });
   }
 
@@ -100,9 +105,9 @@ class Listener {
   }
 
   void report(const std::string& address, const std::string& cause) {
-    if (!services_.on_stranger || named_.size() >= most_strangers_named) return;
+    if (!on_stranger_ || named_.size() >= most_strangers_named) return;
     const std::string text = concat("refused a connection from ", address, ": ", cause);
-    if (named_.insert(text).second) services_.on_stranger(text);
+    if (named_.insert(text).second) on_stranger_(text);
   }
 
   void shed_strangers(std::size_t down_to) {
@@ -114,8 +119,8 @@ class Listener {
   asio::ssl::context& tls_;
   Tcp::acceptor acceptor_;
   asio::steady_timer pause_;
-  Gateway::Services services_;
-  std::function<void(Tunnel&)> on_open_;
+  std::function<Service(const std::string&)> find_;
+  std::function<void(const std::string&)> on_stranger_;
   std::list<std::weak_ptr<Tunnel>> strangers_;  ///< the oldest first
   std::set<std::string> named_;
 };
@@ -132,12 +137,29 @@ struct Gateway::State {
     tunnel.set_longest_outage(longest_outage);
   }
 
-  Link call(const std::string& address, const os::Endpoint& endpoint, const std::string& service,
-            Seconds limit);
+  void add_service(const std::string& name, const Service& service) {
+    const std::scoped_lock lock(mutex);
+    services[name] = [this, service](Tunnel& tunnel) {
+      adopt(tunnel);
+      service(tunnel);
+    };
+  }
+
+  std::uint16_t listen(const std::string& address, std::uint16_t port,
+                       const std::function<void(const std::string&)>& on_stranger);
+
+  /// `take` gives false if there is no descriptor left.
+  void call(const std::string& address, const os::Endpoint& endpoint, const std::string& service,
+            Seconds limit, const std::stop_token& stop, const std::function<bool(Tunnel&)>& take);
 
   asio::ssl::context tls{asio::ssl::context::tls};
   asio::io_context io{1};
+  std::mutex mutex;  ///< of the next four
+  std::map<std::string, Service> services;
   std::list<Listener> listeners;
+  std::map<std::string, os::Endpoint> endpoints;  ///< by the address that was asked for
+  std::vector<std::int64_t> ports;
+  const std::shared_ptr<ByteCount> sent = std::make_shared<ByteCount>();
   std::vector<std::weak_ptr<Tunnel>> open;
   std::size_t open_at_last_sweep = 0;
   Seconds longest_outage = 60s;
@@ -154,7 +176,33 @@ Gateway::Gateway(const Key& key) : state_(std::make_unique<State>()) {
 
 Gateway::~Gateway() { state_->io.stop(); }
 
+std::uint16_t Gateway::State::listen(const std::string& address, std::uint16_t port,
+                                     const std::function<void(const std::string&)>& on_stranger) {
+  const auto find = [this](const std::string& name) {
+    const std::scoped_lock lock(mutex);
+    return services.contains(name) ? services.at(name) : nullptr;
+  };
+  const std::scoped_lock lock(mutex);
+  const bool is_from_range = port == 0 && !ports.empty();
+  if (is_from_range) port = static_cast<std::uint16_t>(ports.front());
+  for (;; ++port) {
+    try {
+      Listener& listener = listeners.emplace_back(
+          io, tls, Tcp::endpoint(asio::ip::make_address(address), port), find, on_stranger);
+      port = listener.port();
+      asio::post(io, [&listener] { listener.accept(); });
+      return port;
+    } catch (const boost::system::system_error& error) {
+      if (!is_from_range || error.code() != boost::system::errc::address_in_use) throw;
+      if (port < ports.back()) continue;
+      throw InputError(concat("cannot listen on ", address, ": the ports ", ports.front(), " to ",
+                              ports.back(), " (cluster.ports) are taken; each process needs one"));
+    }
+  }
+}
+
 os::Endpoint Gateway::listen(const os::Endpoint& endpoint, const Services& services) {
+  for (const auto& [name, service] : services.by_name) serve(name, service);
   std::string cause = "no such host is known";
   for (std::string address : os::addresses_of(endpoint.host)) {
     // Debian gives a host's own name a loopback address, which other hosts know nothing of.
@@ -163,12 +211,10 @@ os::Endpoint Gateway::listen(const os::Endpoint& endpoint, const Services& servi
                              endpoint.host.find("localhost") == std::string::npos;
     if (is_own_name && os::is_loopback(address)) address = address == "::1" ? "::" : "0.0.0.0";
     try {
-      Listener& listener = state_->listeners.emplace_back(
-          state_->io, state_->tls, Tcp::endpoint(asio::ip::make_address(address), endpoint.port),
-          services, [this](Tunnel& tunnel) { state_->adopt(tunnel); });
-      const std::uint16_t port = listener.port();
-      asio::post(state_->io, [&listener] { listener.accept(); });
-      return {address, port};
+      const os::Endpoint place{address,
+                               state_->listen(address, endpoint.port, services.on_stranger)};
+      const std::scoped_lock lock(state_->mutex);
+      return state_->endpoints[endpoint.host] = place;
     } catch (const boost::system::system_error& error) {
       cause = error.code() == boost::system::errc::address_not_available
                   ? "that is not an address of this host"
@@ -178,10 +224,41 @@ os::Endpoint Gateway::listen(const os::Endpoint& endpoint, const Services& servi
   throw InputError(concat("cannot listen on ", endpoint.to_string(), ": ", cause));
 }
 
-Link Gateway::State::call(const std::string& address, const os::Endpoint& endpoint,
-                          const std::string& service, Seconds limit) {
-  const auto outcome = std::make_shared<std::promise<Link>>();
-  std::future<Link> link = outcome->get_future();
+os::Endpoint Gateway::endpoint_at(const std::string& address) {
+  {
+    const std::scoped_lock lock(state_->mutex);
+    if (state_->endpoints.contains(address)) return state_->endpoints.at(address);
+  }
+  return listen({address, 0}, {});
+}
+
+void Gateway::keep_to_ports(const std::vector<std::int64_t>& range) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->ports = range;
+}
+
+void Gateway::serve(const std::string& name, std::function<void(Link)> service) {
+  state_->add_service(name, [sent = state_->sent, service = std::move(service)](Tunnel& tunnel) {
+    if (auto link = tunnel.open(sent)) service(std::move(*link));
+  });
+}
+
+void Gateway::serve_streams(const std::string& name, std::function<void(Stream)> service) {
+  state_->add_service(name, [sent = state_->sent, service = std::move(service)](Tunnel& tunnel) {
+    service(tunnel.hand_over(sent));
+  });
+}
+
+void Gateway::withdraw(const std::string& name) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->services.erase(name);
+}
+
+void Gateway::State::call(const std::string& address, const os::Endpoint& endpoint,
+                          const std::string& service, Seconds limit, const std::stop_token& stop,
+                          const std::function<bool(Tunnel&)>& take) {
+  const auto outcome = std::make_shared<std::promise<void>>();
+  std::future<void> taken = outcome->get_future();
   const auto refuse = [outcome, who = endpoint.to_string()](const std::string& cause) {
     outcome->set_exception(std::make_exception_ptr(Refusal(who + " refused us: " + cause)));
   };
@@ -200,7 +277,7 @@ Link Gateway::State::call(const std::string& address, const os::Endpoint& endpoi
     if (fails(error)) return;
     if (reply != welcome) return refuse(reply);
     adopt(*tunnel);
-    if (auto opened = tunnel->open()) return outcome->set_value(std::move(*opened));
+    if (take(*tunnel)) return outcome->set_value();
     fails(asio::error::no_descriptors);
   };
   const auto on_handshake = [=](const ErrorCode& error) {
@@ -216,19 +293,33 @@ Link Gateway::State::call(const std::string& address, const os::Endpoint& endpoi
       if (!fails(error)) tunnel->shake_hands(Tunnel::client, on_handshake);
     });
   });
-  return link.get();
+  const std::stop_callback on_stop(stop, [&] { asio::post(io, [tunnel] { tunnel->close(); }); });
+  taken.get();
 }
 
 Link Gateway::connect(const os::Endpoint& endpoint, const std::string& service, Seconds limit) {
   std::string cause = "no such host is known";
   for (const std::string& address : os::addresses_of(endpoint.host)) {
     try {
-      return state_->call(address, endpoint, service, limit);
+      std::optional<Link> link;
+      state_->call(address, endpoint, service, limit, {},
+                   [&](Tunnel& tunnel) { return (link = tunnel.open(state_->sent)).has_value(); });
+      return std::move(link).value();
     } catch (const PeerError& error) {
       cause = error.what();
     }
   }
   throw PeerError(cause);
+}
+
+Stream Gateway::connect_stream(const os::Endpoint& endpoint, const std::string& service,
+                               Seconds limit, const std::stop_token& stop) {
+  std::optional<Stream> stream;
+  state_->call(endpoint.host, endpoint, service, limit, stop, [&](Tunnel& tunnel) {
+    stream = tunnel.hand_over(state_->sent);
+    return true;
+  });
+  return std::move(stream).value();
 }
 
 Link Gateway::await(const os::Endpoint& endpoint, const std::string& service, Seconds timeout,
@@ -261,5 +352,7 @@ void Gateway::set_longest_outage(Seconds duration) {
     }
   });
 }
+
+std::int64_t Gateway::bytes_sent() const { return *state_->sent; }
 
 }  // namespace troupe::net

@@ -1,11 +1,13 @@
 #include "runtime/net/key.hpp"
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <string_view>
 
 #include <fcntl.h>
 #include <openssl/pem.h>
+#include <openssl/sha.h>
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
 
@@ -64,6 +66,14 @@ Key::Key(evp_pkey_st* key) : key_(key, EVP_PKEY_free) {}
 Key Key::generate() {
   Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"));
   if (!key.key_) throw std::runtime_error("OpenSSL cannot make an Ed25519 key");
+  return key;
+}
+
+Key Key::derive(std::string_view secret) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> seed{};
+  SHA256(reinterpret_cast<const unsigned char*>(secret.data()), secret.size(), seed.data());
+  Key key(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, seed.data(), seed.size()));
+  ensure(key.key_ != nullptr, "any 32 bytes are an Ed25519 key");
   return key;
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string_view>
 
 struct evp_pkey_st;
 struct ssl_ctx_st;
@@ -12,6 +13,8 @@ namespace troupe::net {
 class Key {
  public:
   static Key generate();
+  /// The same for all who know `secret`.
+  static Key derive(std::string_view secret);
   /// Throws `InputError`.
   static Key read(const std::filesystem::path& file);
 

@@ -22,6 +22,7 @@
 #include <sys/socket.h>
 
 #include "runtime/net/gateway.hpp"
+#include "runtime/os/addresses.hpp"
 
 namespace troupe::net {
 
@@ -29,8 +30,8 @@ namespace asio = boost::asio;
 using Tcp = asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
 
-/// A TLS connection that, once open, is relayed to a socket pair. It lives as long as one of its
-/// operations is in flight. All calls are for the gateway's thread.
+/// A TLS connection that, once open, is relayed to a socket pair or handed over. It lives as long
+/// as one of its operations is in flight. All calls are for the gateway's thread.
 class Tunnel : public std::enable_shared_from_this<Tunnel> {
  public:
   using Done = std::function<void(const ErrorCode&)>;
@@ -91,8 +92,14 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
                      });
   }
 
-  /// None if the process has no descriptors left.
-  std::optional<Link> open() {
+  /// Neither end may have said anything since the greetings.
+  Stream hand_over(std::shared_ptr<ByteCount> sent) {
+    socket_.native_non_blocking(true);
+    return {os::Descriptor(socket_.release()), tls_->native_handle(), std::move(sent)};
+  }
+
+  /// None if the process has no descriptors left. What leaves the host is added to `sent`.
+  std::optional<Link> open(const std::shared_ptr<ByteCount>& sent) {
     int ends[2] = {};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return std::nullopt;
     Link link{os::Descriptor(ends[0]), own_address_, peer_address_};
@@ -100,6 +107,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
     deadline_.cancel();
     inbound_.resize(record_bytes);
     outbound_.resize(record_bytes);
+    if (!os::is_loopback(peer_address_)) sent_ = sent;
     relay(*tls_, plain_, inbound_);
     relay(plain_, *tls_, outbound_);
     return link;
@@ -130,7 +138,8 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   void relay(From& from, To& to, std::vector<char>& buffer) {
     using Step = std::function<void(const ErrorCode&, std::size_t)>;
     const auto self = shared_from_this();
-    const Step on_written = [self, &from, &to, &buffer](const ErrorCode& error, std::size_t) {
+    const Step on_written = [self, &from, &to, &buffer](const ErrorCode& error, std::size_t bytes) {
+      if (self->sent_ && &buffer == &self->outbound_) *self->sent_ += static_cast<int>(bytes);
       if (!error) self->relay(from, to, buffer);
     };
     from.async_read_some(asio::buffer(buffer),
@@ -151,6 +160,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   std::string greeting_;
   std::vector<char> inbound_;
   std::vector<char> outbound_;
+  std::shared_ptr<ByteCount> sent_;
 };
 
 }  // namespace troupe::net

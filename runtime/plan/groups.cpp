@@ -13,6 +13,7 @@ int rank_of(int member, const GroupPlan& group, const WorkerPlan& worker) {
   if (group.use == GroupUse::parity)
     return parity_group_of(worker.rank, worker.mesh, group.number)[member];
   Coordinate at = worker.coordinate();
+  if (group.use == GroupUse::voters) return worker.mesh.rank_at({at.replica}) + member;
   if (group.use == GroupUse::replicas) {
     at.replica = member;
   } else if (group.use == GroupUse::shards) {
@@ -50,6 +51,7 @@ std::vector<GroupPlan> groups_of(const WorkerPlan& worker, int rings) {
     add(GroupUse::tie, tie, worker.ties[tie].stages);
   }
   if (worker.partition.parity_groups > 0) add(GroupUse::parity, worker.partition.parity_groups);
+  if (worker.steps_alone) add(GroupUse::voters);
   return groups;
 }
 
@@ -57,6 +59,7 @@ int size_of(const GroupPlan& group, const Mesh& mesh) {
   if (group.use == GroupUse::job) return mesh.size();
   if (group.use == GroupUse::replicas) return mesh.replicas;
   if (group.use == GroupUse::shards) return mesh.shards;
+  if (group.use == GroupUse::voters) return mesh.stages * mesh.shards;
   if (group.use == GroupUse::parity)
     return static_cast<int>(parity_group_of(group.first, mesh, group.number).size());
   return static_cast<int>(group.stages.size());

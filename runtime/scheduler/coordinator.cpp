@@ -39,7 +39,7 @@ Coordinator::Coordinator(job::Job job, job::Facts facts, const events::Past& pas
       saver_(job_.checkpoint, past.best_step, actions_, now),
       admission_{job::to_toml(job_), job::digest_of(job_), history_.timeline().last_step,
                  job_.cluster.lease, job_.cluster.timeout, job_.checkpoint.grace,
-                 facts_.data},
+                 facts_.data,        job_.cluster.ports},
       now_(now),
       last_tick_(now),
       start_(now),

@@ -115,6 +115,7 @@ class Coordinator {
   void on(const journal_synced& receipt);
   void steer();
   Progress::Aim aim() const;
+  bool cuts_round_short() const;
   bool would_lose_parts(int replicas) const;
   void note_headway();
   void settle();

@@ -25,11 +25,11 @@ void Coordinator::steer() {
   if (phase_ == Phase::setting_up && setup_->is_complete()) {
     enter(Phase::training);
     tables_.set_live(true);
-    progress_.emplace(job_, generation_, decision_.layout.plans.front(), history_, saver_, actions_,
-                      now_);
+    progress_.emplace(job_, generation_, decision_.layout, history_, saver_, actions_, now_);
     if (job_.train.is_in(job::Mode::sync) && decision_.from_memory)
       progress_->catch_up_to(last_granted_);
   }
+  if (phase_ == Phase::training && cuts_round_short()) regroup();
   if (phase_ == Phase::training) {
     progress_->advance(aim(), now_);
     note_headway();
@@ -64,8 +64,9 @@ std::optional<LiveState> Coordinator::live_state(const std::set<MemberId>& witho
   // Only a checkpoint says that all predictions before it have arrived.
   if (job_.train.infer) return std::nullopt;
   if (job_.train.uses_tables()) return tables_.live_state(recovery_, journal_, without);
-  return recovery_.live_state(journal_, job::mesh_of(job_.cluster, job_.cluster.replica_size()),
-                              without);
+  const Mesh replica = job::mesh_of(job_.cluster, job_.cluster.replica_size());
+  return job_.train.steps_alone() ? recovery_.lone_state(journal_, replica, without)
+                                  : recovery_.live_state(journal_, replica, without);
 }
 
 void Coordinator::decide_if_gathered() {
@@ -156,6 +157,9 @@ void Coordinator::on(const checkpoint_found& found) {
   decision_.step = found.step;
   decision_.checkpoint = found.folder;
   last_granted_ = found.step;
+  for (Seat& seat : decision_.seats) {
+    if (job_.has_residuals() && !found.folder.empty()) seat.origin = Origin::checkpoint;
+  }
   incidents_.note_going_back();
   write_journal();
 }
@@ -214,6 +218,14 @@ Progress::Aim Coordinator::aim() const {
   const bool resizes = possible.replicas != mesh.replicas && !saver_.is_busy();
   if (!resizes) return Progress::Aim::train;
   return would_lose_parts(possible.replicas) ? Progress::Aim::pause_and_save : pause;
+}
+
+// Whole rounds are granted, and one may take longer than a stop or a leaver has. A new generation
+// takes the grant back, and costs the replicas that stay nothing.
+bool Coordinator::cuts_round_short() const {
+  if (!job_.train.steps_alone() || (!stop_ && membership_.leavers().empty())) return false;
+  const double steps_in_time = progress_->pace().steps_per_second(now_) * job_.checkpoint.grace / 4;
+  return static_cast<double>(progress_->granted() - history_.step()) > std::max(2.0, steps_in_time);
 }
 
 // With so many replicas. Parity might make up for those that go, but then not for a failure too.

@@ -48,7 +48,7 @@ void Coordinator::on(const worker_ready& ready) {
     return reject(ready.member, ExitStatus::bad_input,
                   "cluster.transport = \"shm\" cannot join hosts; \"auto\" uses it within each");
   }
-  membership_.mark_ready(ready.member);
+  membership_.mark_ready(ready);
   capacity_.news().ready.push_back(entry->member);
   others_changed_ = true;
   if (capacity_.returning().erase(ready.member) > 0) {

@@ -171,6 +171,7 @@ JobShape shape_of(const job::Job& job, const job::Facts& facts, int workers) {
   // A single stage has no bubble to fill, and 1F1B keeps the fewest micro-batches in flight.
   if (plan.mesh.stages > 1) plan.schedule = job.cluster.schedule;
   plan.partition = partition_of(job, plan.mesh);
+  plan.steps_alone = job.train.steps_alone();
   if (job.cluster.parity && !job.cluster.has_ranges()) {
     shape.notices.emplace_back(
         "cluster.parity is ignored: with no partition and no stages, each worker has all state");

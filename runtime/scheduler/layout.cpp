@@ -38,6 +38,11 @@ Layout lay_out(const job::Job& job, const job::Facts& facts,
   std::map<Pool, int> users;
   for (const RankedMember& row : workers) ++users[cores_of(row.member)];
   const bool is_on_one_host = workers.front().local_count == std::ssize(workers);
+  if (!is_on_one_host && job.cluster.encrypt && gpus.ordinals.front() >= 0) {
+    layout.notices.emplace_back(
+        "NCCL neither encrypts nor authenticates what the GPUs send between hosts; keep them on a "
+        "network that you trust, and set cluster.encrypt = false to say so");
+  }
   for (const RankedMember& row : workers) {
     layout.addresses.push_back(is_on_one_host ? "" : outside_address_of(row.member, workers));
     const int sharers = users.at(cores_of(row.member)) +

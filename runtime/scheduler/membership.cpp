@@ -66,10 +66,11 @@ void Membership::remove(MemberId member) {
   ready_helpers_.erase(member);
 }
 
-void Membership::mark_ready(MemberId member) {
-  Entry& entry = entries_.at(member);
+void Membership::mark_ready(const worker_ready& ready) {
+  Entry& entry = entries_.at(ready.member);
+  if (ready.port != 0) entry.member.site.port = ready.port;
   if (!std::exchange(entry.is_ready, true)) ++headcounts_[entry.member.role].ready;
-  if (entry.member.role != worker_role) ready_helpers_.insert(member);
+  if (entry.member.role != worker_role) ready_helpers_.insert(ready.member);
 }
 
 std::set<int> Membership::missing_launcher_ranks() const {

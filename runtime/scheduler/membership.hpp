@@ -37,7 +37,7 @@ class Membership {
   std::optional<std::string> objection_to(const worker_reg& request) const;
   void add(const worker_reg& request, Instant now);
   void remove(MemberId member);
-  void mark_ready(MemberId member);
+  void mark_ready(const worker_ready& ready);
   void mark_leaving(const worker_leaving& request) { leavers_[request.member] = request; }
 
   /// Null if it is no member.

@@ -88,6 +88,15 @@ MemoryUse memory_use(const job::Job& job, const job::Facts& facts, const WorkerP
   const double chunks = static_cast<double>(plan.net_map.size()) / plan.mesh.stages;
   const double passes = job.cluster.recompute ? 1 : static_cast<double>(micro_batches);
   use.activations = static_cast<double>(plan.micro_batch) * (kept / chunks * passes + working);
+  if (job.train.steps_alone()) {
+    // The outer weights and their momentum, and the mean or an exchange.
+    use.optimizer += use.gradients * (job.outer.momentum > 0 ? 2 : 1);
+    use.in_flight = use.gradients;
+    if (job.outer.overlap > 0 || job.has_residuals())
+      use.in_flight += 2 * use.gradients / static_cast<double>(job.outer.fragments);
+  } else if (job.has_residuals()) {
+    use.in_flight = 2 * use.gradients;
+  }
   use.gradients *= sum_levels(job, plan);
 
   const auto [ranges, gathers, groups] = plan.partition;

@@ -17,7 +17,7 @@ struct MemoryUse {
   double gradients = 0;
   double optimizer = 0;
   double parity = 0;
-  double in_flight = 0;    ///< whole layers and buckets, beside a partition's ranges
+  double in_flight = 0;    ///< a partition's whole layers and buckets; residuals; an exchange
   double activations = 0;  ///< none unless the facts have them
   double saving = 0;       ///< on the host
   double part = 0;         ///< of the above, the ranges and the parity that are dealt again

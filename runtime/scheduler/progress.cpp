@@ -15,12 +15,12 @@ Step least_window_of(const job::Train& train, const WorkerPlan& plan) {
 
 }  // namespace
 
-Progress::Progress(const job::Job& job, Generation generation, const WorkerPlan& plan,
+Progress::Progress(const job::Job& job, Generation generation, const Layout& layout,
                    History& history, Saver& saver, Actions& actions, Instant now)
     : job_(job),
       generation_(generation),
-      ranks_(plan.mesh.size()),
-      least_window_(least_window_of(job.train, plan)),
+      ranks_(layout.plans.front().mesh.size()),
+      least_window_(least_window_of(job.train, layout.plans.front())),
       history_(history),
       timeline_(history.timeline()),
       saver_(saver),
@@ -30,7 +30,8 @@ Progress::Progress(const job::Job& job, Generation generation, const WorkerPlan&
       recorded_(granted_),
       early_stop_(history.scores().reason_to_stop_at(granted_)),
       pace_(granted_, now),
-      stragglers_(job.train.is_split() ? plan.readers() : ranks_),
+      stragglers_(job.train.is_split() ? layout.plans.front().readers() : ranks_),
+      link_watch_(job, layout),
       last_headway_(now) {}
 
 void Progress::on(const one_step_done& report, Instant now) {
@@ -42,8 +43,8 @@ void Progress::on(const one_step_done& report, Instant now) {
     gather(report);
   }
   note_steps(before, now);
-  if (const auto text = stragglers_.record(report, now)) {
-    actions_.push_back(Publish{events::Notice{*text}});
+  for (const auto& text : {stragglers_.record(report, now), link_watch_.record(report)}) {
+    if (text) actions_.push_back(Publish{events::Notice{*text}});
   }
 }
 
@@ -53,18 +54,9 @@ void Progress::gather(const one_step_done& report) {
     ensure(step.step > before && step.step <= granted_, "only granted steps are reported");
     const auto place = static_cast<std::size_t>(step.step - before - 1);
     if (place >= open_steps_.size()) open_steps_.resize(place + 1);
-    OpenStep& open = open_steps_[place];
-    const double latest = std::max(open.report.time, step.time);
-    const double idle_share = open.report.idle_share + step.idle_share / ranks_;
-    std::vector<Total> losses = std::move(open.report.losses);
-    for (const Total& part : step.losses) add_to(losses, part);
-    if (report.rank == 0) open.report = step;
-    open.report.losses = std::move(losses);
-    open.report.idle_share = idle_share;
-    open.report.time = latest;
-    ++open.reports;
+    open_steps_[place].add(step, /*leads=*/report.rank == 0);
   }
-  for (; !open_steps_.empty() && open_steps_.front().reports == ranks_; open_steps_.pop_front()) {
+  for (; !open_steps_.empty() && open_steps_.front().ranks == ranks_; open_steps_.pop_front()) {
     history_.add(open_steps_.front().report);
   }
 }
@@ -99,8 +91,7 @@ void Progress::advance(Aim aim, Instant now) {
   aim_ = std::max(aim_, aim);
   while (evaluate_if_due() && save_if_due(now) && (aim_ == Aim::train || is_catching_up()) &&
          !is_at_end()) {
-    const Step limit =
-        aim_ == Aim::train ? history_.step() + std::max(pace_.window(), least_window_) : horizon_;
+    const Step limit = aim_ == Aim::train ? grant_limit() : horizon_;
     const bool waits_for_save =
         job_.train.uses_tables() ? saver_.is_busy() : saver_.is_saving_best();
     if (granted_ >= limit || waits_for_save) return;
@@ -146,6 +137,16 @@ bool Progress::save_if_due(Instant now) {
   saver_.start({generation_, granted_, is_at_end() || aim_ != Aim::train, is_at_end()},
                {generation_, granted_, timeline_.cursor_of(granted_ + 1), {}, is_best}, ranks_);
   return true;
+}
+
+Step Progress::grant_limit() const {
+  const Step limit = history_.step() + std::max(pace_.window(), least_window_);
+  if (!job_.train.steps_alone()) return limit;
+  // Checkpoints and changes of size come where a grant ends, so a very long round is cut up.
+  const Step in_a_minute =
+      history_.step() + pace_.window() * (std::chrono::minutes(1) / Pace::lead);
+  const Step round = job_.train.average_every;
+  return std::min(plan::divide_up(limit + job_.outer.overlap, round) * round, in_a_minute);
 }
 
 void Progress::grant_up_to(Step last) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/scheduler/history.hpp"
+#include "runtime/scheduler/link_watch.hpp"
 #include "runtime/scheduler/pace.hpp"
 #include "runtime/scheduler/saver.hpp"
 #include "runtime/scheduler/stragglers.hpp"
@@ -23,6 +24,7 @@ namespace troupe::scheduler {
 ///    or past the best one until that is: after a failure only its own step could write it again.
 /// 5. With tables a step counts once any rank has reported it, and none is granted during a
 ///    checkpoint, which is read from the tables themselves.
+/// 6. Replicas that step alone are granted whole rounds.
 class Progress {
  public:
   /// Whether to go on granting. A generation only ever moves down this list.
@@ -30,7 +32,7 @@ class Progress {
   enum class Aim { train, pause, pause_and_save, salvage };
 
   /// It starts where `history` ends. All that is referred to must outlive it.
-  Progress(const job::Job& job, Generation generation, const WorkerPlan& plan, History& history,
+  Progress(const job::Job& job, Generation generation, const Layout& layout, History& history,
            Saver& saver, Actions& actions, Instant now);
 
   void on(const one_step_done& report, Instant now);
@@ -56,11 +58,6 @@ class Progress {
   void postpone(Instant::duration pause) { last_headway_ += pause; }
 
  private:
-  struct OpenStep {
-    StepReport report;
-    int reports = 0;
-  };
-
   void gather(const one_step_done& report);
   void note_steps(Step before, Instant now);
   /// Each returns whether the step after the granted may follow.
@@ -69,6 +66,8 @@ class Progress {
   }
   bool evaluate_if_due();
   bool save_if_due(Instant now);
+  /// The last step that may be granted while the job trains on.
+  Step grant_limit() const;
   void grant_up_to(Step last);
   void send(const StageMessage& message) { actions_.push_back(ToAllStages{message}); }
 
@@ -86,13 +85,14 @@ class Progress {
   Step granted_;
   Step horizon_ = 0;
   Step recorded_;
-  std::deque<OpenStep> open_steps_;  ///< those that follow the history
+  std::deque<GatheredStep> open_steps_;  ///< those that follow the history
   bool is_evaluating_ = false;
   /// By rank, so that the sums do not depend on the order of arrival.
   std::map<int, evaluation_done> evaluation_parts_;
   std::optional<std::string> early_stop_;
   Pace pace_;
   Stragglers stragglers_;
+  LinkWatch link_watch_;
   Instant last_headway_;
 };
 

@@ -29,6 +29,32 @@ void keep_ranks(const HeldParts& parts, std::vector<Seat>& seats) {
 
 bool sits_before(const Seat& a, const Seat& b) { return plan::comes_before(a.member, b.member); }
 
+/// `everyone` is in order, and empty so far.
+std::vector<Seat> seat_whole(const std::vector<LoneReplica>& whole, const Mesh& mesh,
+                             const std::vector<Seat>& everyone) {
+  std::map<MemberId, const Seat*> unseated;
+  for (const Seat& seat : everyone) unseated[seat.member.id] = &seat;
+  std::vector<std::vector<Seat>> replicas(mesh.replicas);
+  for (std::size_t index = 0; index < std::min(whole.size(), replicas.size()); ++index) {
+    for (const MemberId member : whole[index].members) {
+      const Seat& seat = *unseated.extract(member).mapped();
+      replicas[index].push_back(
+          {seat.member, Origin::own, seat.gpu, whole[index].step, whole[index].vote});
+    }
+  }
+  auto next = everyone.begin();
+  for (std::vector<Seat>& replica : replicas) {
+    for (; std::ssize(replica) < mesh.stages * mesh.shards; ++next) {
+      if (unseated.contains(next->member.id)) replica.push_back(*next);
+    }
+  }
+  std::ranges::sort(replicas, sits_before, [](const auto& replica) { return replica.front(); });
+  std::vector<Seat> seats;
+  for (const std::vector<Seat>& replica : replicas)
+    seats.insert(seats.end(), replica.begin(), replica.end());
+  return seats;
+}
+
 }  // namespace
 
 void RecoveryPlanner::record(const state_report& report) {
@@ -42,21 +68,25 @@ void RecoveryPlanner::remove(MemberId member) {
   answers_.erase(member);
 }
 
-LiveState RecoveryPlanner::furthest(const Journal& journal,
-                                    const std::set<MemberId>& without) const {
+std::vector<const state_report*> RecoveryPlanner::trusted(const Journal& journal,
+                                                          const std::set<MemberId>& without) const {
   std::map<MemberId, const Journal::Entry*> listed;
   for (const Journal::Entry& entry : journal.members) listed[entry.member.id] = &entry;
-  LiveState live;
-  std::vector<const state_report*> trusted;
+  std::vector<const state_report*> reports;
   for (const auto& [id, reply] : answers_) {
-    const state_report& report = reply.report;
-    if (without.contains(id) || !is_trusted(report.holding, listed[id], journal.generation))
-      continue;
-    trusted.push_back(&report);
-    live.step = std::max(live.step, report.holding.step);
+    if (!without.contains(id) && is_trusted(reply.report.holding, listed[id], journal.generation))
+      reports.push_back(&reply.report);
   }
+  return reports;
+}
 
-  for (const state_report* report : trusted) {
+LiveState RecoveryPlanner::furthest(const Journal& journal,
+                                    const std::set<MemberId>& without) const {
+  const std::vector<const state_report*> reports = trusted(journal, without);
+  LiveState live;
+  for (const state_report* report : reports) live.step = std::max(live.step, report->holding.step);
+
+  for (const state_report* report : reports) {
     const Holding& holding = report->holding;
     if (holding.step + (holding.in_vote ? 1 : 0) < live.step) continue;
     live.holders.insert(report->member);
@@ -91,6 +121,18 @@ std::optional<LiveState> RecoveryPlanner::live_state(const Journal& journal, con
     places.insert(place_of(answers_.at(member).report.holding, mesh));
   if (std::ssize(places) < mesh.stages * mesh.shards) return std::nullopt;
   return live;
+}
+
+std::optional<LiveState> RecoveryPlanner::lone_state(const Journal& journal, const Mesh& mesh,
+                                                     const std::set<MemberId>& without) const {
+  const std::vector<const state_report*> reports = trusted(journal, without);
+  std::vector<LoneReplica> replicas = whole_replicas(reports, mesh);
+  if (replicas.empty()) return std::nullopt;
+  const Step step = replicas.front().step;
+  return LiveState{.step = step,
+                   .vote = replicas.front().vote,
+                   .steps = gather_steps(reports, step),
+                   .replicas = std::move(replicas)};
 }
 
 std::optional<std::string> RecoveryPlanner::gap_in_parts(const Journal& journal) const {
@@ -133,6 +175,7 @@ std::vector<Seat> RecoveryPlanner::seat(const Mesh& mesh,
     everyone.push_back({reply.member, Origin::peer, reply.report.gpu});
   }
   std::ranges::sort(everyone, sits_before);
+  if (live && !live->replicas.empty()) return seat_whole(live->replicas, mesh, everyone);
 
   std::vector<std::vector<Seat>> places(mesh.stages * mesh.shards);
   std::deque<Seat> empty;

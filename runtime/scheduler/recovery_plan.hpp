@@ -17,6 +17,7 @@
 
 #include "messages/journal.hpp"
 #include "messages/protocol.hpp"
+#include "runtime/scheduler/lone_replicas.hpp"
 #include "runtime/scheduler/parts.hpp"
 
 namespace troupe::scheduler {
@@ -27,13 +28,16 @@ struct LiveState {
   Vote vote;                      ///< that of `step`
   std::vector<StepReport> steps;  ///< the last up to `step`, as far back as any holder has them
   std::set<MemberId> holders;
-  std::optional<HeldParts> parts;  ///< with a partition; it then says who the holders are
+  std::optional<HeldParts> parts;     ///< with a partition; it then says who the holders are
+  std::vector<LoneReplica> replicas;  ///< the same, if they step alone; the slowest first
 };
 
 struct Seat {
   Member member;
   Origin origin = Origin::peer;
-  int gpu = -1;  ///< the one that it has opened, if any
+  int gpu = -1;       ///< the one that it has opened, if any
+  Step own_step = 0;  ///< of a replica that steps alone
+  Vote own_vote;
 };
 
 /// The members' answers to one generation's freeze.
@@ -50,6 +54,10 @@ class RecoveryPlanner {
 
   /// None if there is no whole model. `mesh` matters only for the shape of a replica.
   std::optional<LiveState> live_state(const Journal& journal, const Mesh& mesh,
+                                      const std::set<MemberId>& without = {}) const;
+
+  /// The same, for replicas that step alone.
+  std::optional<LiveState> lone_state(const Journal& journal, const Mesh& mesh,
                                       const std::set<MemberId>& without = {}) const;
 
   /// Why a partition's parts are of no use, if members hold some.
@@ -71,6 +79,8 @@ class RecoveryPlanner {
     state_report report;
   };
 
+  std::vector<const state_report*> trusted(const Journal& journal,
+                                           const std::set<MemberId>& without) const;
   /// All that are at the furthest step or can roll forward, whether or not that is the whole state.
   LiveState furthest(const Journal& journal, const std::set<MemberId>& without) const;
   /// By the generation that dealt them.

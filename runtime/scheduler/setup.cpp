@@ -50,10 +50,12 @@ void Setup::load() {
       actions_.push_back(
           IntroduceStage{member_at(plan.rank), member_at(peer), {generation_, peer}});
     }
+    const Seat& seat = decision_.seats[plan.rank];
     actions_.push_back(ToWorker{
         member_at(plan.rank),
-        init_train{generation_, plan, decision_.step, decision_.seats[plan.rank].origin,
-                   decision_.vote, decision_.checkpoint, decision_.tables, decision_.redeal}});
+        init_train{generation_, plan, decision_.step, seat.origin,
+                   seat.own_step > 0 ? seat.own_vote : decision_.vote, decision_.checkpoint,
+                   decision_.tables, decision_.redeal, seat.own_step}});
   }
 }
 
@@ -82,10 +84,12 @@ void Setup::sync_weights() {
   await_all(Part::copying);
   const int places = workers() / decision_.mesh().replicas;
   std::vector<weights_sync> orders(places, {.generation = generation_, .holders = 0});
-  for (int rank = 0; rank < workers(); ++rank) {
-    if (decision_.seats[rank].origin == Origin::peer) continue;
+  for (int rank = workers(); rank-- > 0;) {
+    const Seat& seat = decision_.seats[rank];
+    if (seat.origin == Origin::peer) continue;
     weights_sync& order = orders[rank % places];
-    if (order.holders++ == 0) order.source_replica = rank / places;
+    ++order.holders;
+    if (seat.own_step <= decision_.step) order.source_replica = rank / places;
   }
   for (int rank = 0; rank < workers(); ++rank) {
     actions_.push_back(ToDevice{member_at(rank), orders[rank % places]});

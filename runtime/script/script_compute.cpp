@@ -148,8 +148,12 @@ void ScriptCompute::update(const worker::Update& update, training::Sync& sync) {
     pending_loss_ = update.loss;
     return;
   }
-  give_gradients(update, sync, context_.lends_gradients);
-  buffers().commit();
+  if (update.gradient_divisor > 0) {
+    give_gradients(update, sync, context_.lends_gradients);
+    buffers().commit();
+  } else {
+    drop_gradients();
+  }
   give_update_turn(update.loss);
 }
 

@@ -54,6 +54,8 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
                       : comm::Progress::caller,
       .stop = connection_.stop,
       .notice = connection_.notice,
+      .gateway = connection_.gateway,
+      .encrypt = cluster.encrypt,
   };
   groups_.push_back(device.backend().connect(options));
 
@@ -66,6 +68,7 @@ Groups::Groups(device::Device& device, const job::Cluster& cluster, const Worker
     if (use == GroupUse::replicas) rings_.push_back(group.get());
     if (use == GroupUse::shards) shards_ = group.get();
     if (use == GroupUse::parity) parity_ = group.get();
+    if (use == GroupUse::voters) voters_ = group.get();
     if (device::takes_gpu_paths(device_.kind())) connect(*group, use);
     groups_.push_back(std::move(group));
   }

@@ -26,6 +26,8 @@ class Groups {
   comm::Group& group_for(const GroupPlan& plan) const;
 
   comm::Group& job() const { return *groups_.front(); }
+  /// Those that take each step together. Null for a worker that steps alone.
+  comm::Group* voters() const { return plan_.steps_alone ? voters_ : &job(); }
   /// Null unless layers are sharded.
   comm::Group* shards() const { return shards_; }
   /// Null unless the generation keeps parity.
@@ -61,6 +63,7 @@ class Groups {
   std::vector<comm::Group*> rings_;
   comm::Group* shards_ = nullptr;
   comm::Group* parity_ = nullptr;
+  comm::Group* voters_ = nullptr;
 };
 
 /// Orders all of `works` before the device's next computation, and empties the list.

@@ -31,7 +31,7 @@ StepOutcome judge(const job::Train& train, const Vote& vote, Step step) {
 
 double gradient_divisor(const job::Train& train, const Vote& vote) {
   constexpr double guard = 1e-6;  // as in PyTorch's clip_grad_norm_
-  const auto count = static_cast<double>(vote.gradient_count);
+  const auto count = static_cast<double>(vote.count);
   if (!train.clip_norm || count == 0) return count;
   return count * std::max(1.0, (vote.gradient_norm / count + guard) / *train.clip_norm);
 }
@@ -47,8 +47,12 @@ Update update_for(const job::Job& job, const Vote& vote, Step step, Step last_st
 }
 
 StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double time) {
-  return {step, outcome, mean(vote.loss, vote.count), mean(vote.gradient_norm, vote.gradient_count),
-          time};
+  return {.step = step,
+          .outcome = outcome,
+          .loss = mean(vote.loss, vote.count),
+          .gradient_norm = mean(vote.gradient_norm, vote.count),
+          .time = time,
+          .count = vote.count};
 }
 
 void SynchronousTrainer::freeze(state_report& report) {
@@ -61,8 +65,16 @@ void SynchronousTrainer::freeze(state_report& report) {
 void SynchronousTrainer::enter(const init_train& order, const CheckpointFiles& checkpoint,
                                const std::stop_token& stop) {
   const Coordinate at = order.plan.coordinate();
-  once_synced_ = {order.generation, order.step, at.stage, at.shard, false, order.vote};
-  if (order.origin == Origin::own) once_synced_.parts = holding_.parts;
+  start_ = order.step;
+  once_synced_ = order.origin == Origin::own
+                     ? holding_
+                     : Holding{.replica_since = order.generation, .replica = at.replica};
+  once_synced_.generation = order.generation;
+  once_synced_.step = std::max(order.step, order.own_step);
+  once_synced_.stage = at.stage;
+  once_synced_.shard = at.shard;
+  once_synced_.in_vote = false;
+  once_synced_.last_vote = order.vote;
   const auto is_unused = [&](const Part& part) {
     return part.generation != order.redeal.from.generation;
   };
@@ -72,21 +84,30 @@ void SynchronousTrainer::enter(const init_train& order, const CheckpointFiles& c
   has_stepped_ = false;
   origin_ = order.origin;
   stop_ = stop;
-  unrecorded_.clear();
+  std::erase_if(unrecorded_, [&](const StepReport& report) {
+    return report.step <= order.step || origin_ != Origin::own;
+  });
   activity_.show_step(order.step);
 
   if (origin_ != Origin::own) holding_ = {};
   load(order);
   if (origin_ == Origin::checkpoint) restore(checkpoint);
+  if (origin_ == Origin::checkpoint && rounds()) rounds()->start_at(order.step);
   if (origin_ != Origin::own) return;
-  if (holding_.step < order.step) commit(order.vote, /*is_own=*/false);
+  if (const Step step = once_synced_.step; holding_.step < step) {
+    const StepOutcome outcome = commit(order.vote, /*is_own=*/false);
+    if (step > order.step)
+      unrecorded_.push_back(report_of(order.vote, step, outcome, os::unix_time()));
+  }
   holding_ = once_synced_;
 }
 
 void SynchronousTrainer::sync(const weights_sync& order) {
+  if (rounds()) rounds()->rejoin(/*is_holder=*/origin_ != Origin::peer);
   transfer({order.source_replica, order.holders, origin_});
   holding_ = once_synced_;
   if (part_.partition.ranges > 0) holding_.parts.push_back(part_);
+  advance_rounds(start_);
 }
 
 void SynchronousTrainer::run(const run_steps& order, const StepListener& listener) {
@@ -94,8 +115,9 @@ void SynchronousTrainer::run(const run_steps& order, const StepListener& listene
     unrecorded_.pop_front();
   Batch batch{order.first, order.seed, order.cursor};
   for (; batch.step <= order.last && !stop_.stop_requested(); ++batch.step) {
-    take_step(batch, order.instructions);
-    listener.on_step(unrecorded_.back());
+    if (batch.step > holding_.step) take_step(batch, order.instructions);
+    advance_rounds(batch.step);
+    listener.on_step(unrecorded_.at(batch.step - unrecorded_.front().step));
     batch.cursor.offset += order.samples;
   }
 }
@@ -127,13 +149,21 @@ void SynchronousTrainer::take_step(const Batch& batch, const Instructions& instr
   end_step(unrecorded_.emplace_back(report_of(result, batch.step, outcome, os::unix_time())));
 }
 
+void SynchronousTrainer::advance_rounds(Step step) {
+  if (!rounds()) return;
+  activity_.show(Doing::averaging);
+  rounds()->advance(step);
+}
+
 StepOutcome SynchronousTrainer::commit(const Vote& vote, bool is_own) {
   Holding after = holding_;
   after.in_vote = false;
   after.last_vote = vote;
   const StepOutcome outcome = judge(job_.train, vote, ++after.step);
   holding_ = {};
-  if (outcome == StepOutcome::applied) {
+  // The other replicas may have had the whole batch, and a script's schedules must keep up with
+  // them.
+  if (outcome == StepOutcome::applied || (outcome == StepOutcome::skipped_empty && rounds())) {
     Update change = update_for(job_, vote, after.step, last_step_);
     change.is_from_own_vote = is_own;
     update(change);

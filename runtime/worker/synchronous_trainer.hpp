@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "runtime/job/job.hpp"
+#include "runtime/worker/rounds.hpp"
 #include "runtime/worker/trainer.hpp"
 
 namespace troupe::worker {
@@ -16,7 +17,7 @@ struct Batch {
 };
 
 struct Update {
-  double gradient_divisor = 1;         ///< the count, and clipping
+  double gradient_divisor = 1;  ///< the count, and clipping; 0 if a replica had nothing to step on
   std::vector<double> learning_rates;  ///< by parameter group
   bool is_from_own_vote = true;        ///< false where another rank has told of the result
   double loss = 0;                     ///< the step's mean
@@ -50,6 +51,8 @@ StepReport report_of(const Vote& vote, Step step, StepOutcome outcome, double ti
 ///    to come, so after a loss all either have the old state and its parity, or can roll forward.
 /// 6. A rank keeps the part that it was dealt before until a step is granted, as all then have
 ///    their new ones.
+/// 7. A replica that steps alone has a vote of its own, so all this holds within it. A generation
+///    begins at the slowest one's step, and the others leave out the steps that they have taken.
 class SynchronousTrainer : public Trainer {
  public:
   void freeze(state_report& report) override;
@@ -82,12 +85,15 @@ class SynchronousTrainer : public Trainer {
   virtual void compute(const Batch& batch, const Instructions& instructions) = 0;
   /// The gradients are then finished, and outlast `disconnect`, so `update` can follow that.
   virtual void agree() = 0;
-  /// A collective over the whole job. Whoever passes it knows that all ranks have entered it.
+  /// A collective over the job, or the replica. Whoever passes it knows that all have entered it.
   virtual Vote vote() = 0;
   /// It waits for no one. A step that is skipped has none.
   virtual void update(const Update& update) = 0;
-  /// Any exchange that follows the update. Adds the losses and the idle share to the report.
+  /// Adds the losses and the times to the report.
   virtual void end_step(StepReport& report) = 0;
+
+  /// Null unless replicas step alone.
+  virtual Rounds* rounds() { return nullptr; }
 
   // With a partition.
   /// Works out the parity that the state will have after `update`, and changes nothing else.
@@ -98,6 +104,7 @@ class SynchronousTrainer : public Trainer {
   virtual void drop_earlier_part() {}
 
   void take_step(const Batch& batch, const Instructions& instructions);
+  void advance_rounds(Step step);
   /// Does what the vote of the next step calls for.
   StepOutcome commit(const Vote& vote, bool is_own);
 
@@ -105,10 +112,11 @@ class SynchronousTrainer : public Trainer {
   std::stop_token stop_;
   Holding holding_;
   Holding once_synced_;
-  Part part_;  ///< this generation's
+  Part part_;       ///< this generation's
+  Step start_ = 0;  ///< of this generation
   bool has_stepped_ = false;
   Origin origin_ = Origin::peer;
-  std::deque<StepReport> unrecorded_;  ///< this generation's, which the history may still lack
+  std::deque<StepReport> unrecorded_;  ///< those that the history may still lack
 };
 
 }  // namespace troupe::worker

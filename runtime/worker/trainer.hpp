@@ -10,7 +10,7 @@
 #include <stop_token>
 
 #include "messages/protocol.hpp"
-#include "runtime/comm/rendezvous.hpp"
+#include "runtime/comm/backend.hpp"
 #include "runtime/worker/activity_board.hpp"
 #include "runtime/worker/shape_table.hpp"
 
@@ -40,6 +40,7 @@ struct Connection {
   std::function<void(ShapeUse, ShapeDefinition)> define_shapes;
   std::shared_ptr<ActivityBoard> activity;            ///< where waits for another stage are shown
   std::function<void(std::vector<Reading>)> observe;  ///< any thread may call it
+  net::Gateway* gateway = nullptr;                    ///< the process's
 };
 
 /// This rank's part of an evaluation.

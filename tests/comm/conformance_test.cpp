@@ -44,7 +44,7 @@ TEST_CASE("mismatched collectives give an error that names both ranks and both c
   });
 }
 
-TEST_CASE("unchecked, Gloo reports a mismatch at the deadline and sums nothing") {
+TEST_CASE("unchecked, TCP reports a mismatch at the deadline and sums nothing") {
   auto options = over_gloo.options(2);
   options.timeout = short_timeout;
   with_groups(over_gloo, options, [](Group& group) {
@@ -82,7 +82,6 @@ TEST_CASE("a timeout names the rank that never arrived") {
   });
 }
 
-// On Gloo this pins how `Wire::close` and `Transfer::interrupt` get past its inert `abort`.
 TEST_CASE("an abort from another thread ends a wait") {
   for_each_cpu_group([](const CpuGroup& kind) {
     for (const int ranks : {2, 4}) {

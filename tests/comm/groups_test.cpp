@@ -40,7 +40,7 @@ TEST_CASE("connecting names the ranks that never arrived") {
 }
 
 TEST_CASE("a stop ends an attempt to connect, at any stage") {
-  for (const std::string stage : {"shm/offer", "shm/obstacle", "gloo-arrived", "/gloo/", "ready"}) {
+  for (const std::string stage : {"shm/offer", "shm/obstacle", "tcp/endpoint", "tcp/ready"}) {
     const auto rendezvous = std::make_shared<StoppingRendezvous>(stage);
     auto options = two_level.options(3);
     options.rendezvous = rendezvous;

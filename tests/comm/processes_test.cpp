@@ -83,7 +83,7 @@ void forbid_segments() {
   ensure(::setrlimit(RLIMIT_FSIZE, &small) == 0, "a limit can be lowered");
 }
 
-TEST_CASE("if one rank cannot make its segment, all use Gloo and say so") {
+TEST_CASE("if one rank cannot make its segment, all use TCP and say so") {
   for (const int hosts : {1, 2}) {
     const CpuGroup kind = {"", CpuTransport::automatic, hosts};
     expect_success(launch(kind.options(4), [&](GroupOptions own) {

@@ -21,7 +21,7 @@ troupe_pytest(end-to-end-training FILES
   test_training.py test_optimizers.py test_models.py test_data.py)
 troupe_pytest(end-to-end-files FILES test_output.py test_changed_folder.py test_bad_input.py)
 troupe_pytest(end-to-end-processes FILES test_roles.py test_failures.py)
-troupe_pytest(end-to-end-collectives FILES test_sharding.py test_weight_averaging.py)
+troupe_pytest(end-to-end-collectives FILES test_sharding.py)
 troupe_pytest(end-to-end-pipelines FILES
   test_pipelines.py test_stage_boundaries.py test_plan.py)
 troupe_pytest(end-to-end-reproducible FILES test_reproducible.py)

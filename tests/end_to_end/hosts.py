@@ -13,15 +13,12 @@ from typing import Any
 
 import pytest
 
+from bench.network.link import ip
 from tests.end_to_end.harness import NODE, Process, Troupe
 
 AGENT_PORT = 29401
 # Mounts over each folder before "--", and then runs the rest.
 WITH_OWN_FOLDERS = 'until [ "$1" = -- ]; do mount -t tmpfs own "$1"; shift; done; shift; exec "$@"'
-
-
-def ip(*words: object) -> None:
-    subprocess.run(["ip", *map(str, words)], check=True, capture_output=True, timeout=60)
 
 
 @dataclass

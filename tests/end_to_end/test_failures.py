@@ -132,13 +132,13 @@ def test_sigkill_leaves_no_process_and_no_segment(troupe: Troupe) -> None:
     assert [path for path in segments if Path(path).exists()] == []
 
 
-def test_without_room_for_shared_memory_gloo_takes_over(troupe: Troupe) -> None:
+def test_without_room_for_shared_memory_tcp_takes_over(troupe: Troupe) -> None:
     def limit_file_size() -> None:  # which counts against a segment as a full /dev/shm would
         resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 10, 64 << 10))
 
     case = mlp_case(troupe)
     process = troupe.launch(case.job(TWO_WORKERS), preexec_fn=limit_file_size).expect(DONE)
-    assert process.stderr.count("using Gloo instead") == 1, process.stderr
+    assert process.stderr.count("using TCP instead") == 1, process.stderr
     assert_matches(troupe.run(), case.expected(TWO_WORKERS))
 
     insistent = case.job(TWO_WORKERS | {"cluster.transport": "shm"})

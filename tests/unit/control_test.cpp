@@ -85,7 +85,8 @@ TEST_CASE("no step is granted while the best checkpoint is being written") {
   const events::Past past{.step = 1, .evaluations = evaluations_of("loss", {3})};
   scheduler::History history(job, {160, 16, 10, 1}, past, actions);
   scheduler::Saver saver(job.checkpoint, 0, actions, {});
-  scheduler::Progress progress(job, 1, {}, history, saver, actions, {});
+  scheduler::Progress progress(job, 1, {.plans = {{}}, .addresses = {""}}, history, saver, actions,
+                               {});
   const auto grants = [&] {
     progress.advance(scheduler::Progress::Aim::train, {});
     return std::ranges::any_of(actions, [](const auto& action) {

@@ -20,7 +20,7 @@ std::vector<MemberId> table_after(const std::vector<Member>& arrivals, const Mes
   scheduler::RecoveryPlanner planner;
   for (const Member& member : arrivals) {
     membership.add({member}, {});
-    membership.mark_ready(member.id);
+    membership.mark_ready({member.id});
     if (member.role != worker_role) continue;
     planner.ask(member);
     planner.record({.member = member.id});

@@ -4,9 +4,9 @@
 #include "messages/text.hpp"
 #include "runtime/comm/cpu/solo_group.hpp"
 #include "runtime/comm/cpu_backend.hpp"
-#include "runtime/comm/gloo/group.hpp"
 #include "runtime/comm/joining.hpp"
 #include "runtime/comm/shm/group.hpp"
+#include "runtime/comm/tcp/group.hpp"
 
 namespace troupe::comm {
 namespace {
@@ -22,23 +22,23 @@ class CpuBackend final : public Backend {
     const auto deadline = Clock::now() + options.timeout;
     const auto ranks = options.hosts.size();
     const std::set hosts(options.hosts.begin(), options.hosts.end());
-    const bool only_gloo = transport_ == CpuTransport::gloo;
+    const bool only_tcp = transport_ == CpuTransport::gloo;
     const bool only_shm = transport_ == CpuTransport::shm;
 
-    if (ranks == 1) return make_solo_group(options, only_gloo ? "gloo" : "shm");
+    if (ranks == 1) return make_solo_group(options, only_tcp ? "gloo" : "shm");
     if (only_shm && hosts.size() > 1) {
       throw std::invalid_argument("shared memory cannot join the hosts " + printable(join(hosts)));
     }
-    if (only_gloo || hosts.size() == ranks) return gloo::connect_group(options, {}, deadline);
+    if (only_tcp || hosts.size() == ranks) return tcp::connect_group(options, {}, deadline);
 
     auto sharing = shm::share_memory(options, deadline);
     if (!sharing.obstacle.empty()) {
       const auto trouble = "no shared memory: " + sharing.obstacle;
       if (only_shm) throw Error(Error::Kind::peer_failed, trouble);
-      if (options.notice) options.notice(trouble + "; using Gloo instead, which is slower");
-      return gloo::connect_group(options, {}, deadline);
+      if (options.notice) options.notice(trouble + "; using TCP instead, which is slower");
+      return tcp::connect_group(options, {}, deadline);
     }
-    if (hosts.size() > 1) return gloo::connect_group(options, std::move(sharing.segment), deadline);
+    if (hosts.size() > 1) return tcp::connect_group(options, std::move(sharing.segment), deadline);
     return std::make_unique<shm::ShmGroup>(std::move(sharing.segment), options);
   }
 

@@ -46,6 +46,8 @@ struct Cluster {
   std::vector<std::string> hosts;  ///< their agents, as HOST:PORT
   std::int64_t samplers = 0;
   std::string interface;
+  bool encrypt = true;
+  std::vector<std::int64_t> ports;          ///< the first and the last; empty for any
   std::int64_t servers = 0;                 ///< the job's own
   std::vector<std::string> shared_servers;  ///< in their place, as HOST:PORT
   std::string group;                        ///< the job's name on those

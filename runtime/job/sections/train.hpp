@@ -23,6 +23,19 @@ inline constexpr std::array mode_names = {"sync", "half_async", "async", "geo"};
 enum class Precision { float32, bfloat16, tf32 };
 enum class OnNonFinite { fail, skip };
 enum class Average { gradients, weights };
+/// How numbers travel between replicas.
+enum class Wire { float32, bfloat16, int8, int4 };
+inline constexpr std::array wire_names = {"float32", "bfloat16", "int8", "int4"};
+
+/// The optimizer that steps on the mean change of replicas that step alone.
+struct Outer {
+  double lr = 1;
+  double momentum = 0;
+  bool nesterov = false;
+  std::int64_t fragments = 1;
+  std::int64_t overlap = 0;  ///< in steps
+  Wire wire = Wire::float32;
+};
 
 /// One of several losses.
 struct NamedLoss {
@@ -46,6 +59,7 @@ struct Train {
   OnNonFinite non_finite = OnNonFinite::fail;
   Average average = Average::gradients;
   std::int64_t average_every = 1;
+  Wire wire = Wire::float32;
   bool reproducible = false;
   std::optional<std::int64_t> patience;  ///< evaluations with no gain, after which the run ends
   double min_delta = 0;                  ///< the least change that counts as a gain

@@ -129,6 +129,9 @@ void Console::show(const events::Stepped& stepped) {
     for_bar_ = for_line_ = {.start_time = report.time};
   }
   latest_time_ = std::max(latest_time_, report.time);  // steps that are dealt out overtake
+  wire_bytes_ += report.wire_bytes;
+  step_seconds_ += report.seconds;
+  idle_seconds_ += report.seconds * report.idle_share;
   for_bar_.add(stepped);
   for_line_.add(stepped);
   const auto is_due = [&](const Stretch& stretch, double period) {
@@ -234,6 +237,17 @@ void Console::show(const events::Sample& sample) {
   std::istringstream lines(sample.text);
   say("sample:");
   for (std::string line; std::getline(lines, line);) say("  " + printable(line));
+}
+
+void Console::show_traffic() {
+  if (wire_bytes_ == 0) return;
+  std::string line =
+      concat("the workers sent ", with_decimals(static_cast<double>(wire_bytes_) / 1e6, 1), " MB");
+  if (step_seconds_ > 0) {
+    line += concat(", and computed for ", std::llround(100 * (1 - idle_seconds_ / step_seconds_)),
+                   "% of the time");
+  }
+  say(line);
 }
 
 double Console::training_seconds() const {

@@ -35,6 +35,8 @@ class Console {
   void show(const events::Observed& observed);
   void show(const events::Sample& sample);
 
+  /// What the steps so far have sent, if anything, and how much of their time they computed.
+  void show_traffic();
   /// Seconds from the first step to the last so far.
   double training_seconds() const;
 
@@ -67,6 +69,9 @@ class Console {
   std::optional<StepReport> first_;  ///< of this generation
   std::optional<double> first_time_;
   double latest_time_ = 0;
+  std::int64_t wire_bytes_ = 0;
+  double step_seconds_ = 0;
+  double idle_seconds_ = 0;
   Stretch for_bar_;
   Stretch for_line_;
 };

@@ -97,6 +97,7 @@ void Gauges::on(const events::Stepped& stepped) {
   latest_ = stepped;
   step_ = stepped.report.step;
   samples_ += stepped.samples;
+  wire_bytes_ += stepped.report.wire_bytes;
   if (stepped.report.outcome != StepOutcome::applied) ++skipped_steps_;
 }
 
@@ -115,6 +116,7 @@ std::string Gauges::exposition() const {
   for (const auto& [role, count] : members_) members.emplace_back(label("role", role), count);
   page.add("members", "Processes with a rank.", members);
   page.add_one("samples_total", "Samples in the steps that were taken.", samples_);
+  page.add_one("wire_bytes_total", "Bytes that the workers have sent over TCP.", wire_bytes_);
   page.add_one("skipped_steps_total", "Steps that changed no weight.", skipped_steps_);
   page.add_one("members_lost_total", "Members that were lost.", losses_of_members_);
   page.add_one("recoveries_total", "Failures that the job has got over.", recoveries_);

@@ -44,6 +44,7 @@ class Gauges {
   std::optional<events::Stepped> latest_;
   std::vector<Total> evaluation_;
   std::int64_t samples_ = 0;
+  std::int64_t wire_bytes_ = 0;
   std::int64_t skipped_steps_ = 0;
   std::int64_t losses_of_members_ = 0;
   std::int64_t recoveries_ = 0;

@@ -276,6 +276,7 @@ void Publisher::publish_results(const events::Ended& ended) {
     throw std::runtime_error(concat(
         error.what(), "; the last step is saved, and the same command writes the model from it"));
   }
+  console_.show_traffic();
   console_.say(concat("done: ", counted(ended.step, "step"), " in ", std::fixed,
                       std::setprecision(1), console_.training_seconds(), " s; ", result_of(job_)));
 }

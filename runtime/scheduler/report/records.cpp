@@ -41,7 +41,9 @@ OrderedJson record_of(const events::Stepped& stepped, double /*now*/) {
                         {"lr", stepped.learning_rate},
                         {"samples", stepped.samples},
                         {"gradient_norm", report.gradient_norm},
-                        {"idle", std::round(report.idle_share * 1000) / 1000}};
+                        {"idle", std::round(report.idle_share * 1000) / 1000},
+                        {"wire_bytes", report.wire_bytes}};
+  if (report.seconds > 0) record["seconds"] = std::round(report.seconds * 1e6) / 1e6;
   for (const Total& part : report.losses) record["losses"][part.name] = part.mean();
   if (report.outcome != StepOutcome::applied) {
     record["skipped"] = report.outcome == StepOutcome::skipped_empty ? "empty" : "non_finite";

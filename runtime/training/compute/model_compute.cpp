@@ -87,7 +87,7 @@ class ModelCompute : public Compute {
 
   void see_vote(const Vote& vote) override {
     executor_->release_staging();
-    probe_->see_result(vote.loss / static_cast<double>(vote.count), vote.gradient_count);
+    probe_->see_result(vote.loss / static_cast<double>(vote.count), vote.count);
     if (!vote.finite) end_step();  // as the job may end with it
   }
 
@@ -171,9 +171,8 @@ class WholeModel : public ModelCompute {
   }
 
   void update(const worker::Update& update, Sync& sync) override {
-    if (job().train.infer) return;
-    // A replica that steps alone may have had nothing of a short batch.
-    if (update.gradient_divisor > 0) optimizer_.step(update, sync.gradients(), sync.used());
+    if (job().train.infer || update.gradient_divisor == 0) return;
+    optimizer_.step(update, sync.gradients(), sync.used());
     buffers_.commit();
   }
 

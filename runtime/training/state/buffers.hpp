@@ -30,9 +30,11 @@ class Buffers {
   plan::Span all() const { return {0, std::ssize(live_)}; }
   /// Commits the live values, which were written from outside.
   void adopt() const { copy(all(), live_, committed_.parts); }
+  /// For a replica that steps alone: its first micro-batch takes the place of micro-batch 0.
+  void follow(std::int64_t micro_batch) { followed_ = micro_batch; }
   /// After a forward pass that may have written these.
   void end_pass(plan::Span written, std::int64_t micro_batch) const {
-    if (micro_batch == 0) copy(written, live_, proposed_.parts);
+    if (micro_batch == followed_) copy(written, live_, proposed_.parts);
     copy(written, committed_.parts, live_);
   }
   void restore() const { copy(all(), committed_.parts, live_); }
@@ -62,6 +64,7 @@ class Buffers {
   std::vector<at::Tensor> live_;
   Copy proposed_;
   Copy committed_;
+  std::int64_t followed_ = 0;
 };
 
 }  // namespace troupe::training

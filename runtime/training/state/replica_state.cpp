@@ -1,5 +1,6 @@
 #include "runtime/training/state/replica_state.hpp"
 
+#include <map>
 #include <memory>
 
 #include <ATen/ops/empty.h>
@@ -91,6 +92,21 @@ std::vector<std::int64_t> StateTensor::shape() const {
 void StateTensor::take_from(const at::Tensor& whole) const {
   const at::Tensor own = block ? block->cut_from(whole) : whole;
   value.copy_(piece ? part_of(own.flatten(), piece->in(piece->own)) : own);
+}
+
+std::vector<StateTensor> beside_weights(const ReplicaState& state, const Trained& trained,
+                                        const std::vector<at::Tensor>& values,
+                                        const std::string& prefix) {
+  std::map<std::string, const StateTensor*> by_key;
+  for (const StateTensor& tensor : state.tensors) by_key[tensor.key] = &tensor;
+  std::vector<StateTensor> tensors;
+  for (const at::Tensor& value : values) {
+    const std::string& name = trained.parameters[tensors.size()]->name;
+    const StateTensor& weights = *by_key.at(checkpoint::model_key(name));
+    tensors.push_back(
+        {prefix + name, value, weights.block, false, prefix + name, weights.is_saved_here});
+  }
+  return tensors;
 }
 
 void load_state(const ReplicaState& state, const worker::CheckpointFiles& checkpoint) {

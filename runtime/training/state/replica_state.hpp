@@ -10,6 +10,7 @@
 #include "runtime/training/groups.hpp"
 #include "runtime/training/state/block.hpp"
 #include "runtime/training/state/stored_state.hpp"
+#include "runtime/training/state/trained.hpp"
 #include "runtime/worker/synchronous_trainer.hpp"
 
 namespace troupe::training {
@@ -35,6 +36,7 @@ struct StateTensor {
   std::string needs;
   bool is_saved_here = true;  ///< false where an earlier stage holds it too
   std::optional<Piece> piece;
+  bool is_of_one_replica = false;  ///< each has its own, under its own key
 
   /// As it is saved.
   std::vector<std::int64_t> shape() const;
@@ -54,7 +56,14 @@ struct ReplicaState {
   /// Optional: by a stored tensor's key and shape, whether `load_rest` has use for it.
   std::function<bool(const std::string&, at::IntArrayRef)> is_of_rest;
   int most_writers = plan::most_writers;
+  int first_writer = 0;  ///< among the replicas; it writes the rest
 };
+
+/// Names `values`, one for each trained parameter, with `prefix` and the parameter's name. They are
+/// sharded and saved as the weights in `state` are, and a checkpoint may lack them.
+std::vector<StateTensor> beside_weights(const ReplicaState& state, const Trained& trained,
+                                        const std::vector<at::Tensor>& values,
+                                        const std::string& prefix);
 
 /// What may be lacking keeps its value. Throws `InputError` if the checkpoint does not fit.
 void load_state(const ReplicaState& state, const worker::CheckpointFiles& checkpoint);

@@ -26,19 +26,25 @@ std::int64_t bytes_of(const StateTensor& own) {
   return c10::multiply_integers(own.shape()) * own.value.element_size();
 }
 
-/// The same on all of a stage's workers, but for the rest, which its first replica has to write.
+/// The same on all of a stage's workers, but for what only one replica can write.
 std::vector<Assigned> assign(const ReplicaState& state, const WorkerPlan& plan) {
   std::vector<StateTensor> tensors = state.tensors;
-  std::erase_if(tensors, [](const StateTensor& own) { return !own.is_saved_here; });
+  std::erase_if(tensors,
+                [](const StateTensor& own) { return !own.is_saved_here || own.is_of_one_replica; });
   std::vector<std::int64_t> bytes(tensors.size());
   std::ranges::transform(tensors, bytes.begin(), bytes_of);
   const int writers = plan.partition.ranges > 1 ? plan.mesh.replicas
                                                 : std::min(plan.mesh.replicas, state.most_writers);
   std::vector<Assigned> assigned;
   for (const int writer : plan::deal_by_size(bytes, writers))
-    assigned.push_back({tensors[assigned.size()], writer});
-  if (plan.coordinate().replica == 0 && state.save_rest) {
-    for (const auto& [key, tensor] : state.save_rest()) assigned.push_back({{key, tensor}});
+    assigned.push_back({tensors[assigned.size()], state.first_writer + writer});
+  const int replica = plan.coordinate().replica;
+  for (const StateTensor& own : state.tensors) {
+    if (own.is_saved_here && own.is_of_one_replica) assigned.push_back({own, replica});
+  }
+  if (replica == state.first_writer && state.save_rest) {
+    for (const auto& [key, tensor] : state.save_rest())
+      assigned.push_back({{key, tensor}, replica});
   }
   // Widest types first, so that each tensor is aligned in its file.
   std::ranges::stable_sort(assigned, std::greater{},

@@ -88,12 +88,14 @@ class StoredState {
     return checkpoint::tensor_in(entry.file, wanted);
   }
 
-  /// Those that are not the model's, and that `is_wanted` if that is given.
+  /// Those that are not the model's or the replicas' exchanges', and that `is_wanted` if that is
+  /// given.
   TensorMap rest(
       const std::function<bool(const std::string&, at::IntArrayRef)>& is_wanted = {}) const {
     TensorMap tensors;
     for (const auto& [key, entry] : entries_) {
-      if (key.starts_with(checkpoint::model_key("")) ||
+      if (key.starts_with(checkpoint::model_key("")) || key.starts_with(checkpoint::outer_prefix) ||
+          key.starts_with(checkpoint::residual_prefix) ||
           (is_wanted && !is_wanted(key, entry.raw->shape)))
         continue;
       tensors[key] = find(key, entry.raw->shape);

@@ -39,9 +39,6 @@ SummedGradients::SummedGradients(const job::Job& job, const Trained& trained,
   const std::int64_t bytes = bucket_bytes(job, trained.options.device());
   buckets_ = plan::cut_into_buckets(trained.layout, bytes / gradients().element_size());
   if (!buckets_.empty()) buckets_.back().elements.end = gradients().numel();  // with the flags
-  for (const plan::Bucket& bucket : buckets_) {
-    bucket_values_.push_back(part_of(gradients(), bucket.elements));
-  }
 
   const std::vector<at::Tensor> places = trained.parts_of(gradients());
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
@@ -57,7 +54,7 @@ SummedGradients::SummedGradients(const job::Job& job, const Trained& trained,
 Voter::Layout SummedGradients::join(const Groups& groups) {
   const WorkerPlan& plan = groups.plan();
   groups_ = &groups;
-  sums_ = groups.has_replicas() && !steps_alone();
+  sums_ = groups.has_replicas() && !plan.steps_alone;
   std::map<std::size_t, std::vector<at::Tensor>> sums_of;
   for (std::size_t index = 0; index < parameters_.size(); ++index)
     sums_of[index] = {parameters_[index]->gradient};
@@ -70,7 +67,7 @@ Voter::Layout SummedGradients::join(const Groups& groups) {
       sums_ ? plan::share_of(size, plan.mesh.replicas, replica) : plan::Span{0, size};
   for (const plan::Span run : runs_to_measure(trained_, share, plan))
     measured_.push_back(part_of(gradients(), run));
-  return sums_ ? Voter::Layout{} : Voter::Layout{plan.mesh.replicas, replica};
+  return {};
 }
 
 void SummedGradients::measure(const at::Tensor& squares, bool is_exact) const {
@@ -115,15 +112,20 @@ void SummedGradients::start_complete_buckets() {
 
 void SummedGradients::start(std::size_t bucket) {
   if (bucket + 1 == buckets_.size()) upload_flags();
-  reductions_.push_back(groups_->ring(bucket).all_reduce(comm::buffer_of(bucket_values_[bucket]),
-                                                         comm::Reduction::sum));
+  start_sum(groups_->ring(bucket), buckets_[bucket].elements);
+}
+
+void SummedGradients::start_sum(comm::Group& ring, plan::Span elements) {
+  comm::Buffer part = comm::buffer_of(gradients());
+  part.data = static_cast<std::byte*>(part.data) + elements.begin * gradients().element_size();
+  part.count = elements.size();
+  reductions_.push_back(ring.all_reduce(part, comm::Reduction::sum));
 }
 
 void SummedGradients::agree() {
   complete_leading(parameters_.size());
-  if (reductions_.empty() && tied_->is_empty()) return;
-  if (reductions_.empty()) upload_flags();
-  order_before_compute(reductions_);
+  if (started_ == 0 && tied_->is_empty()) return;
+  started_ == 0 ? upload_flags() : finish_sums();
   tied_->add_up(flags());
   download_flags();
 }

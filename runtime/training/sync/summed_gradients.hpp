@@ -22,7 +22,10 @@ class SummedGradients : public Sync {
   void measure(const at::Tensor& squares, bool is_exact) const override;
 
  protected:
-  const Groups* groups_ = nullptr;
+  /// Begins to sum these elements of the gradients, which may end with the flags.
+  virtual void start_sum(comm::Group& ring, plan::Span elements);
+  /// Orders all sums that were begun before the next computation.
+  virtual void finish_sums() { order_before_compute(reductions_); }
 
  private:
   void after(const Backward& pass) override { complete_leading(pass.completes); }
@@ -34,8 +37,8 @@ class SummedGradients : public Sync {
   const std::vector<models::Parameter*>& parameters_;
 
   std::vector<plan::Bucket> buckets_;
-  std::vector<at::Tensor> bucket_values_;
 
+  const Groups* groups_ = nullptr;
   bool sums_ = false;  ///< whether there are replicas to sum with
   std::optional<TiedSums> tied_;
   std::vector<at::Tensor> measured_;  ///< the runs of gradients whose norm this rank takes

@@ -55,12 +55,10 @@ class Sync {
   /// Adds this rank's terms of the squared norm. Unless `is_exact`, they may overflow float32.
   virtual void measure(const at::Tensor& squares, bool is_exact) const = 0;
 
-  // The rest is for replicas that step alone, and whose states therefore differ.
-
-  virtual bool steps_alone() const { return false; }
-  virtual bool merges_after(Step /*step*/, Step /*last_step*/) const { return false; }
-  /// Gives the replicas that hold state one set of weights. If it fails, it has changed nothing.
-  virtual void merge(int /*holders*/, bool /*is_holder*/) {}
+  /// What rounding has left out of this replica's gradients, in their layout. It may be undefined.
+  virtual at::Tensor residual() const { return {}; }
+  /// The finished gradients are about to be applied.
+  virtual void commit() {}
 
   /// It begins with the layout of the trained parameters.
   const at::Tensor& gradients() const { return gradients_; }

@@ -17,16 +17,14 @@
 
 namespace troupe::training {
 
-/// A rank's part in the vote: a few float64s that stay on the device until their sum over the job
+/// A rank's part in the vote: a few float64s that stay on the device until their sum
 /// is read, which is the one time in a step that the host waits for the device. A count is exact in
 /// them up to 2^53, and a NaN or an infinity on any rank survives the sum as its own flag.
 class Voter {
  public:
-  /// The same on all ranks, but for `own_set`.
+  /// The same on all ranks.
   struct Layout {
-    std::int64_t sets = 1;  ///< of gradients that the job holds; each has its own count and norm
-    std::int64_t own_set = 0;
-    std::int64_t squares = 1;  ///< the terms of a set's squared norm, which are added in order
+    std::int64_t squares = 1;  ///< the terms of the squared norm, which are added in order
     std::int64_t further = 0;  ///< numbers that are summed along
   };
 
@@ -36,9 +34,8 @@ class Voter {
                            at::dtype(at::kDouble).device(data::torch_device(device)))),
         staged_(data::staging_tensor(device, entries_.sizes(), at::kDouble)),
         loss_(entries_[0]),
-        count_(entries_[1 + layout.own_set]),
-        squares_(
-            entries_.narrow(0, first_square_ + layout.own_set * layout.squares, layout.squares)) {}
+        count_(entries_[1]),
+        squares_(entries_.narrow(0, first_square, layout.squares)) {}
 
   void begin_step() { entries_.zero_(); }
   /// Both are numbers, or tensors on the device.
@@ -60,43 +57,42 @@ class Voter {
       groups.device().upload(entries_.data_ptr<double>() + first_further_, entries + first_further_,
                              further.size_bytes());
     }
-    sum_over_job(groups, idle);
+    sum(groups, idle);
     // All ranks have the same sums, so all or none of them vote again.
     const auto is_infinite = [](double entry) { return std::isinf(entry); };
     if (measure_exactly &&
-        std::any_of(entries + first_square_, entries + first_further_, is_infinite)) {
-      (groups.job().rank() > 0 ? entries_ : entries_.slice(0, first_square_, first_further_))
-          .zero_();
+        std::any_of(entries + first_square, entries + first_further_, is_infinite)) {
+      (groups.voters() && groups.voters()->rank() > 0 ? entries_ : squares_).zero_();
       measure_exactly();
-      sum_over_job(groups, idle);
+      sum(groups, idle);
     }
     std::copy_n(entries + first_further_, further.size(), further.begin());
 
-    const double* own = entries + first_square_ + layout_.own_set * layout_.squares;
     return {.loss = entries[0],
-            .count = std::llround(std::accumulate(entries + 1, entries + first_square_, 0.0)),
+            .count = std::llround(entries[1]),
             .finite = std::all_of(entries, entries + first_further_,
                                   [](double entry) { return std::isfinite(entry); }),
-            .gradient_norm = std::sqrt(std::accumulate(own, own + layout_.squares, 0.0)),
-            .gradient_count = std::llround(entries[1 + layout_.own_set])};
+            .gradient_norm =
+                std::sqrt(std::accumulate(entries + first_square, entries + first_further_, 0.0))};
   }
 
  private:
-  void sum_over_job(const Groups& groups, IdleClock& idle) {
-    comm::Group& job = groups.job();
-    if (job.size() > 1) {
+  static constexpr std::int64_t first_square = 2;
+
+  void sum(const Groups& groups, IdleClock& idle) {
+    comm::Group* voters = groups.voters();
+    if (voters && voters->size() > 1) {
       idle.during([&] {
-        job.all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
+        voters->all_reduce(comm::buffer_of(entries_), comm::Reduction::sum).order_before_compute();
       });
     }
     groups.device().download(staged_.data_ptr(), entries_.data_ptr(), entries_.nbytes());
-    groups.confirm(job);
+    voters ? groups.confirm(*voters) : groups.synchronize();
   }
 
   const Layout layout_;
-  const std::int64_t first_square_ = 1 + layout_.sets;
-  const std::int64_t first_further_ = first_square_ + layout_.sets * layout_.squares;
-  at::Tensor entries_;  ///< the loss, each set's count, each set's squares, and the further numbers
+  const std::int64_t first_further_ = first_square + layout_.squares;
+  at::Tensor entries_;  ///< the loss, the count, the squares, and the further numbers
   at::Tensor staged_;
   at::Tensor loss_;
   at::Tensor count_;

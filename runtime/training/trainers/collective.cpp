@@ -4,8 +4,8 @@
 #include "runtime/training/compute/model_compute.hpp"
 #include "runtime/training/device_setup.hpp"
 #include "runtime/training/state/snapshots.hpp"
-#include "runtime/training/sync/averaged_weights.hpp"
 #include "runtime/training/sync/reproducible_sum.hpp"
+#include "runtime/training/sync/rounded_gradients.hpp"
 #include "runtime/training/trainers/make.hpp"
 
 namespace troupe::training {
@@ -16,8 +16,8 @@ std::unique_ptr<Sync> make_sync(const job::Job& job, Compute& compute, device::D
   if (compute.partition())
     return std::make_unique<ScatteredGradients>(job, trained, device, *compute.partition());
   const job::Train& train = job.train;
-  if (train.average == job::Average::weights)
-    return std::make_unique<AveragedWeights>(job, trained, device);
+  if (train.wire != job::Wire::float32)
+    return std::make_unique<RoundedGradients>(job, trained, device);
   if (train.reproducible) return std::make_unique<ReproducibleSum>(job, trained, device);
   return std::make_unique<SummedGradients>(job, trained, device);
 }
@@ -41,20 +41,12 @@ void CollectiveTrainer::disconnect() {
 }
 
 worker::Evaluation CollectiveTrainer::evaluate(const run_evaluation& order) {
-  if (!sync_->steps_alone()) return compute_->evaluate(order.instructions);
-  // Such replicas evaluate what they would merge into, and then go on from where they were.
-  const at::Tensor& values = compute_->trained().values;
-  const at::Tensor own_values = values.clone();
-  merge();
-  worker::Evaluation evaluation = compute_->evaluate(order.instructions);
-  values.copy_(own_values);
-  return evaluation;
+  return idle_->between_steps([&] { return compute_->evaluate(order.instructions); });
 }
 
 std::unique_ptr<worker::Snapshot> CollectiveTrainer::snapshot(const checkpoint_start& order) {
   if (order.is_last) compute_->rest(order);
-  if (sync_->steps_alone()) merge();
-  return take_snapshot(state(), *groups_,
+  return take_snapshot(state_to_save(order), *groups_,
                        order.is_last ? Afterwards::rests : Afterwards::trains_on);
 }
 
@@ -62,7 +54,10 @@ void CollectiveTrainer::load(const init_train& order) {
   const bool changes_device = order.plan.gpu != plan_.gpu;
   plan_ = order.plan;
   adopt_plan(job_, plan_);
-  if (sync_ && !changes_device && compute_->suits(order)) return;
+  if (sync_ && !changes_device && compute_->suits(order)) {
+    if (order.origin != Origin::own && sync_->residual().defined()) sync_->residual().zero_();
+    return;
+  }
   sync_.reset();
   compute_.reset();
 
@@ -75,12 +70,11 @@ void CollectiveTrainer::load(const init_train& order) {
 
 void CollectiveTrainer::restore(const worker::CheckpointFiles& checkpoint) {
   compute_->reset(/*with_weights=*/checkpoint.folder.empty());
-  if (!checkpoint.folder.empty()) load_state(state(), checkpoint);
+  if (!checkpoint.folder.empty()) load_state(stored_state(), checkpoint);
 }
 
 void CollectiveTrainer::transfer(const worker::Transfer& transfer) {
-  if (transfer.holders > 1) sync_->merge(transfer.holders, transfer.origin != Origin::peer);
-  transfer_state(state(), *groups_, transfer);
+  transfer_state(state_to_copy(), *groups_, transfer);
   compute_->adopt_state();
 }
 
@@ -96,14 +90,14 @@ void CollectiveTrainer::agree() {
     // Within an all-reduce, the wait for a slower replica would pass for communication. GPUs must
     // launch all groups' operations in one order, which this could not keep.
     const watch::Probe* probe = compute_->probe();
-    if (probe && probe->is_timing() && groups_->has_replicas() && plan_.mesh.stages == 1 &&
-        plan_.gpu < 0) {
+    if (probe && probe->is_timing() && groups_->has_replicas() && !plan_.steps_alone &&
+        plan_.mesh.stages == 1 && plan_.gpu < 0) {
       const auto lap = time(watch::Work::waiting);
       groups_->job().barrier().order_before_compute();
     }
     const auto lap = time(watch::Work::communication);
     sync_->agree();
-    compute_->buffers().share(*groups_);
+    if (!plan_.steps_alone) compute_->buffers().share(*groups_);
   });
   compute_->see_gradients();
 }
@@ -125,29 +119,32 @@ Vote CollectiveTrainer::vote() {
 
 void CollectiveTrainer::update(const worker::Update& update) {
   const auto lap = time(watch::Work::optimize);
-  // Another replica's vote has the norm of other gradients, so this one's own are left out.
-  const bool has_norm = update.is_from_own_vote || !sync_->steps_alone();
-  compute_->update(has_norm ? update : worker::Update{.gradient_divisor = 0}, *sync_);
+  sync_->commit();
+  compute_->update(update, *sync_);
 }
 
 void CollectiveTrainer::end_step(StepReport& report) {
   report.losses = compute_->end_step();
-  if (sync_->merges_after(report.step, last_step_)) {
-    groups_->connection().activity->show(Activity::Kind::averaging);
-    merge();
-  }
   report.idle_share = idle_->share();
+  report.seconds = idle_->end_step();
 }
 
-void CollectiveTrainer::merge() {
-  const auto lap = time(watch::Work::communication);
-  idle_->during([this] { sync_->merge(plan_.mesh.replicas, /*is_holder=*/true); });
+std::string CollectiveTrainer::residual_prefix() const {
+  return concat(checkpoint::residual_prefix, plan_.coordinate().replica, "_of_",
+                plan_.mesh.replicas, '/');
 }
 
-ReplicaState CollectiveTrainer::state() const {
+ReplicaState CollectiveTrainer::stored_state() const {
   ReplicaState state = compute_->state();
-  // Replicas that step alone each have their own optimizer state, which must not be mixed.
-  if (sync_->steps_alone()) state.most_writers = 1;
+  if (!sync_->residual().defined()) return state;
+  // Each stage that uses a tied weight has gradients of its own for it.
+  const Trained& trained = compute_->trained();
+  const std::string prefix = concat(residual_prefix(), "stage_", plan_.coordinate().stage, '/');
+  for (StateTensor& own :
+       beside_weights(state, trained, trained.parts_of(sync_->residual()), prefix)) {
+    own.is_saved_here = own.is_of_one_replica = true;
+    state.tensors.push_back(std::move(own));
+  }
   return state;
 }
 
@@ -165,6 +162,8 @@ void CollectiveTrainer::leave() {
 std::unique_ptr<worker::Trainer> make_collective_trainer(const job::Job& job, Step last_step,
                                                          worker::ActivityBoard& activity,
                                                          Workload workload) {
+  if (job.train.steps_alone())
+    return make_averaging_trainer(job, last_step, activity, std::move(workload));
   if (job.cluster.has_ranges())
     return make_partitioned_trainer(job, last_step, activity, std::move(workload));
   return std::make_unique<CollectiveTrainer>(job, last_step, activity, std::move(workload));

@@ -40,7 +40,12 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
 
   /// Null unless there is a partition.
   virtual std::shared_ptr<Exchange> make_exchange() { return nullptr; }
-  ReplicaState state() const;
+  virtual ReplicaState state_to_copy() { return compute_->state(); }
+  /// All ranks call it.
+  virtual ReplicaState state_to_save(const checkpoint_start& /*order*/) { return stored_state(); }
+  /// For the keys of what only this replica has. A job with another number of them has other keys.
+  std::string residual_prefix() const;
+  void leave();
   watch::Probe::Lap time(watch::Work work) const { return {compute_->probe(), {work}}; }
 
   // Each ends before those above it, which it may refer to.
@@ -57,10 +62,14 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
   std::shared_ptr<Exchange> exchange_;
 
  private:
-  void merge();
-  void leave();
+  /// With the residual, if the sync has one.
+  ReplicaState stored_state() const;
 };
 
+/// The same, for replicas that step alone.
+std::unique_ptr<worker::Trainer> make_averaging_trainer(const job::Job& job, Step last_step,
+                                                        worker::ActivityBoard& activity,
+                                                        Workload workload);
 /// The same, for a job whose state lies in ranges.
 std::unique_ptr<worker::Trainer> make_partitioned_trainer(const job::Job& job, Step last_step,
                                                           worker::ActivityBoard& activity,

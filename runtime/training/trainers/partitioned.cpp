@@ -31,7 +31,7 @@ class PartitionedTrainer : public CollectiveTrainer {
     share_weights();
     if (transfer.origin == Origin::own) compute_->see_new_weights();
     const int replicas = plan_.mesh.replicas;
-    transfer_state(state(), *groups_,
+    transfer_state(compute_->state(), *groups_,
                    {transfer.source_replica, transfer.holders > 0 ? transfer.holders : replicas,
                     transfer.origin});
     if (redeal_.from.mesh.replicas == 1 && !redeal_.lost.empty())
@@ -43,10 +43,10 @@ class PartitionedTrainer : public CollectiveTrainer {
 
   /// Parity has all of a stage but what every stage has alike, such as a script's schedulers.
   void share_rest_with_lost_stages(bool was_lost) {
-    if (!state().save_rest) return;
+    if (!compute_->state().save_rest) return;
     const bool is_holder = !was_lost && origin() == Origin::own;
     const auto source = largest_in(*groups_, groups_->job(), is_holder ? plan_.rank : 0);
-    share_rest(state(), *groups_, static_cast<int>(source), was_lost);
+    share_rest(compute_->state(), *groups_, static_cast<int>(source), was_lost);
   }
 
   void share_weights() {

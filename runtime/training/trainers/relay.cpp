@@ -106,18 +106,14 @@ Call Relay::receive() {
 }
 
 void RelayListener::open(const TableContext& context, Answer answer) {
-  const std::string& address = context.groups.address();
-  if (!endpoints_.contains(address)) {
-    const auto put_through = [receiver = receiver_](net::Link link) {
-      const std::scoped_lock lock(receiver->mutex);
-      if (receiver->answer) receiver->answer(std::move(link));
-    };
-    endpoints_[address] = gateway_.listen({address, 0}, {{{relay_service, put_through}}});
-  }
+  gateway_.serve(relay_service, [receiver = receiver_](net::Link link) {
+    const std::scoped_lock lock(receiver->mutex);
+    if (receiver->answer) receiver->answer(std::move(link));
+  });
+  const os::Endpoint endpoint = gateway_.endpoint_at(context.groups.address());
   const std::scoped_lock lock(receiver_->mutex);
   receiver_->answer = std::move(answer);
-  context.groups.connection().rendezvous->set(key_of(context.plan.rank),
-                                              endpoints_[address].to_string());
+  context.groups.connection().rendezvous->set(key_of(context.plan.rank), endpoint.to_string());
 }
 
 void RelayListener::close() {

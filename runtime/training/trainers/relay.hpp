@@ -64,7 +64,6 @@ class RelayListener {
 
   net::Gateway& gateway_;
   std::shared_ptr<Receiver> receiver_ = std::make_shared<Receiver>();
-  std::map<std::string, os::Endpoint> endpoints_;  ///< by address; a gateway never stops listening
 };
 
 /// One thread's relays to the workers of the next stage.

@@ -38,7 +38,7 @@ std::optional<tables::Maintain> if_any(const TableContext& context, tables::Main
 
 Vote with_norm(Vote vote, double gradient_norm) {
   return {vote.loss, vote.count, std::isfinite(vote.loss) && std::isfinite(gradient_norm),
-          gradient_norm, vote.count};
+          gradient_norm};
 }
 
 std::optional<tables::Update> update_for(const TableContext& context, const Vote& vote, Step step) {

@@ -1,4 +1,4 @@
-#include "runtime/comm/gloo/group.hpp"
+#include "runtime/comm/tcp/group.hpp"
 
 #include <condition_variable>
 #include <deque>
@@ -9,9 +9,9 @@
 #include "messages/text.hpp"
 #include "runtime/comm/basic_group.hpp"
 #include "runtime/comm/cpu/pending_work.hpp"
-#include "runtime/comm/gloo/carrier.hpp"
+#include "runtime/comm/tcp/carrier.hpp"
 
-namespace troupe::comm::gloo {
+namespace troupe::comm::tcp {
 namespace {
 
 struct Task {
@@ -30,7 +30,7 @@ class Dispatcher {
       : timeout_(options.timeout),
         carrier_(std::make_unique<Carrier>(options, std::move(segment), deadline,
                                            [this](const Error& error) { fail(error); })) {
-    carrier_->mesh().start_watching();
+    carrier_->mesh().start();
   }
 
   std::string_view transport() const { return carrier_->transport(); }
@@ -94,7 +94,7 @@ class Dispatcher {
       queue.changed.notify_one();
       queue.thread.join();
     }
-    carrier_->mesh().stop_watching();
+    carrier_->mesh().stop();
     carrier_.reset();
   }
 
@@ -190,14 +190,14 @@ class Operation final : public Work::Operation {
   std::shared_ptr<Task> task_;
 };
 
-class GlooGroup final : public BasicGroup {
+class TcpGroup final : public BasicGroup {
  public:
-  GlooGroup(const GroupOptions& options, std::shared_ptr<Dispatcher> dispatcher)
+  TcpGroup(const GroupOptions& options, std::shared_ptr<Dispatcher> dispatcher)
       : BasicGroup(options.rank, static_cast<int>(options.hosts.size())),
         dispatcher_(std::move(dispatcher)),
         on_stop_(std::in_place, options.stop, Aborter{this}) {}
 
-  ~GlooGroup() override {
+  ~TcpGroup() override {
     on_stop_.reset();
     dispatcher_->close();
   }
@@ -223,8 +223,8 @@ class GlooGroup final : public BasicGroup {
 std::unique_ptr<Group> connect_group(const GroupOptions& options,
                                      std::optional<shm::Segment> segment,
                                      Clock::time_point deadline) {
-  return std::make_unique<GlooGroup>(
+  return std::make_unique<TcpGroup>(
       options, std::make_shared<Dispatcher>(options, std::move(segment), deadline));
 }
 
-}  // namespace troupe::comm::gloo
+}  // namespace troupe::comm::tcp

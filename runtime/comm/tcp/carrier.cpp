@@ -1,4 +1,4 @@
-#include "runtime/comm/gloo/carrier.hpp"
+#include "runtime/comm/tcp/carrier.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 
 #include "messages/text.hpp"
 
-namespace troupe::comm::gloo {
+namespace troupe::comm::tcp {
 namespace {
 
 std::vector<int> all_ranks(std::size_t size) {
@@ -18,10 +18,10 @@ std::vector<int> all_ranks(std::size_t size) {
 }  // namespace
 
 Carrier::Carrier(const GroupOptions& options, std::optional<shm::Segment> segment,
-                 Clock::time_point deadline, std::function<void(const Error&)> on_last_words)
+                 Clock::time_point deadline, std::function<void(const Error&)> on_failure)
     : timeout_(options.timeout),
       check_calls_(options.check_calls),
-      mesh_(options, deadline, std::move(on_last_words)),
+      mesh_(options, deadline, std::move(on_failure)),
       everyone_(mesh_, all_ranks(options.hosts.size())) {
   if (!segment) return;
   std::map<std::string, int> numbers;
@@ -167,4 +167,4 @@ int Carrier::place_on_host(int rank) const {
   return place == neighbours_.end() ? -1 : static_cast<int>(place - neighbours_.begin());
 }
 
-}  // namespace troupe::comm::gloo
+}  // namespace troupe::comm::tcp

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/comm/gloo/team.hpp"
 #include "runtime/comm/shm/group.hpp"
+#include "runtime/comm/tcp/team.hpp"
 
-namespace troupe::comm::gloo {
+namespace troupe::comm::tcp {
 
 /// Carries out a group's operations, blocking. With segments it works on two levels: reductions,
 /// broadcasts and barriers go through one leader on each host, and sends inside a host stay there.
@@ -17,7 +17,7 @@ class Carrier {
  public:
   /// Every rank gives a segment, or none does.
   Carrier(const GroupOptions& options, std::optional<shm::Segment> segment,
-          Clock::time_point deadline, std::function<void(const Error&)> on_last_words);
+          Clock::time_point deadline, std::function<void(const Error&)> on_failure);
 
   std::string_view transport() const { return leaders_.empty() ? "gloo" : "shm+gloo"; }
   Mesh& mesh() { return mesh_; }
@@ -50,4 +50,4 @@ class Carrier {
   std::vector<std::byte> scratch_;
 };
 
-}  // namespace troupe::comm::gloo
+}  // namespace troupe::comm::tcp

@@ -6,18 +6,17 @@
 #include "runtime/comm/call.hpp"
 #include "runtime/comm/cpu/pieces.hpp"
 #include "runtime/comm/cpu/reduce.hpp"
-#include "runtime/comm/gloo/mesh.hpp"
+#include "runtime/comm/tcp/mesh.hpp"
 
-namespace troupe::comm::gloo {
+namespace troupe::comm::tcp {
 
 /// The tag of a call's transfers. Calls that differ get different tags, so they wait for each other
-/// until the deadline. With one tag Gloo would mix up their bytes, or end the process.
+/// until the deadline. With one tag their bytes would be mixed up.
 int tag_of(const Call& call);
 
 /// Blocking collectives among some ranks of a mesh; a root is an index into them.
 ///
-/// They are built on Gloo's sends and receives, because its own collectives cannot be woken when a
-/// peer dies in the middle of a message. Ranks exchange their shares directly, which moves as few
+/// Ranks exchange their shares directly, which moves as few
 /// bytes as a ring does and reduces in rank order, as shared memory does.
 class Team {
  public:
@@ -50,4 +49,4 @@ class Team {
   std::vector<const std::byte*> sources_;
 };
 
-}  // namespace troupe::comm::gloo
+}  // namespace troupe::comm::tcp

@@ -1,10 +1,10 @@
-#include "runtime/comm/gloo/team.hpp"
+#include "runtime/comm/tcp/team.hpp"
 
 #include <algorithm>
 #include <functional>
 #include <string_view>
 
-namespace troupe::comm::gloo {
+namespace troupe::comm::tcp {
 namespace {
 
 /// What a rank receives for one step of a reduction, from all its peers together.
@@ -195,4 +195,4 @@ void Team::move_blocks(const Request& request, Batch& batch) {
   batch.wait();
 }
 
-}  // namespace troupe::comm::gloo
+}  // namespace troupe::comm::tcp

@@ -1,0 +1,5 @@
+troupe_test(wire-sum SOURCES wire_sum_test.cpp LINKS troupe_training troupe_comm_cpu PRECOMPILED torch)
+troupe_pytest(network-replicas FILES test_wire.py test_outer.py)
+troupe_pytest(network-scripts FILES test_scripts.py)
+troupe_pytest(network-links FILES test_links.py)
+set_tests_properties(network-links PROPERTIES SKIP_REGULAR_EXPRESSION "NOT TESTED")
