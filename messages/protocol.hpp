@@ -190,6 +190,9 @@ struct weights_sync {
   Generation generation = 0;
   std::int32_t source_replica = 0;
   std::int32_t holders = 1;  ///< how many replicas have the state; if all do, nothing is copied
+  /// Of replicas that step alone: the first on the scheduler's host, or of all, and its own step.
+  std::int32_t nearest_replica = 0;
+  Step nearest_step = 0;
 };
 
 enum class Task : std::uint8_t { init_train, init_comm, weights_sync };

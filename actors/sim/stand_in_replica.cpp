@@ -82,7 +82,8 @@ class StandInPartition : public StandInReplica {
     take_time();
     StandInReplica::update(update);
     held().range = state_;
-    if (shared_.bug != Bug::stale_parity || update.is_from_own_vote) held().parity = next_parity_;
+    const bool rolls_forward = own_.commit_phase == 0;
+    if (shared_.bug != Bug::stale_parity || !rolls_forward) held().parity = next_parity_;
     own_.commit_phase = 0;
   }
 

@@ -49,7 +49,10 @@ def train(text: str, rank: int, matrix_rank: int, steps: int) -> dict[str, float
 
     torch.manual_seed(0)
     network = make_model(sizes)
-    model = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
+    # One bucket takes the fewest round trips. With several, the hook's calls cross on Gloo.
+    model = torch.nn.parallel.DistributedDataParallel(
+        network, bucket_cap_mb=100, gradient_as_bucket_view=True
+    )
     state = powerSGD_hook.PowerSGDState(None, matrix_rank, start_powerSGD_iter=2)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     groups = [

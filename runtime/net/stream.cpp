@@ -1,5 +1,6 @@
 #include "runtime/net/stream.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <utility>
@@ -12,6 +13,9 @@ namespace troupe::net {
 namespace {
 
 constexpr const char* closed = "the connection has closed";
+/// A record has at most 16 KiB, and a system call for each would cost more than its encryption.
+constexpr std::size_t batch_bytes = 128 << 10;
+constexpr std::size_t buffer_bytes = batch_bytes + 1024;
 
 /// OpenSSL writes to a socket plainly, so by default a peer's death would kill this process too.
 void ignore_broken_pipes() {
@@ -40,9 +44,15 @@ std::size_t moved_by_tls(SSL* tls, const auto& call) {
 
 Stream::Stream(os::Descriptor socket, ssl_st* tls, std::shared_ptr<ByteCount> sent)
     : socket_(std::move(socket)), tls_(tls, SSL_free), sent_(std::move(sent)) {
-  ensure(SSL_up_ref(tls) == 1 && SSL_set_fd(tls, socket_.number()) == 1, "TLS takes the socket");
-  SSL_clear_mode(tls, SSL_MODE_RELEASE_BUFFERS);
+  SSL_up_ref(tls);
+  BIO* buffer = BIO_new(BIO_f_buffer());
+  SSL_set_bio(tls, BIO_new_socket(socket_.number(), BIO_NOCLOSE),
+              BIO_push(buffer, BIO_new_socket(socket_.number(), BIO_NOCLOSE)));
+  ensure(BIO_set_write_buffer_size(buffer, buffer_bytes) == 1 && SSL_free_buffers(tls) == 1,
+         "TLS takes the socket");
+  SSL_clear_mode(tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE);
   SSL_set_read_ahead(tls, 1);
+  SSL_set_default_read_buffer_len(tls, buffer_bytes);
   // A peer's death is then no error of TLS. Callers know the length of what they read.
   SSL_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF);
   ignore_broken_pipes();
@@ -56,13 +66,22 @@ std::size_t Stream::read(std::span<std::byte> bytes) {
 }
 
 std::size_t Stream::write(std::span<const std::byte> bytes) {
-  const auto encrypt = [&](std::size_t* moved) {
-    return SSL_write_ex(tls_.get(), bytes.data(), bytes.size(), moved);
-  };
-  const std::size_t moved = tls_ ? moved_by_tls(tls_.get(), encrypt)
+  const std::size_t moved = tls_ ? write_encrypted(bytes)
                                  : moved_by_socket(::send(socket(), bytes.data(), bytes.size(), 0));
   *sent_ += static_cast<std::int64_t>(moved);
   return moved;
+}
+
+std::size_t Stream::write_encrypted(std::span<const std::byte> bytes) {
+  if (buffered_ == 0) {
+    buffered_ = moved_by_tls(tls_.get(), [&](std::size_t* moved) {
+      return SSL_write_ex(tls_.get(), bytes.data(), std::min(bytes.size(), batch_bytes), moved);
+    });
+  }
+  BIO* buffer = SSL_get_wbio(tls_.get());
+  if (BIO_flush(buffer) == 1) return std::exchange(buffered_, 0);
+  if (!BIO_should_retry(buffer)) throw PeerError(closed);
+  return 0;
 }
 
 void Stream::shut_down() { ::shutdown(socket(), SHUT_RDWR); }

@@ -42,9 +42,13 @@ class Stream {
   void shut_down();
 
  private:
+  std::size_t write_encrypted(std::span<const std::byte> bytes);
+
   os::Descriptor socket_;
   std::shared_ptr<ssl_st> tls_;
   std::shared_ptr<ByteCount> sent_;
+  std::size_t buffered_ =
+      0;  ///< of the bytes to write, those that are encrypted and have yet to leave
 };
 
 }  // namespace troupe::net

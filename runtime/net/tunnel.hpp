@@ -80,20 +80,22 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   void say(std::string text, const Done& done) {
     text.resize(greeting_bytes);
     greeting_ = std::move(text);
-    asio::async_write(*tls_, asio::buffer(greeting_),
-                      [done](const ErrorCode& error, std::size_t /*bytes*/) { done(error); });
+    asio::async_write(
+        *tls_, asio::buffer(greeting_),
+        [this, done](const ErrorCode& error, std::size_t /*bytes*/) { done(or_closed(error)); });
   }
 
   void hear(const std::function<void(const ErrorCode&, const std::string&)>& done) {
     greeting_.assign(greeting_bytes, '\0');
     asio::async_read(*tls_, asio::buffer(greeting_),
                      [this, done](const ErrorCode& error, std::size_t /*bytes*/) {
-                       done(error, greeting_.substr(0, greeting_.find('\0')));
+                       done(or_closed(error), greeting_.substr(0, greeting_.find('\0')));
                      });
   }
 
   /// Neither end may have said anything since the greetings.
   Stream hand_over(std::shared_ptr<ByteCount> sent) {
+    set_longest_outage({});  // its user has deadlines, and this would also cut off a frozen peer
     socket_.native_non_blocking(true);
     return {os::Descriptor(socket_.release()), tls_->native_handle(), std::move(sent)};
   }
@@ -113,6 +115,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
     return link;
   }
 
+  /// 0 leaves it to the kernel.
   void set_longest_outage(Seconds duration) {
     const auto set = [this](int level, int option, int value) {
       ::setsockopt(socket_.native_handle(), level, option, &value, sizeof value);
@@ -126,6 +129,11 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
  private:
   static constexpr std::size_t greeting_bytes = 256;
   static constexpr std::size_t record_bytes = 16 << 10;
+
+  /// It may have been closed between an operation's end and its handler.
+  ErrorCode or_closed(const ErrorCode& error) const {
+    return socket_.is_open() ? error : asio::error::operation_aborted;
+  }
 
   static std::string text_of(const Tcp::endpoint& endpoint) {
     const asio::ip::address address = endpoint.address();

@@ -204,10 +204,14 @@ Progress::Aim Coordinator::aim() const {
       tables_.would_lose_tables() ? Progress::Aim::pause_and_save : Progress::Aim::pause;
   if (job_.train.uses_tables() && !membership_.leavers().empty()) return pause;
   const Mesh& mesh = decision_.mesh();
-  std::map<std::int64_t, int> leaving_from;
+  // By place, the replicas that lose it. One that steps alone loses all of its places at once.
+  std::map<std::int64_t, std::set<std::int64_t>> leaving_from;
   for (const auto& entry : membership_.leavers()) {
-    const std::int64_t place = membership_.row_of(entry.first).rank % job_.cluster.replica_size();
-    if (++leaving_from[place] == mesh.replicas) return Progress::Aim::pause_and_save;
+    const std::int64_t rank = membership_.row_of(entry.first).rank;
+    const std::int64_t size = job_.cluster.replica_size();
+    std::set<std::int64_t>& replicas = leaving_from[job_.train.steps_alone() ? 0 : rank % size];
+    replicas.insert(rank / size);
+    if (std::ssize(replicas) == mesh.replicas) return Progress::Aim::pause_and_save;
   }
   if (!leaving_from.empty())
     return would_lose_parts(mesh.replicas - 1) ? Progress::Aim::pause_and_save : pause;

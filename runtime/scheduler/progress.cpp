@@ -1,6 +1,7 @@
 #include "runtime/scheduler/progress.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace troupe::scheduler {
@@ -91,7 +92,7 @@ void Progress::advance(Aim aim, Instant now) {
   aim_ = std::max(aim_, aim);
   while (evaluate_if_due() && save_if_due(now) && (aim_ == Aim::train || is_catching_up()) &&
          !is_at_end()) {
-    const Step limit = aim_ == Aim::train ? grant_limit() : horizon_;
+    const Step limit = aim_ == Aim::train ? grant_limit(now) : horizon_;
     const bool waits_for_save =
         job_.train.uses_tables() ? saver_.is_busy() : saver_.is_saving_best();
     if (granted_ >= limit || waits_for_save) return;
@@ -139,14 +140,16 @@ bool Progress::save_if_due(Instant now) {
   return true;
 }
 
-Step Progress::grant_limit() const {
+Step Progress::grant_limit(Instant now) const {
   const Step limit = history_.step() + std::max(pace_.window(), least_window_);
   if (!job_.train.steps_alone()) return limit;
   // Checkpoints and changes of size come where a grant ends, so a very long round is cut up.
-  const Step in_a_minute =
-      history_.step() + pace_.window() * (std::chrono::minutes(1) / Pace::lead);
+  constexpr double longest_seconds = 60;
+  constexpr Step fewest_steps = 16;
+  const Step longest =
+      std::max<Step>(fewest_steps, std::llround(longest_seconds * pace_.steps_per_second(now)));
   const Step round = job_.train.average_every;
-  return std::min(plan::divide_up(limit + job_.outer.overlap, round) * round, in_a_minute);
+  return std::min(plan::divide_up(limit + job_.outer.overlap, round) * round, limit + longest);
 }
 
 void Progress::grant_up_to(Step last) {

@@ -67,7 +67,7 @@ class Progress {
   bool evaluate_if_due();
   bool save_if_due(Instant now);
   /// The last step that may be granted while the job trains on.
-  Step grant_limit() const;
+  Step grant_limit(Instant now) const;
   void grant_up_to(Step last);
   void send(const StageMessage& message) { actions_.push_back(ToAllStages{message}); }
 

@@ -83,7 +83,14 @@ void Setup::connect() {
 void Setup::sync_weights() {
   await_all(Part::copying);
   const int places = workers() / decision_.mesh().replicas;
-  std::vector<weights_sync> orders(places, {.generation = generation_, .holders = 0});
+  const auto is_nearby = [](const Seat& seat) {
+    return seat.member.site.address == seat.member.site.scheduler_address;
+  };
+  const auto nearby = std::ranges::find_if(decision_.seats, is_nearby);
+  const int nearest =
+      nearby == decision_.seats.end() ? 0 : static_cast<int>(nearby - decision_.seats.begin());
+  std::vector<weights_sync> orders(
+      places, {generation_, 0, 0, nearest / places, decision_.seats[nearest].own_step});
   for (int rank = workers(); rank-- > 0;) {
     const Seat& seat = decision_.seats[rank];
     if (seat.origin == Origin::peer) continue;

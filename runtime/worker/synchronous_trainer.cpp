@@ -95,7 +95,7 @@ void SynchronousTrainer::enter(const init_train& order, const CheckpointFiles& c
   if (origin_ == Origin::checkpoint && rounds()) rounds()->start_at(order.step);
   if (origin_ != Origin::own) return;
   if (const Step step = once_synced_.step; holding_.step < step) {
-    const StepOutcome outcome = commit(order.vote, /*is_own=*/false);
+    const StepOutcome outcome = commit(order.vote);
     if (step > order.step)
       unrecorded_.push_back(report_of(order.vote, step, outcome, os::unix_time()));
   }
@@ -145,7 +145,7 @@ void SynchronousTrainer::take_step(const Batch& batch, const Instructions& instr
     vote_again();
   }
   activity_.show(Doing::applying);
-  const StepOutcome outcome = commit(result, /*is_own=*/true);
+  const StepOutcome outcome = commit(result);
   end_step(unrecorded_.emplace_back(report_of(result, batch.step, outcome, os::unix_time())));
 }
 
@@ -155,18 +155,17 @@ void SynchronousTrainer::advance_rounds(Step step) {
   rounds()->advance(step);
 }
 
-StepOutcome SynchronousTrainer::commit(const Vote& vote, bool is_own) {
+StepOutcome SynchronousTrainer::commit(const Vote& vote) {
   Holding after = holding_;
   after.in_vote = false;
   after.last_vote = vote;
   const StepOutcome outcome = judge(job_.train, vote, ++after.step);
   holding_ = {};
-  // The other replicas may have had the whole batch, and a script's schedules must keep up with
-  // them.
-  if (outcome == StepOutcome::applied || (outcome == StepOutcome::skipped_empty && rounds())) {
-    Update change = update_for(job_, vote, after.step, last_step_);
-    change.is_from_own_vote = is_own;
-    update(change);
+  if (outcome == StepOutcome::applied) {
+    update(update_for(job_, vote, after.step, last_step_));
+  } else if (rounds()) {
+    // The other replicas may not skip it, and a script's schedules must keep up with theirs.
+    update({.gradient_divisor = 0, .loss = NAN});
   }
   holding_ = after;
   return outcome;

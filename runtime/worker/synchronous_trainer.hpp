@@ -17,9 +17,8 @@ struct Batch {
 };
 
 struct Update {
-  double gradient_divisor = 1;  ///< the count, and clipping; 0 if a replica had nothing to step on
+  double gradient_divisor = 1;  ///< the count, and clipping; 0 if a lone replica skips the step
   std::vector<double> learning_rates;  ///< by parameter group
-  bool is_from_own_vote = true;        ///< false where another rank has told of the result
   double loss = 0;                     ///< the step's mean
 };
 
@@ -87,7 +86,7 @@ class SynchronousTrainer : public Trainer {
   virtual void agree() = 0;
   /// A collective over the job, or the replica. Whoever passes it knows that all have entered it.
   virtual Vote vote() = 0;
-  /// It waits for no one. A step that is skipped has none.
+  /// It waits for no one. A step that the whole job skips has none.
   virtual void update(const Update& update) = 0;
   /// Adds the losses and the times to the report.
   virtual void end_step(StepReport& report) = 0;
@@ -106,7 +105,7 @@ class SynchronousTrainer : public Trainer {
   void take_step(const Batch& batch, const Instructions& instructions);
   void advance_rounds(Step step);
   /// Does what the vote of the next step calls for.
-  StepOutcome commit(const Vote& vote, bool is_own);
+  StepOutcome commit(const Vote& vote);
 
   ActivityBoard& activity_;
   std::stop_token stop_;

@@ -81,6 +81,26 @@ TEST_CASE("one thread may wait on its groups in another order than its peer") {
   });
 }
 
+TEST_CASE("a sender runs only so far ahead of its receiver, and nothing is lost") {
+  constexpr int messages = 400;
+  std::latch has_looked(1);
+  with_groups(over_gloo, over_gloo.options(2), [&](Group& group) {
+    std::vector<float> values(1 << 18, static_cast<float>(group.rank()));
+    if (group.rank() == 0) {
+      has_looked.wait();
+      for (int count = 0; count < messages; ++count) group.recv(floats(values), 1).wait();
+      CHECK(all_are(values, 1));
+      return;
+    }
+    std::vector<Work> sends(messages);
+    for (Work& send : sends) send = group.send(floats(values), 0);
+    sends[255].wait();
+    CHECK(!sends.back().poll());
+    has_looked.count_down();
+    sends.back().wait();
+  });
+}
+
 TEST_CASE("background progress needs no call from the waiting rank") {
   std::latch done(1);
   with_groups(over_shm, options_for(2, Progress::background), [&](Group& group) {

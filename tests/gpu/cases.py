@@ -30,6 +30,7 @@ from tests.end_to_end.resnet import resnet_case
 from tests.end_to_end.same_bits import Ordeal
 from tests.gpu.models import FORMS, constants_case
 from tests.loop.cases import LOOPS, loop_job, train_alone
+from tests.network.streaming import ALONE, STREAMING, train_apart
 from tests.partition.layouts import partition
 from tests.python.scripts import assert_like_one_process
 from tests.tables.clicks import DEVICE_CACHE, OFFLOAD, hetero
@@ -116,6 +117,18 @@ def test_resnet(troupe: Troupe) -> None:
 @pytest.mark.parametrize("form", FORMS)
 def test_torchscript_with_constants(troupe: Troupe, form: str) -> None:
     constants_case(troupe, form, DEVICE).check(ONE)
+
+
+def test_rounded_gradients(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    weights = case.run(TWO | {"train.wire": "int8"}).weights()
+    assert 1e-5 < largest_difference(weights, case.expected(TWO).end) < 0.02
+
+
+def test_the_outer_optimizer(troupe: Troupe) -> None:
+    case = mlp_case(troupe)
+    job = case.job(TWO | ALONE | STREAMING)
+    assert_matches(troupe.train(job), train_apart(job, case))
 
 
 def test_an_own_loop(troupe: Troupe) -> None:

@@ -6,6 +6,13 @@ import itertools
 import torch
 
 from tests.end_to_end import reference
+from tests.end_to_end.cases import ENDLESS
+
+ALONE = {"train.average": "weights", "train.micro_batch": 5, "train.eval_every": 4}
+DILOCO = {"train.average_every": 6, "outer.lr": 0.7, "outer.momentum": 0.5, "outer.nesterov": True}
+STREAMING = DILOCO | {"outer.fragments": 3, "outer.overlap": 2}
+# Each replica has a part of every batch, and comes to see every sample.
+FOR_EVER = ENDLESS | {"data.shuffle": True, "data.drop_last": True, "train.eval_every": None}
 
 
 def mean_of(replicas):

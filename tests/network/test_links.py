@@ -12,7 +12,7 @@ from tests.end_to_end.cases import ENDLESS, mlp_case
 from tests.end_to_end.harness import BAD_INPUT, CTL, DONE, NODE, STOPPED
 from tests.end_to_end.hosts import AGENT_PORT, Host
 from tests.end_to_end.test_hosts import RUN, Spread
-from tests.network.test_outer import FOR_EVER
+from tests.network.streaming import FOR_EVER
 
 WIDE = (12, 200, 200, 5)
 FIRST_PORT, LAST_PORT = 29410, 29419

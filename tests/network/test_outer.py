@@ -7,15 +7,9 @@ import pytest
 from safetensors.torch import load_file
 
 from tests.end_to_end import reference
-from tests.end_to_end.cases import BATCH, ENDLESS, mlp_case, pipeline
+from tests.end_to_end.cases import BATCH, mlp_case, pipeline
 from tests.end_to_end.harness import BAD_INPUT, DONE, STOPPED
-from tests.network.streaming import train_apart
-
-ALONE = {"train.average": "weights", "train.micro_batch": 5, "train.eval_every": 4}
-DILOCO = {"train.average_every": 6, "outer.lr": 0.7, "outer.momentum": 0.5, "outer.nesterov": True}
-# Each replica has a part of every batch, and comes to see every sample.
-FOR_EVER = ENDLESS | {"data.shuffle": True, "data.drop_last": True, "train.eval_every": None}
-STREAMING = DILOCO | {"outer.fragments": 3, "outer.overlap": 2}
+from tests.network.streaming import ALONE, DILOCO, FOR_EVER, STREAMING, train_apart
 
 
 @pytest.mark.parametrize(
@@ -47,6 +41,20 @@ def test_rounded_changes_stay_near_exact_ones(troupe, workers):
     weights = troupe.train(job | {"outer.wire": "int4"}).weights()
     moved = reference.largest_difference(expected.start, expected.end)
     assert 1e-4 * moved < reference.largest_difference(weights, expected.end) < 0.01 * moved
+
+
+def test_the_copies_of_a_tied_weight_stay_equal(troupe):
+    """A checkpoint has only the first copy, so that alone must score as the two did."""
+    text = troupe.folder / "text.txt"
+    text.write_text(" ".join(map(str, range(500))))
+    sizes = {"model.layers": 2, "model.heads": 2, "model.width": 16, "model.context": 8}
+    job = {"model.kind": "gpt2", "data.kind": "text", "data.train": text, "data.validation": 0.2}
+    job |= {"train.steps": 15, "train.batch": 30, "optimizer.lr": 0.1, "sample.length": 0}
+    job |= sizes | ALONE | STREAMING | pipeline("1f1b", 2, 3) | {"outer.wire": "int4"}
+    run = troupe.train(job | {"cluster.device": "cpu"})
+    whole = {"cluster.stages": 1, "cluster.workers": 1, "outer.wire": None, "optimizer.lr": 0}
+    again = troupe.train(job | whole | {"model.init": run.model_file}, name="again")
+    assert again.column("eval", "loss")[0] == pytest.approx(run.column("eval", "loss")[-1], 1e-6)
 
 
 def test_a_checkpoint_has_the_outer_state_and_the_residuals(troupe):
@@ -95,6 +103,19 @@ def test_it_goes_on_from_memory_through_kills_and_changes_of_size(troupe, layout
     assert run.column("recovered", "from") == ["memory"] * 2
     assert max(losses[1000:]) < losses[0] / 2
     assert run.column("start", "from_step")[-1] % STREAMING["train.average_every"] == 0
+
+
+def test_it_saves_before_each_replica_lets_a_worker_go(troupe):
+    process, run = mlp_case(troupe).start(ALONE | FOR_EVER | DILOCO | pipeline("1f1b", 2, 2))
+    process.wait_for(lambda: run.last_step() > 100, "steps")
+    pids, scheduler = run.pids(), run.members("scheduler")[0]["pid"]
+    os.kill(scheduler, signal.SIGSTOP)  # so that it hears of both at once
+    for pid in (pids[0], pids[3]):
+        os.kill(pid, signal.SIGTERM)
+    os.kill(scheduler, signal.SIGCONT)
+    process.wait_for(lambda: len(run.events("member_left")) == 2, "they had left")
+    process.wait_for(lambda: run.pids() and not {pids[0], pids[3]} & set(run.pids()), "the rest")
+    assert run.column("start", "from_step")[-1] > 100
 
 
 def test_a_stop_does_not_wait_for_the_end_of_a_long_round(troupe):

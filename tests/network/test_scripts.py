@@ -10,8 +10,7 @@ from safetensors.torch import load_file
 from tests.end_to_end import reference
 from tests.end_to_end.cases import mlp_case
 from tests.end_to_end.harness import DONE
-from tests.network.streaming import train_apart
-from tests.network.test_outer import ALONE, STREAMING
+from tests.network.streaming import ALONE, STREAMING, train_apart
 from tests.python import scripts
 
 LIKE_A_JOB_FILE = """
@@ -47,6 +46,19 @@ WITH_A_DIARY = """
 """
 
 
+A_TIED_PIPELINE = """
+    from safetensors.torch import save_file
+    model = troupe.Layers(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Linear(4, 3))
+    model[2].weight = model[0].weight
+    run = troupe.Run(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    run.evaluate_with(lambda batch: {"loss": F.cross_entropy(model(batch[0]), batch[1])}, data)
+    for loss in run.steps(data, F.cross_entropy, batch=8, micro_batch=2, steps=24):
+        pass
+    save_file({k: v.clone() for k, v in model.state_dict().items()}, f"after-loop-{run.rank}")
+    print("its loss is", float(F.cross_entropy(model(data.tensors[0]), data.tensors[1])))
+"""
+
+
 def case_with_batch_norm(troupe):
     case, nn = mlp_case(troupe), torch.nn
     layers = (nn.Linear(12, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 10), nn.Linear(10, 5))
@@ -64,6 +76,19 @@ def test_the_outer_optimizer_matches_its_reference(troupe):
     for rank in range(3):
         own = load_file(troupe.folder / f"after-loop-{rank}")
         reference.assert_same_weights(own, run.weights(), 0)
+
+
+def test_a_pipeline_ends_with_the_runs_model_while_an_exchange_is_open(troupe):
+    settings = STREAMING | {"train.average": "weights", "outer.wire": "int4", "cluster.stages": 2}
+    settings |= {"cluster.net_map": [2, 2]}
+    process = scripts.launch(troupe, 4, scripts.write(troupe, A_TIED_PIPELINE), settings=settings)
+    said, run = process.expect(DONE).stdout, troupe.run()
+    assert run.column("start", "generation") == [1]
+    for rank in range(4):
+        own = load_file(troupe.folder / f"after-loop-{rank}")
+        reference.assert_same_weights(own, run.weights(), 0)
+    loss = float(said.partition("its loss is ")[2].split()[0])
+    assert run.column("eval", "loss")[-1] == pytest.approx(loss)
 
 
 def test_rounded_gradients_stay_near_exact_ones(troupe):

@@ -31,8 +31,8 @@ double largest_of(const at::Tensor& values) { return values.abs().max().item<dou
 TEST_CASE("all ranks get one sum, and the residuals have all that it lacks") {
   at::manual_seed(0);
   for (const auto& [wire, step] : {std::pair(job::Wire::bfloat16, 1.0 / 128),
-                                  {job::Wire::int8, 1.0 / 127},
-                                  {job::Wire::int4, 1.0 / 7}}) {
+                                   {job::Wire::int8, 1.0 / 127},
+                                   {job::Wire::int4, 1.0 / 7}}) {
     for (const int ranks : {2, 3, 5}) {
       for (const int count : {1, 64, 1001}) {
         const at::Tensor terms = at::randn({ranks, count});

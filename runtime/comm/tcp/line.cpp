@@ -8,6 +8,7 @@ namespace troupe::comm::tcp {
 namespace {
 
 constexpr std::size_t largest_small_message = 1 << 20;
+constexpr std::size_t most_early_bytes = 256 << 20;
 /// Of TLS.
 constexpr std::size_t record_bytes = 16 << 10;
 /// What one call moves, before other lines and threads have their turn.
@@ -48,7 +49,10 @@ void Line::send(int tag, const std::shared_ptr<Transfer>& transfer) {
 
 void Line::recv(int tag, const std::shared_ptr<Transfer>& transfer) {
   const Key key{tag, transfer->bytes.size()};
-  if (const auto message = take(early_messages_, key)) return deliver(*message, *transfer);
+  if (const auto message = take(early_messages_, key)) {
+    early_bytes_ -= key.bytes;
+    return deliver(*message, *transfer);
+  }
   receives_.emplace(key, transfer);
   if (key.bytes > largest_small_message) send_first(frame({key, 1}, std::make_shared<Transfer>()));
 }
@@ -86,10 +90,15 @@ bool Line::write() {
   return false;
 }
 
+bool Line::wants_to_read() const {
+  const bool is_awaited = receiver_ || !receives_.empty() || !held_sends_.empty() || !can_write_;
+  return is_open_ && (early_bytes_ < most_early_bytes || is_awaited);
+}
+
 bool Line::read() {
   try {
     for (std::size_t moved = 0; is_open_;) {
-      if (moved >= turn_bytes) return true;
+      if (moved >= turn_bytes || !wants_to_read()) return true;
       const std::size_t bytes = stream_.read(unread_);
       if (bytes == 0) break;
       moved += bytes;
@@ -128,6 +137,7 @@ void Line::end_message() {
   } else if (const auto late = take(receives_, key)) {
     deliver(aside_, **late);
   } else {
+    early_bytes_ += key.bytes;
     early_messages_.emplace(key, std::exchange(aside_, {}));
   }
   is_in_header_ = true;

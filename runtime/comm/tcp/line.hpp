@@ -44,6 +44,8 @@ class Line {
   bool read();
 
   int socket() const { return stream_.socket(); }
+  /// False while it keeps very much that no one has asked for, and waits for nothing else.
+  bool wants_to_read() const;
   bool wants_to_write() const { return can_write_ && !outgoing_.empty(); }
   /// Until all that the peer has sent has been read.
   bool is_open() const { return is_open_; }
@@ -85,6 +87,7 @@ class Line {
   std::multiset<Key> ready_signals_;  ///< that no send has used
   std::multimap<Key, std::shared_ptr<Transfer>> receives_;
   std::multimap<Key, std::vector<std::byte>> early_messages_;
+  std::size_t early_bytes_ = 0;
 
   // What is being read: a header, and then a message into its transfer or aside.
   Header header_;

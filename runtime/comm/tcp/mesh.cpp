@@ -42,9 +42,8 @@ Mesh::Mesh(const GroupOptions& options, Clock::time_point deadline,
   if (waker_.number() < 0) throw aborted_error(rank_, std::strerror(errno));
   positions_[rank_].emplace();
   if (!options.gateway) {
-    own_gateway_.emplace(net::Key::derive(options.id)).set_longest_outage(options.timeout);
     try {
-      own_gateway_->endpoint_at(options.address);
+      own_gateway_.emplace(net::Key::derive(options.id)).endpoint_at(options.address);
     } catch (const InputError& error) {
       throw std::invalid_argument(concat("rank ", rank_, ' ', error.what()));
     }
@@ -68,19 +67,22 @@ void Mesh::move_bytes(const std::stop_token& stop) {
   std::vector<bool> has_more(size());  // TLS may have read it from the socket already
   while (!stop.stop_requested()) {
     std::unique_lock lock(mutex_);
+    bool can_go_on = false;
     for (auto& [peer, line] : lines_) {
       if (has_more[peer] || (waits[peer].revents & ~POLLOUT) != 0) has_more[peer] = line.read();
       line.write();
       if (!line.is_open() && first_gone_ < 0) first_gone_ = peer;
-      waits[peer] = {line.is_open() ? line.socket() : -1,
-                     static_cast<short>(line.wants_to_write() ? POLLIN | POLLOUT : POLLIN)};
+      can_go_on = can_go_on || (has_more[peer] && line.wants_to_read());
+      const int events =
+          (line.wants_to_read() ? POLLIN : 0) | (line.wants_to_write() ? POLLOUT : 0);
+      waits[peer] = {events != 0 ? line.socket() : -1, static_cast<short>(events)};
     }
     const std::optional<Error> heard = heard_;
     lock.unlock();
     changed_.notify_all();
     if (heard) return on_failure_(*heard);
 
-    ::poll(waits.data(), waits.size(), std::ranges::count(has_more, true) > 0 ? 0 : -1);
+    ::poll(waits.data(), waits.size(), can_go_on ? 0 : -1);
     if (eventfd_t wakes = 0; waits[rank_].revents != 0) ::eventfd_read(waker_.number(), &wakes);
   }
 }
@@ -145,10 +147,10 @@ void Batch::add(decltype(&Line::send) start, int peer, void* data, std::size_t b
   const std::scoped_lock lock(mesh_.mutex_);
   Line& line = mesh_.lines_.at(peer);
   const bool was_idle = !line.wants_to_write();
+  const bool was_reading = line.wants_to_read();
   (line.*start)(tag_, transfer);
-  if (!was_idle) return;
-  line.write();  // which spares a small message the wait for the thread
-  if (line.wants_to_write()) mesh_.wake();
+  if (was_idle) line.write();  // which spares a small message the wait for the thread
+  if ((was_idle && line.wants_to_write()) || !was_reading) mesh_.wake();
 }
 
 void Batch::wait() {

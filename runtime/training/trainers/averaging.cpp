@@ -7,6 +7,7 @@
 #include <ATen/TensorOperators.h>
 #include <c10/util/ScopeExit.h>
 
+#include "runtime/training/state/snapshots.hpp"
 #include "runtime/training/sync/averaged_weights.hpp"
 #include "runtime/training/trainers/collective.hpp"
 
@@ -30,11 +31,37 @@ class AveragingTrainer : public CollectiveTrainer {
     if (outer_) outer_->leave();
   }
 
+  void sync(const weights_sync& order) override {
+    sync_order_ = order;
+    CollectiveTrainer::sync(order);
+  }
+
   worker::Evaluation evaluate(const run_evaluation& order) override {
-    Model model = fetch_model();
+    Model model = fetch_model(order.step);
     swap_with(model);
     const auto go_back = c10::make_scope_exit([&] { swap_with(model); });
     return CollectiveTrainer::evaluate(order);
+  }
+
+  std::unique_ptr<worker::Snapshot> snapshot(const checkpoint_start& order) override {
+    Model model = fetch_model(order.step);
+    std::vector<at::Tensor> residuals;
+    for (std::size_t index = 0; job_.has_residuals() && index < trained().size(); ++index)
+      residuals.push_back(own(index) - model.weights[index]);
+    if (order.ends_run) swap_with(model);
+    if (order.is_last) compute_->rest(order);
+
+    ReplicaState state = compute_->state();
+    std::vector<StateTensor> further = residual_tensors(state, residuals);
+    // A plain mean comes to the same from any outer weights.
+    if (job_.outer.lr != 1 || job_.outer.momentum > 0 || job_.has_residuals())
+      std::ranges::move(outer_tensors(state), std::back_inserter(further));
+    if (!order.ends_run) put_in(state, model.weights);
+    std::ranges::move(further, std::back_inserter(state.tensors));
+    state.most_writers = 1;  // the optimizers' states differ, and must not be mixed
+    state.first_writer = leader_at(order.step);
+    return take_snapshot(state, groups_.value(),
+                         order.is_last ? Afterwards::rests : Afterwards::trains_on);
   }
 
  private:
@@ -64,11 +91,6 @@ class AveragingTrainer : public CollectiveTrainer {
       own(index).add_(residuals[index]);
   }
 
-  void transfer(const worker::Transfer& transfer) override {
-    source_ = transfer.source_replica;
-    CollectiveTrainer::transfer(transfer);
-  }
-
   ReplicaState state_to_copy() override {
     ReplicaState state = compute_->state();
     for (StateTensor& tensor : outer_tensors(state)) {
@@ -77,26 +99,6 @@ class AveragingTrainer : public CollectiveTrainer {
     }
     state.arrays.push_back(outer_->weights());
     if (outer_->momentum().defined()) state.arrays.push_back(outer_->momentum());
-    return state;
-  }
-
-  ReplicaState state_to_save(const checkpoint_start& order) override {
-    Model model = fetch_model();
-    std::vector<at::Tensor> residuals;
-    for (std::size_t index = 0; job_.has_residuals() && index < trained().size(); ++index)
-      residuals.push_back(own(index) - model.weights[index]);
-
-    ReplicaState state = compute_->state();
-    std::vector<StateTensor> further = residual_tensors(state, residuals);
-    // A plain mean comes to the same from any outer weights.
-    if (job_.outer.lr != 1 || job_.outer.momentum > 0 || job_.has_residuals())
-      std::ranges::move(outer_tensors(state), std::back_inserter(further));
-    order.ends_run ? swap_with(model) : put_in(state, model.weights);
-    std::ranges::move(further, std::back_inserter(state.tensors));
-    // The optimizers' states differ and must not be mixed, and the source is never ahead of the
-    // job.
-    state.most_writers = 1;
-    state.first_writer = source_;
     return state;
   }
 
@@ -110,13 +112,19 @@ class AveragingTrainer : public CollectiveTrainer {
   const Trained& trained() const { return compute_->trained(); }
   at::Tensor own(std::size_t index) const { return trained().parameters[index]->value.detach(); }
 
+  /// The replica whose buffers and optimizer are the run's. It must not be ahead of the job.
+  int leader_at(Step step) const {
+    return sync_order_.nearest_step <= step ? sync_order_.nearest_replica
+                                            : sync_order_.source_replica;
+  }
+
   /// All ranks call it.
-  Model fetch_model() {
+  Model fetch_model(Step step) {
     compute_->buffers().adopt();
     Model model{outer_->mean(), compute_->buffers().committed_bytes().clone()};
     const Groups& groups = groups_.value();
     groups.hold(std::make_shared<at::Tensor>(model.buffers));
-    broadcast_to_replicas(groups, {model.buffers}, source_);
+    broadcast_to_replicas(groups, {model.buffers}, leader_at(step));
     if (groups.has_replicas()) groups.confirm(groups.ring(0));
     return model;
   }
@@ -164,7 +172,7 @@ class AveragingTrainer : public CollectiveTrainer {
   }
 
   std::unique_ptr<AveragedWeights> outer_;
-  int source_ = 0;  ///< the replica whose buffers and optimizer are the run's
+  weights_sync sync_order_;
 };
 
 }  // namespace

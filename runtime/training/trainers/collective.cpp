@@ -46,7 +46,7 @@ worker::Evaluation CollectiveTrainer::evaluate(const run_evaluation& order) {
 
 std::unique_ptr<worker::Snapshot> CollectiveTrainer::snapshot(const checkpoint_start& order) {
   if (order.is_last) compute_->rest(order);
-  return take_snapshot(state_to_save(order), *groups_,
+  return take_snapshot(stored_state(), *groups_,
                        order.is_last ? Afterwards::rests : Afterwards::trains_on);
 }
 

@@ -41,8 +41,6 @@ class CollectiveTrainer : public worker::SynchronousTrainer {
   /// Null unless there is a partition.
   virtual std::shared_ptr<Exchange> make_exchange() { return nullptr; }
   virtual ReplicaState state_to_copy() { return compute_->state(); }
-  /// All ranks call it.
-  virtual ReplicaState state_to_save(const checkpoint_start& /*order*/) { return stored_state(); }
   /// For the keys of what only this replica has. A job with another number of them has other keys.
   std::string residual_prefix() const;
   void leave();
