@@ -236,6 +236,7 @@ class Reader {
   template <class Value>
   void assign(const Key& key, const toml::node& node, std::vector<Value>* slot) const {
     slot->clear();
+    if (std::is_arithmetic_v<Value> && node.is_string()) reject(key, node, "a list of numbers");
     if (!node.is_array()) return assign(key, node, &slot->emplace_back());
     for (const toml::node& item : *node.as_array()) assign(key, item, &slot->emplace_back());
   }

@@ -148,7 +148,7 @@ void validate_endpoints(const Job& job, const std::string& key,
 void validate_ports(const Job& job) {
   const std::vector<std::int64_t>& range = job.cluster.ports;
   if (!range.empty() && (range.size() != 2 || range.front() > range.back()))
-    throw job.error_at("cluster.ports", "must be the first and the last, as in [29400, 29499]");
+    throw job.error_at("cluster.ports", "must be the first and the last, as in [29410, 29419]");
 }
 
 void validate_roles(const Job& job) {

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <utility>
 
+#include <linux/sockios.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 namespace troupe::net {
@@ -82,6 +85,16 @@ std::size_t Stream::write_encrypted(std::span<const std::byte> bytes) {
   if (BIO_flush(buffer) == 1) return std::exchange(buffered_, 0);
   if (!BIO_should_retry(buffer)) throw PeerError(closed);
   return 0;
+}
+
+bool Stream::discard_input() {
+  const ssize_t result = ::recv(socket(), nullptr, INT_MAX, MSG_TRUNC);
+  return result > 0 || (result < 0 && errno == EAGAIN);
+}
+
+bool Stream::has_unsent_bytes() const {
+  int bytes = 0;
+  return ::ioctl(socket(), SIOCOUTQNSD, &bytes) == 0 && bytes > 0;
 }
 
 void Stream::shut_down() { ::shutdown(socket(), SHUT_RDWR); }

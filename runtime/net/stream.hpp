@@ -38,6 +38,10 @@ class Stream {
   /// After a 0, the next call must have the same bytes.
   std::size_t write(std::span<const std::byte> bytes);
 
+  /// For an end that is about to close, which would lose what the kernel has yet to send. Drops
+  /// what has arrived, so that a peer in the same state can go on. False once the peer has closed.
+  bool discard_input();
+  bool has_unsent_bytes() const;
   /// Tells the peer that the connection has ended.
   void shut_down();
 

@@ -110,6 +110,8 @@ std::string Capacity::describe_missing(std::int64_t halting) const {
     const bool lacks_memory = is_under_way_ && workers.all >= job::fewest_workers(job_);
     parts.push_back(counted(quorum() - workers.all, "more worker") +
                     (lacks_memory ? ", as the state does not fit in fewer" : ""));
+    if (!is_under_way_ && !job_.cluster.hosts.empty())
+      parts.back() += " (each must reach the scheduler's port; see their files in logs/)";
   }
   if (workers.ready < std::min(workers.all, quorum())) {
     parts.push_back(counted(workers.all - workers.ready, "worker") + " to open the data");

@@ -14,6 +14,7 @@ namespace {
 constexpr Seconds wait_for_first_cause{1};
 constexpr Seconds time_to_leave{2};
 constexpr Seconds long_wait{5};
+constexpr Seconds long_start{30};
 
 /// These are true, or say what is true of a member, whichever generation they come from.
 template <class Message>
@@ -126,8 +127,10 @@ void Coordinator::check_deadlines() {
   } else if (phase_ == Phase::setting_up && now_ - setup_->since() > timeout) {
     fail(concat("waited ", timeout.count(), " s (cluster.timeout) for ", setup_->awaited()));
   } else if (phase_ == Phase::gathering) {
-    // A supervisor's own processes are on their way; those of a user or a launcher may not be.
-    const bool is_worth_saying = capacity_.is_under_way() || membership_.workers().volunteers > 0;
+    // A supervisor's own processes are on their way; those of a user or a launcher may not be,
+    // and a firewall may stop those on other hosts.
+    const bool is_worth_saying = capacity_.is_under_way() || membership_.workers().volunteers > 0 ||
+                                 (!job_.cluster.hosts.empty() && now_ - phase_start_ > long_start);
     if (is_worth_saying && now_ - phase_start_ > long_wait && reported_wait_ != phase_start_) {
       reported_wait_ = phase_start_;
       on(notice{generation_, "waiting for " + describe_missing()});

@@ -68,6 +68,8 @@ class SynchronousTrainer : public Trainer {
   /// Of this generation's state.
   Origin origin() const { return origin_; }
 
+  virtual void advance_rounds(Step step);
+
   const job::Job job_;
   const Step last_step_;
 
@@ -103,7 +105,6 @@ class SynchronousTrainer : public Trainer {
   virtual void drop_earlier_part() {}
 
   void take_step(const Batch& batch, const Instructions& instructions);
-  void advance_rounds(Step step);
   /// Does what the vote of the next step calls for.
   StepOutcome commit(const Vote& vote);
 

@@ -101,7 +101,7 @@ TEST_CASE("every message survives the wire with all its fields") {
 
   auto report = with_no_defaults<one_step_done>();
   constexpr std::size_t in_a_total = 3 + 2 * 3;  // with its two bins
-  CHECK(values_in(report).size() == 2 + 2 * (6 + 2 * in_a_total));
+  CHECK(values_in(report).size() == 2 + 2 * (9 + 2 * in_a_total));
 }
 
 TEST_CASE("so do NaN and infinity") {

@@ -139,7 +139,8 @@ def test_batch_norm_statistics_survive(troupe: Troupe) -> None:
 def test_other_modes_go_on_from_memory_and_keep_what_they_have_learnt(
     troupe: Troupe, changes: Job
 ) -> None:
-    process, run = mlp_case(troupe).start(ENDLESS | changes)
+    whole_batches = {"data.drop_last": True, "data.shuffle": True}  # so all replicas have a part
+    process, run = mlp_case(troupe).start(ENDLESS | whole_batches | changes)
     process.wait_for(lambda: run.last_step() > 1000, "it had learnt")
     victim = run.pids()[0]
     os.kill(victim, signal.SIGKILL)

@@ -141,6 +141,16 @@ def test_a_host_that_is_lost_within_a_round_takes_only_its_own_part(troupe, link
     assert {member["address"] for member in run.members("worker")} == set(ADDRESSES)
 
 
+def test_timings_count_the_exchanges(troupe, link):
+    hosts, _ = link(round_trip=0.1)
+    rounds = {"train.average": "weights", "train.average_every": 2, "data.test": None}
+    process, run = submit(
+        hosts, mlp_case(troupe).job(rounds | {"report.debug": True, "report.every": 20})
+    )
+    process.expect(DONE)
+    assert min(run.column("timing", "communication")) > 9 * 0.05
+
+
 def test_too_few_ports_are_named(troupe, link):
     hosts, _ = link()
     process, _ = submit(hosts, mlp_case(troupe).job({"cluster.ports": [FIRST_PORT, FIRST_PORT]}))

@@ -1,5 +1,6 @@
 #include "runtime/scheduler/layout.hpp"
 
+#include "messages/text.hpp"
 #include "runtime/plan/ranks.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
@@ -45,6 +46,18 @@ TEST_CASE("GPUs are used when each worker sees one, and never dropped in silence
   const scheduler::GpuChoice uneven = choice_among({some_gpus(1), {}});
   CHECK(uneven.ordinals == std::vector{-1, -1});
   check_contains(uneven.notices.at(0), "worker 1 on a has no GPU");
+}
+
+TEST_CASE("GPUs on several hosts are told that NCCL does not encrypt") {
+  const auto notices_with = [](int gpus, const std::string& setting) {
+    return scheduler::lay_out(small_job({"cluster.workers=2", setting}), small_facts(),
+                              plan::assign_ranks({{1, worker_role, "a", 0, 1, 8, some_gpus(gpus)},
+                                                  {2, worker_role, "b", 0, 2, 8, some_gpus(gpus)}}))
+        .notices;
+  };
+  check_contains(join(notices_with(1, "seed=0")), "NCCL neither encrypts");
+  CHECK(join(notices_with(1, "cluster.encrypt=false")).find("NCCL neither") == std::string::npos);
+  CHECK(notices_with(0, "seed=0").empty());
 }
 
 TEST_CASE("a job may name its GPUs") {

@@ -57,11 +57,21 @@ void Line::recv(int tag, const std::shared_ptr<Transfer>& transfer) {
   if (key.bytes > largest_small_message) send_first(frame({key, 1}, std::make_shared<Transfer>()));
 }
 
-std::shared_ptr<Transfer> Line::send_note(int tag, std::span<const std::byte> bytes) {
-  std::vector copy(bytes.begin(), bytes.end());
-  auto transfer = std::make_shared<Transfer>(Transfer{copy});
-  send_first(frame({{tag, bytes.size()}}, transfer));  // whose head has all of it
-  return transfer;
+void Line::send_note(int tag, std::span<const std::byte> bytes) {
+  std::vector copy(bytes.begin(), bytes.end());  // the frame's head takes all of it
+  send_first(frame({{tag, bytes.size()}}, std::make_shared<Transfer>(Transfer{copy})));
+}
+
+void Line::send_last_note(int tag, std::span<const std::byte> bytes) {
+  outgoing_.resize(std::min<std::size_t>(outgoing_.size(), 1));
+  send_note(tag, bytes);
+}
+
+bool Line::is_flushing() {
+  while (write()) {
+  }
+  return can_write_ && (!outgoing_.empty() || stream_.has_unsent_bytes()) &&
+         stream_.discard_input();
 }
 
 // TLS may hold a part of the first already, even if none of it counts as written.

@@ -37,7 +37,11 @@ class Line {
   void send(int tag, const std::shared_ptr<Transfer>& transfer);
   void recv(int tag, const std::shared_ptr<Transfer>& transfer);
   /// Copies a few bytes, and sends them ahead of all that has not begun to leave.
-  std::shared_ptr<Transfer> send_note(int tag, std::span<const std::byte> bytes);
+  void send_note(int tag, std::span<const std::byte> bytes);
+  /// The same, and nothing is sent after it. Only `is_flushing` and `close` may follow.
+  void send_last_note(int tag, std::span<const std::byte> bytes);
+  /// Moves that note on, and tells whether it has yet to leave and still can.
+  bool is_flushing();
 
   // Each moves some bytes, and tells whether it could go on without waiting.
   bool write();

@@ -16,8 +16,8 @@ using namespace std::chrono_literals;
 
 /// A live process answers from its mesh's thread, whatever the rest of it is doing.
 constexpr auto roll_call_time = 500ms;
-/// Peers read all the time, so only a slow link holds last words up this long.
-constexpr auto farewell_time = 20ms;
+/// Peers read all the time, so only a slow link or a frozen peer holds last words up this long.
+constexpr auto farewell_time = 200ms;
 
 template <class Plain>
 std::span<const std::byte> bytes_of(const Plain& value) {
@@ -109,15 +109,10 @@ void Mesh::fail(const Error& error) {
   const LastWords words(error);
   const auto limit = Clock::now() + farewell_time;
   const std::scoped_lock lock(mutex_);
-  for (auto& [peer, line] : lines_) {
-    const auto farewell = line.send_note(last_words_tag, bytes_of(words));
-    line.write();
-    while (!farewell->is_complete && line.wants_to_write() && Clock::now() < limit) {
-      pollfd room{line.socket(), POLLOUT};
-      ::poll(&room, 1, 1);
-      line.write();
-    }
-  }
+  for (auto& [peer, line] : lines_) line.send_last_note(last_words_tag, bytes_of(words));
+  const auto is_flushing = [](auto& entry) { return entry.second.is_flushing(); };
+  while (std::ranges::count_if(lines_, is_flushing) > 0 && Clock::now() < limit)
+    std::this_thread::sleep_for(200us);
   for (auto& [peer, line] : lines_) line.close();
   changed_.notify_all();
 }

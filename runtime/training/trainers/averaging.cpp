@@ -72,6 +72,11 @@ class AveragingTrainer : public CollectiveTrainer {
 
   worker::Rounds* rounds() override { return outer_.get(); }
 
+  void advance_rounds(Step step) override {
+    const auto lap = time(watch::Work::communication);
+    CollectiveTrainer::advance_rounds(step);
+  }
+
   void load(const init_train& order) override {
     if (order.origin != Origin::own) outer_.reset();
     CollectiveTrainer::load(order);
