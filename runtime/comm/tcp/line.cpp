@@ -1,6 +1,7 @@
 #include "runtime/comm/tcp/line.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -23,7 +24,7 @@ std::optional<Value> take(std::multimap<Key, Value>& values, const Key& key) {
 }
 
 void deliver(const std::vector<std::byte>& message, Transfer& transfer) {
-  std::ranges::copy(message, transfer.bytes.begin());
+  std::memcpy(transfer.bytes.data(), message.data(), message.size());
   transfer.is_complete = true;
 }
 

@@ -114,7 +114,6 @@ struct TensorSnapshot : worker::Snapshot {
   ~TensorSnapshot() override { queue->close(); }
 
   CheckpointPart write(const std::filesystem::path& folder) override {
-    queue->front();
     const os::Path file = folder / checkpoint::part_name(rank);
     return write_part(file, [&] {
       checkpoint::SafetensorsWriter writer(file, contents);

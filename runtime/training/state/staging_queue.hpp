@@ -13,8 +13,6 @@
 namespace troupe::training {
 
 /// Copies of tensors on their way from the device's thread to the writer's, in bounded memory.
-/// With no core to spare, writing would hold up the copying. So the writer gets nothing until all
-/// are there, or the room is half taken.
 class StagingQueue {
  public:
   explicit StagingQueue(std::int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
@@ -25,7 +23,6 @@ class StagingQueue {
     const auto has_room = [&] {
       return is_closed_ || bytes_ == 0 || bytes_ + bytes <= limit_bytes_;
     };
-    if (2 * (bytes_ + bytes) > limit_bytes_) release();
     if (!changed_.wait(lock, stop, has_room)) throw PeerError("the generation has ended");
     return !is_closed_;
   }
@@ -35,13 +32,13 @@ class StagingQueue {
     const std::scoped_lock lock(mutex_);
     items_.emplace_back(tensor, bytes);
     bytes_ += bytes;
-    if (is_released_ || !tensor.defined()) release();
+    changed_.notify_all();
   }
 
   /// Waits for the oldest. Throws if the queue was closed before that came.
   at::Tensor front() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return is_closed_ || (is_released_ && !items_.empty()); });
+    changed_.wait(lock, [this] { return is_closed_ || !items_.empty(); });
     if (items_.empty()) throw PeerError("the checkpoint was cut short");
     return items_.front().first;
   }
@@ -61,17 +58,11 @@ class StagingQueue {
   }
 
  private:
-  void release() {
-    is_released_ = true;
-    changed_.notify_all();
-  }
-
   const std::int64_t limit_bytes_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<std::pair<at::Tensor, std::int64_t>> items_;
   std::int64_t bytes_ = 0;
-  bool is_released_ = false;
   bool is_closed_ = false;
 };
 
