@@ -115,6 +115,8 @@ def test_it_saves_before_each_replica_lets_a_worker_go(troupe):
     os.kill(scheduler, signal.SIGCONT)
     process.wait_for(lambda: len(run.events("member_left")) == 2, "they had left")
     process.wait_for(lambda: run.pids() and not {pids[0], pids[3]} & set(run.pids()), "the rest")
+    generation = run.cluster()["generation"]
+    process.wait_for(lambda: generation in run.column("start", "generation"), "their start")
     assert run.column("start", "from_step")[-1] > 100
 
 
