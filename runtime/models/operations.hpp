@@ -33,6 +33,8 @@ at::Tensor convolve(const at::Tensor& images, Parameter& filters, std::int64_t s
 /// table's gradient, where autograd would first make a whole table of mostly zeros.
 at::Tensor embed(const at::Tensor& indices, Parameter& table);
 
+at::Tensor tanh_gelu(const at::Tensor& input);
+
 inline constexpr std::int64_t ignored_class = -100;
 
 /// The float32 loss of each row of `scores`, and 0 where its class is ignored. It never holds all

@@ -8,6 +8,7 @@
 #include <ATen/Parallel.h>
 
 #include "runtime/kernels/convolution.hpp"
+#include "runtime/kernels/gelu.hpp"
 #include "runtime/kernels/product.hpp"
 
 // After LibTorch, whose logging has a CHECK of its own.
@@ -61,6 +62,30 @@ TEST_CASE("a product keeps leading axes, adds its bias, and refuses sizes that d
   CHECK(is_near(product(input, matrix, bias), input.matmul(matrix) + bias));
   CHECK(product(at::randn({4, 0}), at::randn({0, 6}), bias).equal(bias.expand({4, 6})));
   CHECK_THROWS_AS(product(input, matrix.t()), c10::Error);
+}
+
+TEST_CASE("GELU and its gradient, with the same bits on any number of threads") {
+  at::manual_seed(0);
+  const at::Tensor input = at::linspace(-12, 12, 301 * 303).view({301, 303}).t();
+  const at::Tensor gradient = at::randn({301}).expand({303, -1});
+  at::set_num_threads(1);
+  const at::Tensor output = tanh_gelu(input);
+  const at::Tensor of_input = tanh_gelu_backward(input, gradient);
+  const at::Tensor exact_input = input.to(at::kDouble);
+  CHECK(output.to(at::kDouble).allclose(at::gelu(exact_input, "tanh"), 3e-7, 1e-7));
+  CHECK(is_near(of_input, at::gelu_backward(gradient.to(at::kDouble), exact_input, "tanh")));
+  at::set_num_threads(2);
+  CHECK(tanh_gelu(input).equal(output));
+  CHECK(tanh_gelu_backward(input, gradient).equal(of_input));
+}
+
+TEST_CASE("GELU saturates, and hides no value that is not a number") {
+  const at::Tensor input = at::tensor({-1e15F, -6.F, 0.F, 6.F, 1e15F});
+  CHECK(tanh_gelu(input).equal(input.relu()));
+  CHECK(tanh_gelu_backward(input, at::ones({5})).equal(at::tensor({0.F, 0.F, .5F, 1.F, 1.F})));
+  CHECK(tanh_gelu(at::full({1}, NAN)).isnan().item<bool>());
+  CHECK(tanh_gelu_backward(at::full({1}, NAN), at::ones({1})).isnan().item<bool>());
+  CHECK(tanh_gelu(at::empty({0, 3})).numel() == 0);
 }
 
 void check_method(const ConvolutionMethod& method, at::IntArrayRef images, std::int64_t outputs,

@@ -59,7 +59,7 @@ double residual_deviation(const Config& config) {
 
 at::Tensor activate(const at::Tensor& input, Activation activation) {
   if (activation == Activation::relu) return input.relu();
-  return at::gelu(input, activation == Activation::tanh_gelu ? "tanh" : "none");
+  return activation == Activation::tanh_gelu ? tanh_gelu(input) : at::gelu(input);
 }
 
 at::Tensor attention_with_dropout(const at::Tensor& queries, const at::Tensor& keys,
