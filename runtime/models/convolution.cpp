@@ -1,8 +1,6 @@
 
 #include "runtime/kernels/convolution.hpp"
 
-#include <memory>
-
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/function.h>
@@ -10,6 +8,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/data/staging.hpp"
+#include "runtime/models/backward_node.hpp"
 #include "runtime/models/operations.hpp"
 
 namespace troupe::models {
@@ -38,8 +37,7 @@ at::Tensor with_channels_last(Parameter& filters, at::ScalarType type) {
       filters.value.variable_data().to(type, /*non_blocking=*/false,
                                        /*copy=*/false, at::MemoryFormat::ChannelsLast);
   if (!autograd::compute_requires_grad(filters.value)) return converted;
-  autograd::set_history(converted, std::shared_ptr<autograd::Node>(new ConversionBackward(filters),
-                                                                   autograd::deleteNode));
+  set_backward<ConversionBackward>(converted, filters);
   return converted;
 }
 
@@ -86,8 +84,7 @@ at::Tensor convolve_by(const kernels::ConvolutionMethod& method, const at::Tenso
     output = method.forward({images, filters.value, stride});
   }
   if (!autograd::compute_requires_grad(images, filters.value)) return output;
-  auto* node = new ConvolutionBackward(method, images, filters, stride);
-  autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
+  set_backward<ConvolutionBackward>(output, method, images, filters, stride);
   return output;
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 #include <ATen/core/Reduction.h>
@@ -12,6 +11,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/comm/tensors/differentiable.hpp"
+#include "runtime/models/backward_node.hpp"
 #include "runtime/models/operations.hpp"
 
 namespace troupe::models {
@@ -108,8 +108,7 @@ at::Tensor cross_entropy_by_row(const at::Tensor& scores, const at::Tensor& clas
   }
   at::Tensor losses = rows.losses.where(counts, 0);
   if (!autograd::compute_requires_grad(scores)) return losses;
-  auto* node = new CrossEntropyBackward(scores, std::move(rows));
-  autograd::set_history(losses, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
+  set_backward<CrossEntropyBackward>(losses, scores, std::move(rows));
   return losses;
 }
 

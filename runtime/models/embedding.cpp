@@ -1,10 +1,10 @@
-#include <memory>
 #include <utility>
 
 #include <ATen/ops/embedding.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include "runtime/models/backward_node.hpp"
 #include "runtime/models/operations.hpp"
 
 namespace troupe::models {
@@ -39,8 +39,7 @@ at::Tensor embed(const at::Tensor& indices, Parameter& table) {
   at::Tensor rows = at::embedding(table.value.detach(), indices);
   if (!autograd::compute_requires_grad(table.value)) return rows;
   rows = rows.variable_data();  // no longer a view, so it can have a history of its own
-  autograd::set_history(rows, std::shared_ptr<autograd::Node>(new EmbeddingBackward(indices, table),
-                                                              autograd::deleteNode));
+  set_backward<EmbeddingBackward>(rows, indices, table);
   return rows;
 }
 

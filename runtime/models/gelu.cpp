@@ -1,13 +1,12 @@
 #include "runtime/kernels/gelu.hpp"
 
-#include <memory>
-
 #include <ATen/ops/gelu.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "runtime/kernels/product.hpp"
+#include "runtime/models/backward_node.hpp"
 #include "runtime/models/operations.hpp"
 
 namespace troupe::models {
@@ -37,8 +36,7 @@ at::Tensor tanh_gelu(const at::Tensor& input) {
   if (!kernels::is_cpu_float(input)) return at::gelu(input, "tanh");
   at::Tensor result = kernels::tanh_gelu(input.detach());
   if (!autograd::compute_requires_grad(input)) return result;
-  autograd::set_history(
-      result, std::shared_ptr<autograd::Node>(new TanhGeluBackward(input), autograd::deleteNode));
+  set_backward<TanhGeluBackward>(result, input);
   return result;
 }
 

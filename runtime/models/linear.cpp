@@ -1,7 +1,6 @@
 #include "runtime/models/linear.hpp"
 
 #include <cmath>
-#include <memory>
 #include <utility>
 
 #include <ATen/ops/empty.h>
@@ -12,6 +11,7 @@
 #include "runtime/comm/tensors/differentiable.hpp"
 #include "runtime/data/staging.hpp"
 #include "runtime/kernels/product.hpp"
+#include "runtime/models/backward_node.hpp"
 #include "runtime/models/operations.hpp"
 #include "runtime/plan/shares.hpp"
 
@@ -97,9 +97,8 @@ at::Tensor multiply(const at::Tensor& given, const at::Tensor& matrix,
   const at::Tensor bias = operands.bias ? operands.bias->value : at::Tensor();
   at::Tensor output = kernels::product(input, matrix.t(), bias);
   if (!autograd::compute_requires_grad(input, weight, bias)) return output;
-  auto* node = new LinearBackward(autograd::collect_next_edges(input, weight, bias), input, matrix,
-                                  operands, context.deferred);
-  autograd::set_history(output, std::shared_ptr<autograd::Node>(node, autograd::deleteNode));
+  set_backward<LinearBackward>(output, autograd::collect_next_edges(input, weight, bias), input,
+                               matrix, operands, context.deferred);
   return output;
 }
 
