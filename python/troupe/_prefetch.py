@@ -1,44 +1,51 @@
-"""Reads a worker's coming micro-batches in other processes."""
+"""Reads a worker's coming micro-batches in other processes.
 
+Each reader has a pipe of its own, which ends when it dies. A DataLoader's processes share queues
+and locks instead, and one that is killed while it writes leaves its parent waiting for ever.
+"""
+
+import itertools
+import multiprocessing
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
-from torch._C import _remove_worker_pids
-from torch.utils.data import DataLoader
 
 from troupe._data import Reader, Request
 from troupe._native import ops
 
 Slice = tuple[int, int, int]  # the epoch, the offset and the count
+_AHEAD = 2  # micro-batches for each reader
 
 
 def request_for(part: Slice) -> Request:
     return Request(part[0], part[1], ops.samples_in(*part))
 
 
-def _ignore_stop_signals(_number: int) -> None:
+def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection]) -> None:
+    """A reader's life. It answers with a micro-batch and a cause of failure, one of them None."""
     # The job stops by itself, and may need a few more micro-batches until then.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-
-
-class _Forecast:
-    """A sampler of the slices that follow `first`, if the workers stay as they are."""
-
-    def __init__(self) -> None:
-        self.first: Slice | None = None
-        self.ordered: deque[Slice] = deque()
-
-    def __iter__(self) -> Iterator[Request]:
-        part = self.first
-        while part:
-            self.ordered.append(part)
-            yield request_for(part)
-            part = tuple(ops.slice_after(*part))
+    for end in workers_ends:
+        end.close()
+    torch.set_num_threads(1)
+    with suppress(EOFError, OSError), ThreadPoolExecutor(1) as sender:
+        while True:
+            epoch, offset, indices = pipe.recv()
+            try:
+                micro_batch = reader[Request(epoch, offset, torch.tensor(indices))]
+                answer = ForkingPickler.dumps((micro_batch, None))
+            except Exception as error:
+                answer = ForkingPickler.dumps((None, f"{type(error).__name__}: {error}"))
+            sender.submit(pipe.send_bytes, answer)
 
 
 class Prefetcher:
@@ -46,45 +53,53 @@ class Prefetcher:
 
     def __init__(self, reader: Reader, processes: int) -> None:
         self._reader = reader
-        self._forecast = _Forecast()
-        self._loader = DataLoader(
-            reader,
-            batch_size=None,
-            sampler=self._forecast,
-            collate_fn=lambda micro_batch: micro_batch,
-            num_workers=processes,
-            persistent_workers=True,
-            multiprocessing_context="fork",
-            worker_init_fn=_ignore_stop_signals,
-            generator=torch.Generator(),
-        )
-        self._micro_batches = iter(self._loader)
-        # Or PyTorch's signal handler would raise a reader's death at any line of the script.
-        _remove_worker_pids(id(self._micro_batches))
-        self._micro_batches._worker_pids_set = False
-        self._is_open = True
+        self._pipes: list[Connection] = []
+        self._processes: list[BaseProcess] = []
+        self._ordered: deque[tuple[Slice, Connection]] = deque()
+        context = multiprocessing.get_context("fork")
+        for _ in range(processes):
+            pipe, readers_end = context.Pipe()
+            self._pipes.append(pipe)
+            with readers_end:
+                arguments = (reader, readers_end, self._pipes)
+                self._processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+                self._processes[-1].start()
+        self._next_pipes = itertools.cycle(self._pipes)
 
     def read(self, part: Slice) -> Any:
-        if self._is_open:
+        if self._processes:
             try:
-                return self._take(part)
-            except (RuntimeError, OSError, EOFError):
-                # If the data set is at fault, it raises again below.
-                print("notice: a reader failed, so this worker reads for itself", file=sys.stderr)
-                self.close()
+                micro_batch, cause = self._take(part)
+            except (RuntimeError, OSError, EOFError) as error:
+                cause = f"no answer came: {error!r}"
+            if not cause:
+                return micro_batch
+            # If the data set is at fault, it raises again below.
+            notice = f"notice: a reader failed, so this worker reads for itself ({cause})"
+            print(notice, file=sys.stderr)
+            self.close()
         return self._reader[request_for(part)]
 
     def _take(self, part: Slice) -> Any:
-        forecast = self._forecast
-        if not forecast.ordered or forecast.ordered[0] != part:
-            forecast.first = part
-            forecast.ordered.clear()
-            self._micro_batches = iter(self._loader)
-        forecast.ordered.popleft()
-        return next(self._micro_batches)
+        ordered = self._ordered
+        while ordered and ordered[0][0] != part:  # a step is taken again, or the workers changed
+            ordered.popleft()[1].recv()
+        if not ordered:
+            self._order(part)
+        while len(ordered) <= _AHEAD * len(self._pipes):
+            self._order(tuple(ops.slice_after(*ordered[-1][0])))
+        return ordered.popleft()[1].recv()
+
+    def _order(self, part: Slice) -> None:
+        pipe = next(self._next_pipes)
+        epoch, offset, indices = request_for(part)
+        pipe.send((epoch, offset, indices.tolist()))
+        self._ordered.append((part, pipe))
 
     def close(self) -> None:
-        self._is_open = False
-        self._micro_batches._shutdown_workers()
-        for process in self._micro_batches._workers:
+        for pipe in self._pipes:
+            pipe.close()
+        while self._processes:
+            process = self._processes.pop()
+            process.join(1)
             process.kill()  # if it is still deep in a micro-batch that nobody needs

@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+import threading
 import traceback
 from types import TracebackType
 from typing import Any, ClassVar
@@ -171,6 +172,10 @@ class _ExceptHook:
     def __call__(
         self, kind: type[BaseException], error: BaseException, stack: TracebackType | None
     ) -> None:
+        # A library's thread, such as multiprocessing's, prints an error this way and goes on.
+        if threading.current_thread() is not threading.main_thread():
+            self._earlier(kind, error, stack)
+            return
         status = Worker.active.fail(error) if Worker.active else DONE
         if status not in (FAILED, BAD_INPUT):
             if not isinstance(error, InputError):

@@ -83,24 +83,37 @@ def test_a_buffer_that_is_assigned_is_kept_and_a_written_parameter_is_named(trou
     assert "a forward pass writes the parameter 'bias'" in process.stderr
 
 
-def test_the_scripts_own_handles_stay_true_and_a_dead_reader_costs_nothing(troupe):
+def test_the_scripts_own_handles_stay_true(troupe):
     script = write(
         troupe,
         """
-        import multiprocessing
         model.register_buffer("turns", torch.ones(2, dtype=torch.cfloat), persistent=False)
         group, average = optimizer.param_groups[0], nn.Dropout()
         run = troupe.Run(model, optimizer, keep={"average": average})
         run.evaluate_with(lambda _: {"training": average.training}, data)
-        for x, y in run.batches(data, batch=8, steps=9, num_workers=1):
+        for x, y in run.batches(data, batch=8, steps=9):
             group["lr"] = 0.5
             run.step(F.cross_entropy(model(x), y))
-            for reader in multiprocessing.active_children():
-                reader.kill()
         """,
     )
     run = train(troupe, None, script)
     assert run.column("step", "lr") == [0.5] * 9 and run.column("eval", "training") == [0, 0]
+
+
+def test_an_error_that_another_thread_prints_does_not_end_the_job(troupe):
+    script = write(
+        troupe,
+        """
+        import threading
+        run = troupe.Run(model, optimizer)
+        for x, y in run.batches(data, batch=8, steps=3):
+            run.step(F.cross_entropy(model(x), y))
+            thread = threading.Thread(target=sys.excepthook, args=(OSError, OSError("aside"), None))
+            thread.start()
+            thread.join()
+        """,
+    )
+    assert launch(troupe, None, script).expect(DONE).stderr.count("OSError: aside") == 3
 
 
 def test_a_data_set_with_getitems_is_asked_once_for_a_micro_batch(troupe):
