@@ -17,6 +17,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.utils.data._utils import worker as loader
 
 from troupe._data import Reader, Request
 from troupe._native import ops
@@ -29,7 +30,7 @@ def request_for(part: Slice) -> Request:
     return Request(part[0], part[1], ops.samples_in(*part))
 
 
-def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection]) -> None:
+def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection], count: int) -> None:
     """A reader's life. It answers with a micro-batch and a cause of failure, one of them None."""
     # The job stops by itself, and may need a few more micro-batches until then.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -37,6 +38,9 @@ def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection]) -> 
     for end in workers_ends:
         end.close()
     torch.set_num_threads(1)
+    # With this, default_collate stacks straight into shared memory.
+    own = len(workers_ends) - 1
+    loader._worker_info = loader.WorkerInfo(id=own, num_workers=count, seed=own, dataset=reader)
     with suppress(EOFError, OSError), ThreadPoolExecutor(1) as sender:
         while True:
             epoch, offset, indices = pipe.recv()
@@ -61,7 +65,7 @@ class Prefetcher:
             pipe, readers_end = context.Pipe()
             self._pipes.append(pipe)
             with readers_end:
-                arguments = (reader, readers_end, self._pipes)
+                arguments = (reader, readers_end, self._pipes, processes)
                 self._processes.append(context.Process(target=_serve, args=arguments, daemon=True))
                 self._processes[-1].start()
         self._next_pipes = itertools.cycle(self._pipes)
