@@ -6,6 +6,7 @@ and locks instead, and one that is killed while it writes leaves its parent wait
 
 import itertools
 import multiprocessing
+import os
 import signal
 import sys
 from collections import deque
@@ -30,16 +31,14 @@ def request_for(part: Slice) -> Request:
     return Request(part[0], part[1], ops.samples_in(*part))
 
 
-def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection], count: int) -> None:
+def _serve(reader: Reader, pipe: Connection, own: int, count: int) -> None:
     """A reader's life. It answers with a micro-batch and a cause of failure, one of them None."""
     # The job stops by itself, and may need a few more micro-batches until then.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    for end in workers_ends:
-        end.close()
+    os.register_at_fork(after_in_child=pipe.close)  # or a child would keep it open
     torch.set_num_threads(1)
     # With this, default_collate stacks straight into shared memory.
-    own = len(workers_ends) - 1
     loader._worker_info = loader.WorkerInfo(id=own, num_workers=count, seed=own, dataset=reader)
     with suppress(EOFError, OSError), ThreadPoolExecutor(1) as sender:
         while True:
@@ -47,7 +46,7 @@ def _serve(reader: Reader, pipe: Connection, workers_ends: list[Connection], cou
             try:
                 micro_batch = reader[Request(epoch, offset, torch.tensor(indices))]
                 answer = ForkingPickler.dumps((micro_batch, None))
-            except Exception as error:
+            except BaseException as error:
                 answer = ForkingPickler.dumps((None, f"{type(error).__name__}: {error}"))
             sender.submit(pipe.send_bytes, answer)
 
@@ -60,21 +59,30 @@ class Prefetcher:
         self._pipes: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self._ordered: deque[tuple[Slice, Connection]] = deque()
-        context = multiprocessing.get_context("fork")
-        for _ in range(processes):
-            pipe, readers_end = context.Pipe()
-            self._pipes.append(pipe)
-            with readers_end:
-                arguments = (reader, readers_end, self._pipes, processes)
-                self._processes.append(context.Process(target=_serve, args=arguments, daemon=True))
-                self._processes[-1].start()
+        try:
+            for own in range(processes):
+                self._start(own, processes)
+        except BaseException:
+            self.close()
+            raise
         self._next_pipes = itertools.cycle(self._pipes)
+
+    def _start(self, own: int, count: int) -> None:
+        context = multiprocessing.get_context("fork")
+        pipe, readers_end = context.Pipe()
+        os.register_at_fork(after_in_child=pipe.close)  # so it ends with this process
+        self._pipes.append(pipe)
+        with readers_end:
+            arguments = (self._reader, readers_end, own, count)
+            process = context.Process(target=_serve, args=arguments, daemon=True)
+            process.start()
+        self._processes.append(process)
 
     def read(self, part: Slice) -> Any:
         if self._processes:
             try:
                 micro_batch, cause = self._take(part)
-            except (RuntimeError, OSError, EOFError) as error:
+            except Exception as error:
                 cause = f"no answer came: {error!r}"
             if not cause:
                 return micro_batch
@@ -87,7 +95,9 @@ class Prefetcher:
     def _take(self, part: Slice) -> Any:
         ordered = self._ordered
         while ordered and ordered[0][0] != part:  # a step is taken again, or the workers changed
-            ordered.popleft()[1].recv()
+            _, cause = ordered.popleft()[1].recv()
+            if cause:  # which may have left a stream at the wrong place
+                return None, cause
         if not ordered:
             self._order(part)
         while len(ordered) <= _AHEAD * len(self._pipes):

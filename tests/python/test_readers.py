@@ -1,9 +1,11 @@
 """The processes that read ahead change no result, however they end."""
 
+import re
+
 import pytest
 
 from tests.end_to_end.harness import DONE, FAILED, wait_until
-from tests.python.scripts import launch, write
+from tests.python.scripts import launch, train, write
 
 # Its arguments are the number of readers, and what befalls them.
 SCRIPT = """
@@ -27,6 +29,9 @@ SCRIPT = """
             for reader in multiprocessing.active_children()[:1]:
                 reader.kill()
         elif event == "orphaned":
+            print(*[reader.pid for reader in multiprocessing.active_children()], flush=True)
+            if not os.fork():  # as a helper of the script's might
+                threading.Event().wait()
             os.kill(os.getpid(), 9)
 """
 
@@ -58,4 +63,37 @@ def test_a_data_sets_own_error_names_its_line(troupe):
 
 def test_readers_end_with_their_worker(troupe):
     process = launch(troupe, None, write(troupe, SCRIPT), 3, "orphaned").expect(-9)
-    wait_until(lambda: not process.family(), "the readers' end")
+    (line,) = re.findall(r"^\d+ \d+ \d+$", process.stdout, re.MULTILINE)
+    readers = set(map(int, line.split()))
+    wait_until(lambda: readers.isdisjoint(process.family()), "the readers' end")
+
+
+def test_a_failure_in_what_was_read_in_vain_leaves_a_stream_in_order(troupe):
+    script = write(
+        troupe,
+        """
+        import glob, multiprocessing, time
+        readers = int(sys.argv[1])
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                for index, sample in enumerate(data):
+                    mark = f"failed-{os.getpid()}"
+                    if index == 33 and multiprocessing.parent_process() and not glob.glob(mark):
+                        open(mark, "w").close()
+                        raise OSError("connection reset")
+                    yield *sample, index
+        run = troupe.Run(model, optimizer)
+        options = {"batch": 8, "micro_batch": 4, "steps": 5, "num_workers": readers}
+        for x, y, indices in run.batches(Stream(), **options):
+            if readers and indices[0] == 20 and not glob.glob("killed"):
+                while len(glob.glob("failed-*")) < 2:
+                    time.sleep(0.01)
+                open("killed", "w").close()
+                os.kill(os.getpid(), 9)
+            run.step(F.cross_entropy(model(x), y))
+        """,
+    )
+    same = {"train.reproducible": True}
+    calm = train(troupe, None, script, 0, name="calm", settings=same)
+    assert train(troupe, 2, script, 1, settings=same).model_hash() == calm.model_hash()
+    assert (troupe.folder / "killed").exists()
